@@ -1,0 +1,1 @@
+//! The real executable against real Terraform, real NATS and the simulator.
