@@ -1,0 +1,20 @@
+# List the recipes
+default:
+    @{{ just_executable() }} --list --unsorted
+
+# Rebuild a server on the built-in simulator
+demo:
+    cargo run --release --locked -- demo
+
+# Fetch the test tools and run the tests; arguments go to `cargo test`
+[positional-arguments]
+test *args:
+    tests/run "$@"
+
+# Run everything that CI runs
+ci:
+    .ci/run
+
+# Format the Rust code
+fmt:
+    cargo fmt --all
