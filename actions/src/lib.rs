@@ -1,1 +1,7 @@
-//! What happens to a server.
+//! What happens to a server. This crate opens no socket and holds no credential: it declares ports for them.
+
+mod cloud;
+mod report;
+
+pub use cloud::CloudKind;
+pub use report::{Member, Progress, Proof, State};

@@ -1,0 +1,3 @@
+mod kind;
+
+pub use kind::CloudKind;

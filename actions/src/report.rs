@@ -1,0 +1,107 @@
+//! What a run tells the people who watch it.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Where a run stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Queued,
+    AwaitingApproval,
+    Running,
+    /// The outcome of a call is unknown. The run keeps its server's lock until a person resolves it.
+    NeedsAttention,
+    Succeeded,
+    /// There was nothing to do.
+    Skipped,
+    /// Nothing was changed.
+    Refused,
+    Failed,
+    Cancelled,
+}
+
+impl State {
+    pub const ALL: [Self; 9] = [
+        Self::Queued,
+        Self::AwaitingApproval,
+        Self::Running,
+        Self::NeedsAttention,
+        Self::Succeeded,
+        Self::Skipped,
+        Self::Refused,
+        Self::Failed,
+        Self::Cancelled,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::AwaitingApproval => "awaiting_approval",
+            Self::Running => "running",
+            Self::NeedsAttention => "needs_attention",
+            Self::Succeeded => "succeeded",
+            Self::Skipped => "skipped",
+            Self::Refused => "refused",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Queued | Self::AwaitingApproval | Self::Running | Self::NeedsAttention)
+    }
+
+    /// Final, or going no further without a person.
+    pub fn is_settled(self) -> bool {
+        self.is_final() || self == Self::NeedsAttention
+    }
+
+    /// Succeeded or skipped.
+    pub fn is_good(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Skipped)
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// How a success was observed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Proof {
+    /// The server itself passed a health gate.
+    Probe,
+    /// The cloud's API showed the change.
+    Api,
+    /// The cloud accepted a call whose effect it never shows.
+    Accepted,
+}
+
+/// What a run is doing right now. Never journaled.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Progress {
+    pub message: String,
+    /// Only where the cloud reports one.
+    pub percent: Option<u8>,
+}
+
+/// One server of a rollout.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Member {
+    pub server_id: String,
+    pub server_name: String,
+    /// Null until the rollout reaches this server.
+    pub run_id: Option<String>,
+    /// Null until the rollout reaches this server.
+    pub state: Option<State>,
+    /// Whether the member's run wrote, or may have written, to the cloud.
+    pub changed: bool,
+    /// Why the member did not succeed.
+    pub message: Option<String>,
+}

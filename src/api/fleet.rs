@@ -1,0 +1,100 @@
+//! Servers, pools, schedules and accounts as users see them.
+
+use chrono::{DateTime, Utc};
+use rekindle_actions::CloudKind;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// How a server compares with its pool's input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    Current,
+    Behind,
+    /// Never rebuilt or adopted through this store.
+    Unknown,
+    /// A run began to change it and has not succeeded.
+    InDoubt,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ServerStatus {
+    pub pool: Option<String>,
+    pub account: String,
+    pub server_id: String,
+    pub server_name: String,
+    pub standing: Standing,
+    /// The revision it last reached.
+    pub reached: Option<String>,
+    pub reached_at: Option<DateTime<Utc>>,
+    /// The revision that its pool's input asks for.
+    pub wanted: Option<String>,
+    /// Since when it has not been current.
+    pub behind_since: Option<DateTime<Utc>>,
+    /// The run that last changed it.
+    pub run_id: Option<String>,
+}
+
+/// A server that counts against `max_unavailable`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Slot {
+    pub server_id: String,
+    pub run_id: String,
+    /// Its run ended badly. The slot is kept until a repair succeeds or the pool is reset.
+    pub broken: bool,
+    pub since: DateTime<Utc>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct PoolStatus {
+    pub name: String,
+    pub account: String,
+    pub max_unavailable: usize,
+    pub unavailable: Vec<Slot>,
+    /// Runs that wait for a slot.
+    pub waiting: usize,
+    /// Failures within the breaker's period.
+    pub recent_failures: usize,
+    pub breaker_failures: usize,
+    pub breaker_tripped: bool,
+    pub approval: bool,
+    /// True also for a pool without a window.
+    pub window_open: bool,
+    pub window_opens_at: Option<DateTime<Utc>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ScheduleStatus {
+    pub name: String,
+    pub pool: String,
+    pub action: String,
+    pub cron: String,
+    pub timezone: String,
+    /// The next five times.
+    pub next: Vec<DateTime<Utc>>,
+    pub last_run_id: Option<String>,
+    pub last_success: Option<DateTime<Utc>>,
+    /// Ticks that passed while no daemon ran.
+    pub missed: u64,
+}
+
+/// Requests left at a cloud, by its own headers or else by our count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Allowance {
+    pub remaining: u32,
+    pub limit: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct AccountStatus {
+    pub name: String,
+    pub cloud: CloudKind,
+    pub allowance: Allowance,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Freeze {
+    pub frozen: bool,
+    pub by: Option<String>,
+    pub since: Option<DateTime<Utc>>,
+}

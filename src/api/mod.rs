@@ -1,0 +1,157 @@
+//! What every entry point talks to: the engine in this process, or a daemon over HTTP.
+
+mod fleet;
+mod run;
+
+use async_trait::async_trait;
+use chrono::{DateTime, Utc};
+use futures::stream::BoxStream;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use fleet::{AccountStatus, Allowance, Freeze, PoolStatus, ScheduleStatus, ServerStatus, Slot, Standing};
+pub use rekindle_actions::{Member, Progress, Proof, State};
+pub use run::{Decision, HookOutput, Run, Step, Trigger, TriggerKind};
+
+/// Why a call had no effect. Each message names the cause and the way out.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The request itself is wrong, so repeating it cannot help.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    NotFound(String),
+    /// The request does not fit the run's state, or its idempotency key belongs to another input.
+    #[error("{0}")]
+    Conflict(String),
+    /// The daemon did not accept the token, or the token's role may not do this.
+    #[error("{0}")]
+    Denied(String),
+    /// Too many runs are queued. The same request may succeed later.
+    #[error("{0}")]
+    Full(String),
+    /// The store, the daemon or a cloud did not answer. The same request may succeed later.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+/// A request for a run. It holds user data, so it has no `Debug`.
+#[derive(Clone)]
+pub struct Submission {
+    pub action: String,
+    pub input: Value,
+    pub trigger: Trigger,
+    /// The idempotency key, when the input brings none.
+    pub default_key: Option<String>,
+    /// When the request was made, if earlier than now. `start_within` counts from here.
+    pub published_at: Option<DateTime<Utc>>,
+    /// A rule's pool: a target outside it is refused.
+    pub pool: Option<String>,
+    /// Records the run as skipped for this reason, as for a missed schedule tick.
+    pub skip: Option<String>,
+    /// Stores the run but leaves it for another process to drive.
+    pub detach: bool,
+}
+
+impl Submission {
+    pub fn new(action: impl Into<String>, input: Value, trigger: Trigger) -> Self {
+        let action = action.into();
+        Self { action, input, trigger, default_key: None, published_at: None, pool: None, skip: None, detach: false }
+    }
+}
+
+pub struct Submitted {
+    pub run: Run,
+    /// False when the request repeated or joined an earlier run.
+    pub created: bool,
+}
+
+/// What a person found out about a run that needs attention.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Resolution {
+    /// The call took effect: go on and verify.
+    Applied,
+    /// The call did not take effect: send it once more.
+    Resend,
+    /// End the run as failed.
+    Abandon,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Control {
+    Cancel,
+    Approve,
+    /// Starts a new run with the same input; for a rollout, over its unfinished members.
+    Retry,
+    Resolve(Resolution),
+}
+
+/// Filters for the history, which is listed newest first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RunQuery {
+    /// A server's id or name.
+    pub server: Option<String>,
+    pub pool: Option<String>,
+    pub action: Option<String>,
+    pub state: Option<State>,
+    pub trigger: Option<TriggerKind>,
+    /// Only runs that are not final.
+    pub unfinished: Option<bool>,
+    /// The `next` of the page before.
+    pub cursor: Option<String>,
+    /// Runs per page: 50 unless given, 500 at most.
+    pub limit: Option<usize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RunPage {
+    pub runs: Vec<Run>,
+    /// The cursor of the next page, or null on the last.
+    pub next: Option<String>,
+}
+
+pub type RunStream = BoxStream<'static, Result<Run, Error>>;
+
+/// `by` names the person in the run's record. A daemon puts the token's name in its place.
+#[async_trait]
+pub trait Service: Send + Sync {
+    /// Stores a run, or finds the one that this request repeats or joins. Unless detached, the run is then driven.
+    async fn submit(&self, submission: Submission) -> Result<Submitted, Error>;
+
+    /// A dry run that is not stored. It ends skipped, refused, or failed when the cloud does not answer.
+    /// `output.would_change` of a skipped one says whether the real run would write.
+    async fn preview(&self, submission: Submission) -> Result<Run, Error>;
+
+    async fn run(&self, id: &str) -> Result<Run, Error>;
+
+    async fn runs(&self, query: RunQuery) -> Result<RunPage, Error>;
+
+    /// The run as it is now and after each change. Ends with its first settled state. Following drives nothing.
+    async fn follow(&self, id: &str) -> Result<RunStream, Error>;
+
+    /// Returns the run to follow, which after a retry is the new one.
+    async fn control(&self, id: &str, control: Control, by: &str) -> Result<Run, Error>;
+
+    /// Drives one unfinished run, or all, as soon as no live process does. Returns them.
+    async fn resume(&self, id: Option<&str>) -> Result<Vec<Run>, Error>;
+
+    async fn status(&self, pool: Option<&str>) -> Result<Vec<ServerStatus>, Error>;
+
+    async fn pools(&self) -> Result<Vec<PoolStatus>, Error>;
+
+    async fn reset_pool(&self, name: &str, by: &str) -> Result<PoolStatus, Error>;
+
+    async fn schedules(&self) -> Result<Vec<ScheduleStatus>, Error>;
+
+    async fn accounts(&self) -> Result<Vec<AccountStatus>, Error>;
+
+    async fn freeze(&self) -> Result<Freeze, Error>;
+
+    async fn set_freeze(&self, frozen: bool, by: &str) -> Result<Freeze, Error>;
+
+    /// Stops driving, within a few seconds, and leaves unfinished runs for the next process. Call it before exiting.
+    async fn close(&self);
+}

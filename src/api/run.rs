@@ -1,0 +1,126 @@
+//! A run as users see it. Nothing here holds a secret.
+
+use chrono::{DateTime, Utc};
+use rekindle_actions::{CloudKind, Member, Progress, Proof, State};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+/// One execution of an action.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Run {
+    pub id: String,
+    pub action: String,
+    pub state: State,
+    pub account: String,
+    pub cloud: CloudKind,
+    /// Null for a rollout, and until a name is pinned to an id.
+    pub server_id: Option<String>,
+    pub server_name: Option<String>,
+    pub pool: Option<String>,
+    pub trigger: Trigger,
+    /// The input, with user data and other secrets replaced by their digests.
+    pub input: Map<String, Value>,
+    /// What the server is now built from, once that is known.
+    pub revision: Option<String>,
+    pub proof: Option<Proof>,
+    /// The verdict, or what the run is doing or waiting for.
+    pub message: String,
+    pub warnings: Vec<String>,
+    /// The observations behind the verdict.
+    pub evidence: Vec<String>,
+    pub steps: Vec<Step>,
+    /// What the action made, such as `snapshot_id`.
+    pub output: Map<String, Value>,
+    pub progress: Option<Progress>,
+    /// Whether the run wrote, or may have written, to the cloud.
+    pub changed: bool,
+    /// Unfinished, yet no live process drives it: `rekindle runs resume` does.
+    pub orphaned: bool,
+    pub cancel_requested: bool,
+    /// A rollout's servers, in the order it takes them.
+    pub members: Vec<Member>,
+    /// The rollout that started this run.
+    pub parent: Option<String>,
+    pub retry_of: Option<String>,
+    /// Shown to operators only.
+    pub hooks: Vec<HookOutput>,
+    pub decisions: Vec<Decision>,
+    pub created_at: DateTime<Utc>,
+    /// A run that has not started by then is refused.
+    pub start_by: DateTime<Utc>,
+    pub finished_at: Option<DateTime<Utc>>,
+}
+
+impl Run {
+    /// The run as viewers, events and notifications may show it: a hook can print anything.
+    pub fn without_hook_output(mut self) -> Self {
+        self.hooks.iter_mut().for_each(|hook| hook.output = None);
+        self
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum TriggerKind {
+    Cli,
+    Terraform,
+    Http,
+    /// A direct request over NATS.
+    Nats,
+    /// A rule on a NATS subject.
+    Rule,
+    /// A rule on a webhook.
+    Webhook,
+    Schedule,
+}
+
+/// What started a run. A rollout's members carry their rollout's trigger.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Trigger {
+    pub kind: TriggerKind,
+    /// The rule or schedule.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The token's name, or the local user.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+}
+
+impl Trigger {
+    pub fn new(kind: TriggerKind) -> Self {
+        Self { kind, name: None, by: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Step {
+    pub name: String,
+    /// `read`, `ensure`, `once` or `wait`.
+    pub kind: String,
+    /// `running`, `done`, `in_doubt` or `failed`.
+    pub state: String,
+    pub attempts: u32,
+    pub note: Option<String>,
+    pub started_at: DateTime<Utc>,
+    pub finished_at: Option<DateTime<Utc>>,
+}
+
+/// The latest execution of one of the pool's commands.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct HookOutput {
+    /// `before`, `ready` or `after`.
+    pub name: String,
+    pub passed: bool,
+    /// The end of its stdout and stderr. Null unless an operator asks.
+    pub output: Option<String>,
+}
+
+/// Something a person did to a run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Decision {
+    /// `approved`, `cancelled`, `applied`, `resend` or `abandon`.
+    pub what: String,
+    pub by: String,
+    pub at: DateTime<Utc>,
+}
