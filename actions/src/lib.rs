@@ -5,3 +5,5 @@ mod report;
 
 pub use cloud::CloudKind;
 pub use report::{Member, Progress, Proof, State};
+
+pub mod user_data;
