@@ -1,3 +1,5 @@
+mod store;
+
 mod api;
 
 fn main() {}

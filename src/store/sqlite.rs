@@ -1,0 +1,178 @@
+//! The embedded store: one SQLite file that any number of processes on one machine may share.
+
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::fs::{DirBuilder, Permissions};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use rusqlite::{Connection, ErrorCode, OptionalExtension, Row, TransactionBehavior};
+use tokio::sync::{Semaphore, broadcast};
+
+use self::writer::Writer;
+use super::{CHANGE_BACKLOG, Change, Entry, Revision, Store, StoreError, require_key};
+
+const FILE_NAME: &str = "rekindle.db";
+const SCHEMA_VERSION: i64 = 1;
+const MAX_READERS: usize = 4;
+
+/// `changes` holds the latest writes. It numbers them, and tells other processes which keys to read again.
+const SCHEMA: &str = "
+    CREATE TABLE entries (key TEXT NOT NULL UNIQUE, revision INTEGER NOT NULL, padding BLOB, value BLOB NOT NULL);
+    CREATE TABLE changes (revision INTEGER PRIMARY KEY, key TEXT NOT NULL);";
+
+/// Dropping the store finishes the writes already handed to it and erases deleted user data.
+pub struct SqliteStore {
+    readers: Arc<Readers>,
+    reader_turns: Arc<Semaphore>,
+    writer: Writer,
+    changes: broadcast::Sender<Change>,
+}
+
+struct Readers {
+    path: PathBuf,
+    idle: Mutex<Vec<Connection>>,
+}
+
+impl SqliteStore {
+    pub fn open(state_dir: &Path) -> Result<Self, StoreError> {
+        let path = state_dir.join(FILE_NAME);
+        let changes = broadcast::Sender::new(CHANGE_BACKLOG);
+        let writer = prepare(state_dir, &path).and_then(|connection| Writer::start(connection, changes.clone()));
+        let writer = writer.map_err(|cause| {
+            StoreError::Unavailable(format!(
+                "cannot open {}: {cause}. REKINDLE_STATE_DIR chooses the folder",
+                path.display()
+            ))
+        })?;
+        let readers = Arc::new(Readers { path, idle: Mutex::default() });
+        Ok(Self { readers, reader_turns: Arc::new(Semaphore::new(MAX_READERS)), writer, changes })
+    }
+
+    /// Reads on a connection of its own, so that it never waits for a commit.
+    async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let turn = self.reader_turns.clone().acquire_owned().await.map_err(unavailable)?;
+        let readers = self.readers.clone();
+        let task = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            let idle = || readers.idle.lock().unwrap_or_else(PoisonError::into_inner);
+            let reused = idle().pop();
+            let connection = reused.map_or_else(|| connect(&readers.path), Ok)?;
+            let result = query(&connection);
+            idle().push(connection);
+            result
+        });
+        task.await.map_err(unavailable)?.map_err(unavailable)
+    }
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    async fn get(&self, key: &str) -> Result<Option<Entry>, StoreError> {
+        let key = key.to_owned();
+        self.read(move |connection| {
+            connection
+                .prepare_cached("SELECT key, value, revision FROM entries WHERE key = ?1")?
+                .query_row([key], entry)
+                .optional()
+        })
+        .await
+    }
+
+    async fn put(&self, key: &str, value: Bytes, expected: Option<Revision>) -> Result<Revision, StoreError> {
+        require_key(key)?;
+        self.writer.write(key, Some(value), expected).await
+    }
+
+    async fn delete(&self, key: &str, expected: Revision) -> Result<(), StoreError> {
+        self.writer.write(key, None, Some(expected)).await.map(drop)
+    }
+
+    async fn scan(&self, prefix: &str, after: Option<&str>, limit: usize) -> Result<Vec<Entry>, StoreError> {
+        let start = after.unwrap_or_default().max(prefix).to_owned();
+        // A tilde sorts after every character that a key may hold.
+        let end = format!("{prefix}~");
+        let limit = i64::try_from(limit).unwrap_or(i64::MAX);
+        self.read(move |connection| {
+            connection
+                .prepare_cached(
+                    "SELECT key, value, revision FROM entries WHERE key > ?1 AND key < ?2 ORDER BY key LIMIT ?3",
+                )?
+                .query_map((start, end, limit), entry)?
+                .collect()
+        })
+        .await
+    }
+
+    fn changes(&self) -> broadcast::Receiver<Change> {
+        self.changes.subscribe()
+    }
+}
+
+fn entry(row: &Row<'_>) -> rusqlite::Result<Entry> {
+    let value = row.get::<_, Vec<u8>>(1)?.into();
+    Ok(Entry { key: row.get(0)?, value, revision: row.get::<_, i64>(2)?.cast_unsigned() })
+}
+
+fn unavailable(cause: impl ToString) -> StoreError {
+    StoreError::Unavailable(cause.to_string())
+}
+
+/// Waits about 30 s for another process's lock. SQLite's own handler backs off to 100 ms, and so starves behind a
+/// busy writer.
+fn wait_for_lock(attempts: i32) -> bool {
+    std::thread::sleep(Duration::from_millis(1));
+    attempts < 30_000
+}
+
+fn connect(path: &Path) -> rusqlite::Result<Connection> {
+    let mut connection = Connection::open(path)?;
+    connection.busy_handler(Some(wait_for_lock))?;
+    Ok(connection)
+}
+
+/// Opens the writing connection, creating the folder, the file and the schema if no other process has yet.
+fn prepare(state_dir: &Path, path: &Path) -> anyhow::Result<Connection> {
+    DirBuilder::new().recursive(true).mode(0o700).create(state_dir)?;
+    let mut connection = connect(path)?;
+    // By path, since closing a second descriptor would drop this process's locks. The WAL inherits the mode.
+    std::fs::set_permissions(path, Permissions::from_mode(0o600))?;
+
+    // SQLite calls no busy handler when two processes change the journal mode at once.
+    let mut attempts = 0;
+    while let Err(error) = connection.pragma_update(None, "journal_mode", "WAL") {
+        attempts += 1;
+        if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || !wait_for_lock(attempts) {
+            return Err(error.into());
+        }
+    }
+    connection.execute_batch(
+        "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;",
+    )?;
+
+    let version =
+        |connection: &Connection| connection.pragma_query_value(None, "user_version", |row| row.get::<_, i64>(0));
+    if version(&connection)? == 0 {
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        if version(&transaction)? == 0 {
+            transaction.execute_batch(SCHEMA)?;
+            transaction.pragma_update(None, "user_version", SCHEMA_VERSION)?;
+        }
+        transaction.commit()?;
+    }
+    let found = version(&connection)?;
+    anyhow::ensure!(
+        found == SCHEMA_VERSION,
+        "a newer rekindle wrote it (schema {found}; this one reads {SCHEMA_VERSION}), so upgrade rekindle"
+    );
+    Ok(connection)
+}
