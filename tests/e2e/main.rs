@@ -1,1 +1,3 @@
 //! The real executable against real Terraform, real NATS and the simulator.
+
+mod support;
