@@ -1,3 +1,5 @@
+mod config;
+mod nats;
 mod store;
 
 mod api;

@@ -1,0 +1,188 @@
+//! What starts runs without a person: `[[rules]]` and `[[schedules]]`.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::error::{Key, Mistake, suggest};
+use super::value::{Delay, Name, Period, Text, Zone};
+use super::{Cron, Expression, Pool, Surroundings, input};
+
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub name: String,
+    pub source: RuleSource,
+    pub when: Option<Expression>,
+    pub server: RuleServer,
+    pub max_age: Duration,
+    pub pool: String,
+    pub action: String,
+    /// Already merged over the pool's, with `dry_run` if the rule sets that. It names no account and no server.
+    pub input: Map<String, Value>,
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RuleSource {
+    Subject(String),
+    Webhook(WebhookFormat),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WebhookFormat {
+    Alertmanager,
+    Json,
+}
+
+/// How an event picks its server.
+#[derive(Clone, Debug)]
+pub enum RuleServer {
+    Id(Expression),
+    Name(Expression),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RuleSection {
+    name: Name,
+    subject: Option<Text>,
+    webhook: Option<WebhookFormat>,
+    when: Option<Expression>,
+    server_id: Option<Expression>,
+    server_name: Option<Expression>,
+    max_age: Option<Period>,
+    pool: Text,
+    action: Text,
+    #[serde(default)]
+    input: Map<String, Value>,
+    #[serde(default)]
+    dry_run: bool,
+}
+
+impl RuleSection {
+    pub(super) fn resolve(
+        self,
+        key: &Key,
+        around: &Surroundings<'_>,
+        pools: &BTreeMap<String, Pool>,
+        has_nats: bool,
+    ) -> Result<Rule, Mistake> {
+        let source = match (self.subject, self.webhook) {
+            (Some(Text(subject)), None) => {
+                check_subject(&subject, has_nats).map_err(|why| key.join("subject").mistake(why))?;
+                RuleSource::Subject(subject)
+            }
+            (None, Some(format)) => RuleSource::Webhook(format),
+            _ => return Err(key.mistake("give exactly one of subject and webhook")),
+        };
+        let server = match (self.server_id, self.server_name) {
+            (Some(id), None) => RuleServer::Id(id),
+            (None, Some(name)) => RuleServer::Name(name),
+            _ => return Err(key.mistake("give exactly one of server_id and server_name")),
+        };
+        let (Text(pool), Text(action)) = (self.pool, self.action);
+        let mut input = merged_input(self.input, &pool, pools, key, around)?;
+        if self.dry_run {
+            input.insert("dry_run".into(), true.into());
+        }
+        let max_age = self.max_age.map_or(Duration::from_mins(15), |period| period.0);
+        let (name, when, dry_run) = (self.name.0, self.when, self.dry_run);
+        Ok(Rule { name, source, when, server, max_age, pool, action, input, dry_run })
+    }
+}
+
+fn check_subject(subject: &str, has_nats: bool) -> Result<(), &'static str> {
+    let tokens: Vec<_> = subject.split('.').collect();
+    let well_formed = tokens.iter().enumerate().all(|(index, token)| match *token {
+        "" => false,
+        "*" => true,
+        ">" => index + 1 == tokens.len(),
+        token => !token.contains(|c: char| c.is_whitespace() || c.is_control() || c == '*' || c == '>'),
+    });
+    if !well_formed {
+        Err("expected a NATS subject: tokens between dots, `*` for any one, and a final `>` for the rest")
+    } else if matches!(tokens[0], "*" | ">" | "rekindle" | "_INBOX") || subject.starts_with('$') {
+        Err("would match rekindle's own messages; start it with a token of your own, such as `alerts`")
+    } else if !has_nats {
+        Err("needs a [nats] section with its url")
+    } else {
+        Ok(())
+    }
+}
+
+/// A rollout over a pool, at each time of `cron`. Settings left out take the rollout's defaults.
+#[derive(Clone, Debug)]
+pub struct Schedule {
+    pub name: String,
+    pub cron: Cron,
+    pub pool: String,
+    pub action: String,
+    /// Already merged over the pool's. It names no account and no server.
+    pub input: Map<String, Value>,
+    pub canary: Option<usize>,
+    pub batch: Option<usize>,
+    pub max_failures: Option<usize>,
+    pub pause: Option<Duration>,
+    /// How late a missed tick may still run.
+    pub catch_up: Option<Duration>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ScheduleSection {
+    name: Name,
+    cron: Text,
+    #[serde(default)]
+    timezone: Zone,
+    pool: Text,
+    action: Text,
+    #[serde(default)]
+    input: Map<String, Value>,
+    canary: Option<usize>,
+    batch: Option<NonZeroUsize>,
+    max_failures: Option<usize>,
+    pause: Option<Delay>,
+    catch_up: Option<Delay>,
+}
+
+impl ScheduleSection {
+    pub(super) fn resolve(
+        self,
+        key: &Key,
+        around: &Surroundings<'_>,
+        pools: &BTreeMap<String, Pool>,
+    ) -> Result<Schedule, Mistake> {
+        let (Text(pool), Text(action)) = (self.pool, self.action);
+        let unless_zero = |delay: Option<Delay>| delay.map(|delay| delay.0).filter(|delay| !delay.is_zero());
+        Ok(Schedule {
+            name: self.name.0,
+            cron: Cron::parse(&self.cron.0, self.timezone.0).map_err(|why| key.join("cron").mistake(why))?,
+            input: merged_input(self.input, &pool, pools, key, around)?,
+            pool,
+            action,
+            canary: self.canary,
+            batch: self.batch.map(usize::from),
+            max_failures: self.max_failures,
+            pause: unless_zero(self.pause),
+            catch_up: unless_zero(self.catch_up),
+        })
+    }
+}
+
+fn merged_input(
+    own: Map<String, Value>,
+    pool: &str,
+    pools: &BTreeMap<String, Pool>,
+    key: &Key,
+    around: &Surroundings<'_>,
+) -> Result<Map<String, Value>, Mistake> {
+    let unknown =
+        || key.join("pool").mistake(format!("unknown pool; {}", suggest(pool, pools.keys().map(String::as_str))));
+    let mut merged = pools.get(pool).ok_or_else(unknown)?.input.clone();
+    merged.extend(input::read(own, &key.join("input"), around)?);
+    Ok(merged)
+}

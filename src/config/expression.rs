@@ -1,0 +1,225 @@
+//! A rule's expressions over one `event`. This is the only file that uses `cel`.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, LazyLock};
+
+use cel::common::ast::Expr;
+use cel::{Context, Env, ExecutionError, IdedExpr, Value};
+use serde::Deserialize;
+use serde_json::Value as Json;
+
+const MAX_BYTES: usize = 2048;
+
+/// The interpreter recurses, and must fit any thread's stack.
+const MAX_DEPTH: u16 = 16;
+
+/// Unoptimised, the parser overflows the usual 2 MiB before it reaches [`MAX_DEPTH`].
+const PARSER_STACK_BYTES: usize = 32 << 20;
+
+static LANGUAGE: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
+
+/// An event, converted once for any number of expressions.
+pub struct Event(Context<'static, 'static>);
+
+impl Event {
+    pub fn new(event: &Json) -> Self {
+        let mut context = Context::with_env(LANGUAGE.clone());
+        context.add_variable_from_value("event", convert(event));
+        Self(context)
+    }
+}
+
+/// CEL's own conversion makes positive numbers unsigned, and then `event.count + 1` fails.
+fn convert(json: &Json) -> Value {
+    match json {
+        Json::Null => Value::Null,
+        Json::Bool(flag) => Value::Bool(*flag),
+        Json::Number(number) => {
+            let whole = number.as_i64().map(Value::Int).or(number.as_u64().map(Value::UInt));
+            whole.or(number.as_f64().map(Value::Float)).unwrap_or(Value::Null)
+        }
+        Json::String(text) => text.as_str().into(),
+        Json::Array(items) => Value::List(Arc::new(items.iter().map(convert).collect())),
+        Json::Object(fields) => {
+            fields.iter().map(|(name, value)| (name.as_str(), convert(value))).collect::<HashMap<_, _>>().into()
+        }
+    }
+}
+
+/// Why an expression gave no answer. It never shows a value from the event.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum EvaluationError {
+    #[error("the event lacks a field that `{0}` reads")]
+    MissingField(String),
+    #[error("`{0}` does not fit the types or values in the event")]
+    Mismatch(String),
+    #[error("`{0}` must give {1}")]
+    WrongResult(String, &'static str),
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Expression {
+    text: String,
+    tree: Arc<IdedExpr>,
+}
+
+impl TryFrom<String> for Expression {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if text.len() > MAX_BYTES {
+            return Err(format!("an expression may be at most {MAX_BYTES} bytes long"));
+        }
+        let tree = std::thread::scope(|scope| {
+            let parser = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES);
+            let parsing = parser.spawn_scoped(scope, || parse(&text)).map_err(|error| error.to_string())?;
+            parsing.join().map_err(|_| "not valid CEL")?
+        })?;
+        Ok(Self { text, tree: Arc::new(tree) })
+    }
+}
+
+impl Expression {
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    /// An event that lacks a field which the expression reads does not match.
+    pub fn matches(&self, event: &Event) -> Result<bool, EvaluationError> {
+        match self.evaluate(event) {
+            Ok(Value::Bool(answer)) => Ok(answer),
+            Ok(_) => Err(EvaluationError::WrongResult(self.text.clone(), "true or false")),
+            Err(EvaluationError::MissingField(_)) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A server's id or name, which is never blank.
+    pub fn text(&self, event: &Event) -> Result<String, EvaluationError> {
+        match self.evaluate(event)? {
+            Value::String(text) if !text.trim().is_empty() && text.len() <= 255 => Ok(text.to_string()),
+            Value::Int(id @ 0..) => Ok(id.to_string()),
+            Value::UInt(id) => Ok(id.to_string()),
+            _ => Err(EvaluationError::WrongResult(self.text.clone(), "a server's id or name")),
+        }
+    }
+
+    fn evaluate(&self, event: &Event) -> Result<Value, EvaluationError> {
+        event.0.resolve(&self.tree).map_err(|error| match error {
+            ExecutionError::NoSuchKey(_) => EvaluationError::MissingField(self.text.clone()),
+            _ => EvaluationError::Mismatch(self.text.clone()),
+        })
+    }
+}
+
+impl fmt::Debug for Expression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.text.fmt(f)
+    }
+}
+
+fn parse(text: &str) -> Result<IdedExpr, String> {
+    let tree = LANGUAGE.parser().max_recursion_depth(MAX_DEPTH).parse(text).map_err(|failure| {
+        let column = failure.errors.first().map_or(1, |error| error.pos.1.max(1));
+        format!("not valid CEL, or nested more than {MAX_DEPTH} deep, at column {column} of the expression")
+    })?;
+    refuse_unknown_names(&tree)?;
+    Ok(tree)
+}
+
+/// CEL looks names up only when it runs, so a misspelt one would make a rule that silently never matches.
+fn refuse_unknown_names(tree: &IdedExpr) -> Result<(), String> {
+    let probe = Event::new(&Json::Null);
+    let undeclared = |text: String| {
+        let outcome = LANGUAGE.parser().parse(&text).map(|tree| probe.0.resolve(&tree));
+        matches!(outcome, Ok(Err(ExecutionError::UndeclaredReference(_))))
+    };
+    let references = tree.references();
+    let is_unknown = |name: &&str| undeclared(format!("{name}('')")) && undeclared(format!("''.{name}('')"));
+    let mut named_functions = references.functions().into_iter().filter(|name| name.starts_with(char::is_alphabetic));
+    if let Some(name) = named_functions.find(is_unknown) {
+        return Err(format!("CEL has no function `{name}`"));
+    }
+    match references.variables().into_iter().find(|name| !binds(tree, name) && undeclared((*name).to_owned())) {
+        Some(name) => Err(format!("`{name}` is not defined; a field is `event.{name}`, and text goes in 'quotes'")),
+        None => Ok(()),
+    }
+}
+
+/// Whether a macro such as `exists(name, ...)` introduces the variable.
+fn binds(tree: &IdedExpr, name: &str) -> bool {
+    match &tree.expr {
+        Expr::Comprehension(each) => {
+            each.iter_var == name || binds(&each.iter_range, name) || binds(&each.loop_step, name)
+        }
+        Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).any(|part| binds(part, name)),
+        Expr::List(list) => list.elements.iter().any(|element| binds(element, name)),
+        Expr::Select(select) => binds(&select.operand, name),
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn compile(text: &str) -> Result<Expression, String> {
+        text.to_owned().try_into()
+    }
+
+    fn event() -> Event {
+        Event::new(
+            &json!({"host": "web-1", "id": 42, "load": 1.5, "blank": " ", "tags": ["a", "s3cret"], "none": null}),
+        )
+    }
+
+    #[test]
+    fn conditions_read_the_event_and_a_missing_field_is_no_match() {
+        for (text, expected) in [
+            ("event.host == 'web-1' && event.id + 1 == 43 && event.load > 1", true),
+            ("event.host.matches('^web-[0-9]+$') && event.host.startsWith('web') && size(event.tags) == 2", true),
+            ("event.tags.exists(tag, tag == 'a') && 'a' in event.tags && type(event.id) == int", true),
+            ("!has(event.env) && string(event.id).contains('4') && event.host.size() == 5", true),
+            ("event.env != 'prod'", false),
+            ("event.labels.env == 'prod'", false),
+        ] {
+            assert_eq!(compile(text).unwrap().matches(&event()), Ok(expected), "{text}");
+        }
+    }
+
+    #[test]
+    fn only_text_or_a_whole_number_picks_a_server() {
+        let pick = |text| compile(text).unwrap().text(&event());
+        assert_eq!(pick("event.host").unwrap(), "web-1");
+        assert_eq!(pick("event.id").unwrap(), "42");
+        for text in ["event.blank", "event.none", "event.load", "event.tags", "event.absent", "event.tags + 1"] {
+            assert!(!pick(text).unwrap_err().to_string().contains("s3cret"));
+        }
+        assert!(compile("event.host").unwrap().matches(&event()).is_err());
+    }
+
+    #[test]
+    fn mistakes_are_refused_before_any_event_arrives() {
+        for (text, expected) in [
+            ("event.severity == critical", "`critical` is not defined"),
+            ("evnt.host", "`evnt` is not defined"),
+            ("event.host.startswith('a')", "no function `startswith`"),
+            ("event.host = 'a'", "not valid CEL"),
+            ("", "not valid CEL"),
+            (&"(".repeat(2000), "nested"),
+            (&format!("event{}", ".a".repeat(1000)), "nested"),
+            (&format!("1{}", "+1".repeat(1000)), "nested"),
+            (&"a".repeat(3000), "at most 2048 bytes"),
+        ] {
+            let refusal = compile(text).unwrap_err();
+            assert!(refusal.contains(expected), "{text}: {refusal}");
+        }
+        let deep = format!("{}true{}", "[1].all(x, ".repeat(12), ")".repeat(12));
+        assert_eq!(compile(&deep).unwrap().matches(&event()), Ok(true));
+        assert_eq!(compile(&["event.id == 1"; 100].join("||")).unwrap().matches(&event()), Ok(false));
+    }
+}

@@ -1,0 +1,170 @@
+//! The config file, and accounts from the environment. A [`Config`] that exists is valid: every reference resolves
+//! and every expression compiles.
+
+mod account;
+mod automation;
+mod cron;
+mod error;
+mod expression;
+mod input;
+mod pool;
+mod secret;
+mod service;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+pub use self::account::{Account, Credential};
+pub use self::automation::{Rule, RuleServer, RuleSource, Schedule, WebhookFormat};
+pub use self::cron::{Cron, Window};
+pub use self::error::ConfigError;
+use self::error::{Key, Mistake};
+pub use self::expression::{Event, Expression};
+pub use self::pool::{Breaker, Hook, Members, Pool};
+pub use self::secret::Secret;
+pub use self::service::{LogFormat, Nats, Notify, NotifyFormat, Role, Server, StoreConfig, StoreKind, Token};
+use self::value::Name;
+
+const DEFAULT_FILE: &str = "rekindle.toml";
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The file that was read, if there was one.
+    pub path: Option<PathBuf>,
+    pub state_dir: PathBuf,
+    pub server: Server,
+    /// Who may use the HTTP API, by name. The token of `[server]` is the operator `default`.
+    pub tokens: BTreeMap<String, Token>,
+    pub store: StoreConfig,
+    pub nats: Option<Nats>,
+    pub accounts: BTreeMap<String, Account>,
+    pub pools: BTreeMap<String, Pool>,
+    pub rules: Vec<Rule>,
+    pub schedules: Vec<Schedule>,
+    pub notify: Vec<Notify>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    server: service::ServerSection,
+    tokens: BTreeMap<Name, service::TokenSection>,
+    store: service::StoreSection,
+    nats: Option<service::NatsSection>,
+    accounts: BTreeMap<Name, account::Section>,
+    pools: BTreeMap<Name, pool::Section>,
+    rules: Vec<automation::RuleSection>,
+    schedules: Vec<automation::ScheduleSection>,
+    notify: Vec<service::NotifySection>,
+}
+
+/// What the file's settings refer to.
+struct Surroundings<'a> {
+    /// The file's folder, as an absolute path.
+    dir: PathBuf,
+    env: &'a dyn Fn(&str) -> Option<String>,
+}
+
+impl Surroundings<'_> {
+    /// CI systems set a secret that does not exist to the empty string, so blank means unset.
+    fn variable(&self, name: &str) -> Option<String> {
+        (self.env)(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    }
+}
+
+impl Config {
+    /// Reads `file`, else `REKINDLE_CONFIG`, else `./rekindle.toml` if present, else only the environment.
+    pub fn load(file: Option<&Path>) -> Result<Self, ConfigError> {
+        let env = |name: &str| std::env::var(name).ok();
+        let named = file.map(Path::to_owned).or_else(|| std::env::var_os("REKINDLE_CONFIG").map(PathBuf::from));
+        let present = || Path::new(DEFAULT_FILE).symlink_metadata().is_ok().then(|| DEFAULT_FILE.into());
+        let Some(path) = named.filter(|path| !path.as_os_str().is_empty()).or_else(present) else {
+            return Self::parse("", None, &env);
+        };
+        let text = std::fs::read_to_string(&path)
+            .map_err(|error| ConfigError::new(format!("cannot read the config file {}: {error}", path.display())))?;
+        Self::parse(&text, path.as_path(), &env)
+    }
+
+    /// `path` names the file in messages and anchors its relative paths; it need not exist.
+    pub fn parse<'a>(
+        text: &str,
+        path: impl Into<Option<&'a Path>>,
+        env: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Self, ConfigError> {
+        let path = path.into();
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let source = error::Source::parse(&text, path.unwrap_or(Path::new(DEFAULT_FILE)))?;
+        let mut dir = std::path::absolute(path.unwrap_or(Path::new(DEFAULT_FILE)))
+            .map_err(|error| ConfigError::new(format!("cannot find the config file's folder: {error}")))?;
+        dir.pop();
+        let around = Surroundings { dir, env };
+        source.read().and_then(|file| Self::resolve(file, path, &around)).map_err(|mistake| source.locate(mistake))
+    }
+
+    fn resolve(file: File, path: Option<&Path>, around: &Surroundings<'_>) -> Result<Self, Mistake> {
+        let (server, default_token) = file.server.resolve(&Key::top("server"), around)?;
+        let mut tokens = named("tokens", file.tokens, |token, key| token.resolve(key, around))?;
+        if default_token.is_some_and(|token| tokens.insert("default".into(), token).is_some()) {
+            return Err(Key::top("tokens")
+                .join("default")
+                .mistake("the token of [server] has this name; choose another"));
+        }
+        let nats = file.nats.map(|nats| nats.resolve(&Key::top("nats"), around)).transpose()?;
+        let store = file.store.resolve(&Key::top("store"), around, nats.is_some())?;
+
+        let mut accounts = named("accounts", file.accounts, |account, key| account.resolve(key, around))?;
+        if accounts.is_empty() {
+            accounts = account::from_environment(around)?;
+        }
+        let pools = named("pools", file.pools, |pool, key| pool.resolve(key, around, &accounts))?;
+        pool::refuse_shared_members(&pools, &accounts)?;
+
+        let rules = listed("rules", file.rules, |rule, key| rule.resolve(key, around, &pools, nats.is_some()))?;
+        refuse_repeated_names("rules", rules.iter().map(|rule| &rule.name))?;
+        let schedules = listed("schedules", file.schedules, |schedule, key| schedule.resolve(key, around, &pools))?;
+        refuse_repeated_names("schedules", schedules.iter().map(|schedule| &schedule.name))?;
+        let notify = listed("notify", file.notify, |notify, key| notify.resolve(key, around))?;
+
+        let (path, state_dir) = (path.map(Path::to_owned), state_dir(around)?);
+        Ok(Self { path, state_dir, server, tokens, store, nats, accounts, pools, rules, schedules, notify })
+    }
+}
+
+fn state_dir(around: &Surroundings<'_>) -> Result<PathBuf, Mistake> {
+    let usual = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("rekindle"));
+    let chosen = around.variable("REKINDLE_STATE_DIR").map(PathBuf::from).or_else(usual);
+    chosen.ok_or_else(|| Key::default().mistake("this user has no home folder; set REKINDLE_STATE_DIR"))
+}
+
+fn named<S, T>(
+    table: &str,
+    sections: BTreeMap<Name, S>,
+    resolve: impl Fn(S, &Key) -> Result<T, Mistake>,
+) -> Result<BTreeMap<String, T>, Mistake> {
+    let entry = |(Name(name), section): (Name, S)| resolve(section, &Key::top(table).join(&name)).map(|it| (name, it));
+    sections.into_iter().map(entry).collect()
+}
+
+fn listed<S, T>(
+    list: &str,
+    sections: Vec<S>,
+    resolve: impl Fn(S, &Key) -> Result<T, Mistake>,
+) -> Result<Vec<T>, Mistake> {
+    sections.into_iter().enumerate().map(|(index, section)| resolve(section, &Key::top(list).item(index))).collect()
+}
+
+fn refuse_repeated_names<'a>(list: &str, names: impl Iterator<Item = &'a String>) -> Result<(), Mistake> {
+    let mut seen = std::collections::BTreeSet::new();
+    match names.enumerate().find(|(_, name)| !seen.insert(*name)) {
+        Some((index, name)) => {
+            Err(Key::top(list).item(index).join("name").mistake(format!("`{name}` is already taken; choose another")))
+        }
+        None => Ok(()),
+    }
+}

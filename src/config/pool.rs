@@ -1,0 +1,203 @@
+//! Sets of servers, with the limits that protect them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::error::{Key, Mistake, suggest};
+use super::value::{Delay, Period, Text, Zone};
+use super::{Account, Cron, Surroundings, Window, input};
+
+#[derive(Clone, Debug)]
+pub struct Pool {
+    pub account: String,
+    pub members: Members,
+    pub max_unavailable: usize,
+    pub cooldown: Duration,
+    pub max_wipes_per_day: usize,
+    pub breaker: Breaker,
+    pub window: Option<Window>,
+    pub approval: bool,
+    pub before: Option<Hook>,
+    pub ready: Option<Hook>,
+    pub after: Option<Hook>,
+    pub hook_timeout: Duration,
+    /// What members should run, with `user_data_file` read into `user_data`. Never log it.
+    pub input: Map<String, Value>,
+}
+
+/// Never empty.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Members {
+    Selector(String),
+    Ids(Vec<String>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Breaker {
+    pub failures: usize,
+    pub within: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hook {
+    /// Never empty. The program is an absolute path, or a bare name to look up in `PATH`.
+    pub argv: Vec<String>,
+    /// The config file's folder.
+    pub dir: PathBuf,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Section {
+    account: Option<Text>,
+    selector: Option<Text>,
+    server_ids: Option<Vec<toml::Value>>,
+    max_unavailable: Option<NonZeroUsize>,
+    cooldown: Option<Delay>,
+    max_wipes_per_day: Option<NonZeroUsize>,
+    #[serde(default)]
+    breaker: BreakerSection,
+    window: Option<WindowSection>,
+    #[serde(default)]
+    approval: bool,
+    before: Option<Vec<String>>,
+    ready: Option<Vec<String>>,
+    after: Option<Vec<String>>,
+    hook_timeout: Option<Period>,
+    #[serde(default)]
+    input: Map<String, Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct BreakerSection {
+    failures: Option<NonZeroUsize>,
+    within: Option<Period>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WindowSection {
+    cron: Text,
+    duration: Period,
+    #[serde(default)]
+    timezone: Zone,
+}
+
+impl Section {
+    pub(super) fn resolve(
+        self,
+        key: &Key,
+        around: &Surroundings<'_>,
+        accounts: &BTreeMap<String, Account>,
+    ) -> Result<Pool, Mistake> {
+        let only = accounts.keys().next().filter(|_| accounts.len() == 1).cloned();
+        let account = self.account.map(|text| text.0).or(only).unwrap_or_default();
+        if accounts.is_empty() {
+            let way_out =
+                "there is no account; add an [accounts.NAME] section, or set a credential such as HCLOUD_TOKEN";
+            return Err(key.join("account").mistake(way_out));
+        }
+        if !accounts.contains_key(&account) {
+            let way_out = suggest(&account, accounts.keys().map(String::as_str));
+            return Err(key.join("account").mistake(format!("must name an account; {way_out}")));
+        }
+        let members = match (self.selector, self.server_ids) {
+            (Some(Text(selector)), None) if terms(&selector).contains("") => {
+                return Err(key.join("selector").mistake("has an empty term, which could match every server"));
+            }
+            (Some(Text(selector)), None) => Members::Selector(selector),
+            (None, Some(ids)) => Members::Ids(server_ids(&ids, &key.join("server_ids"))?),
+            _ => return Err(key.mistake("give exactly one of selector and server_ids")),
+        };
+        let window = self.window.map(|WindowSection { cron, duration, timezone }| {
+            let opens = Cron::parse(&cron.0, timezone.0).map_err(|why| key.join("window").join("cron").mistake(why))?;
+            Ok(Window::new(opens, duration.0))
+        });
+        let hook = |name, argv: Option<Vec<String>>| argv.map(|argv| hook(argv, &key.join(name), around)).transpose();
+        Ok(Pool {
+            account,
+            members,
+            max_unavailable: self.max_unavailable.map_or(1, usize::from),
+            cooldown: self.cooldown.map_or(Duration::from_mins(30), |delay| delay.0),
+            max_wipes_per_day: self.max_wipes_per_day.map_or(3, usize::from),
+            breaker: Breaker {
+                failures: self.breaker.failures.map_or(3, usize::from),
+                within: self.breaker.within.map_or(Duration::from_hours(1), |period| period.0),
+            },
+            window: window.transpose()?,
+            approval: self.approval,
+            before: hook("before", self.before)?,
+            ready: hook("ready", self.ready)?,
+            after: hook("after", self.after)?,
+            hook_timeout: self.hook_timeout.map_or(Duration::from_mins(10), |period| period.0),
+            input: input::read(self.input, &key.join("input"), around)?,
+        })
+    }
+}
+
+fn terms(selector: &str) -> BTreeSet<&str> {
+    selector.split(',').map(str::trim).collect()
+}
+
+fn server_ids(given: &[toml::Value], key: &Key) -> Result<Vec<String>, Mistake> {
+    let mut ids = Vec::new();
+    for (index, id) in given.iter().enumerate() {
+        let id = match id {
+            toml::Value::String(id) if !id.trim().is_empty() => id.trim().to_owned(),
+            toml::Value::Integer(id @ 1..) => id.to_string(),
+            _ => return Err(key.item(index).mistake("expected a server id")),
+        };
+        if ids.contains(&id) {
+            return Err(key.item(index).mistake(format!("server {id} is listed twice")));
+        }
+        ids.push(id);
+    }
+    if ids.is_empty() { Err(key.mistake("must not be empty")) } else { Ok(ids) }
+}
+
+fn hook(mut argv: Vec<String>, key: &Key, around: &Surroundings<'_>) -> Result<Hook, Mistake> {
+    let Some(program) = argv.first_mut().filter(|program| !program.trim().is_empty()) else {
+        return Err(key.mistake(r#"expected a program and its arguments, such as ["./drain.sh", "--force"]"#));
+    };
+    if program.contains('/') {
+        *program = around.dir.join(&program).components().collect::<PathBuf>().to_string_lossy().into_owned();
+    }
+    Ok(Hook { argv, dir: around.dir.clone() })
+}
+
+/// Refuses what shows in the file. Whether two different selectors overlap only the cloud can tell.
+pub(super) fn refuse_shared_members(
+    pools: &BTreeMap<String, Pool>,
+    accounts: &BTreeMap<String, Account>,
+) -> Result<(), Mistake> {
+    let (mut by_id, mut by_selector) = (BTreeMap::new(), BTreeMap::new());
+    for (name, pool) in pools {
+        let key = Key::top("pools").join(name);
+        let refuse = |key: Key, what: &str, other: &String| {
+            Err(key.mistake(format!("{what} also in the pool `{other}`; a server belongs to one pool")))
+        };
+        match &pool.members {
+            Members::Selector(selector) => {
+                if let Some(other) = by_selector.insert((&pool.account, terms(selector)), name) {
+                    return refuse(key.join("selector"), "these servers are", other);
+                }
+            }
+            Members::Ids(ids) => {
+                // An id is unique in its cloud, whichever account names it.
+                let cloud = accounts.get(&pool.account).map(|account| account.cloud);
+                for (index, id) in ids.iter().enumerate() {
+                    if let Some(other) = by_id.insert((cloud, id), name) {
+                        return refuse(key.join("server_ids").item(index), &format!("server {id} is"), other);
+                    }
+                }
+            }
+        }
+    }
+    Ok(())
+}
