@@ -100,7 +100,7 @@ pub struct Member {
     pub run_id: Option<String>,
     /// Null until the rollout reaches this server.
     pub state: Option<State>,
-    /// Whether the member's run wrote, or may have written, to the cloud.
+    /// Whether the member's run changed, or may have changed, the server.
     pub changed: bool,
     /// Why the member did not succeed.
     pub message: Option<String>,

@@ -33,7 +33,7 @@ pub struct Run {
     /// What the action made, such as `snapshot_id`.
     pub output: Map<String, Value>,
     pub progress: Option<Progress>,
-    /// Whether the run wrote, or may have written, to the cloud.
+    /// Whether the run changed, or may have changed, its server.
     pub changed: bool,
     /// Unfinished, yet no live process drives it: `rekindle runs resume` does.
     pub orphaned: bool,

@@ -1,0 +1,120 @@
+//! The [`Action`] trait, and the one list of actions.
+
+use std::sync::{Arc, LazyLock};
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::input::{self, Common, Field, InputError, Shape, Target, Wiping};
+use crate::run::{Context, Outcome, Stop};
+use crate::{Build, CloudKind, Request, rollout, server};
+
+/// Every action, with `server_rollout` last.
+pub fn catalog() -> &'static [Definition] {
+    static CATALOG: LazyLock<Vec<Definition>> = LazyLock::new(|| {
+        let mut actions = vec![Definition::of::<server::Rebuild>(), Definition::of::<server::SetPower>()];
+        actions.push(Definition::rollout(&actions));
+        actions
+    });
+    &CATALOG
+}
+
+pub fn find(name: &str) -> Result<&'static Definition, InputError> {
+    catalog().iter().find(|action| action.name == name).ok_or_else(|| {
+        let names: Vec<_> = catalog().iter().map(|action| action.name).collect();
+        InputError::new(format!("there is no action {}; choose one of {}", input::quote(name), names.join(", ")))
+    })
+}
+
+pub(crate) struct About {
+    pub name: &'static str,
+    pub summary: &'static str,
+    pub clouds: &'static [CloudKind],
+    pub wipes: bool,
+    pub changes_id: bool,
+    /// Raise it when a journal written by the previous code would no longer replay.
+    pub step_version: u32,
+}
+
+/// Implemented by an action's own input, whose doc comments are its reference.
+#[async_trait]
+pub(crate) trait Action: Send + Sync + 'static {
+    fn about() -> About
+    where
+        Self: Sized;
+
+    /// The build fields that were given.
+    fn build(&self) -> Build {
+        Build::default()
+    }
+
+    /// Every check that needs no call to the cloud. Returns warnings.
+    fn check(&self, _cloud: Option<CloudKind>) -> Result<Vec<String>, InputError> {
+        Ok(Vec::new())
+    }
+
+    /// Replayed from the top after a crash, so everything that it learns or does goes through a step of `ctx`.
+    async fn run(&self, ctx: &Context) -> Result<Outcome, Stop>;
+}
+
+/// An action's own input, and the same with its defaults filled in.
+pub(crate) type Parsed = (Arc<dyn Action>, Value);
+
+/// An entry of the catalog.
+pub struct Definition {
+    pub name: &'static str,
+    pub summary: &'static str,
+    pub wipes: bool,
+    pub changes_id: bool,
+    pub clouds: &'static [CloudKind],
+    pub step_version: u32,
+    pub(crate) shape: Shape,
+    /// None for a rollout, which the engine carries out.
+    pub(crate) parse_own: Option<ParseOwn>,
+}
+
+type ParseOwn = fn(&Map<String, Value>) -> Result<Parsed, InputError>;
+
+impl Definition {
+    fn of<A: Action + DeserializeOwned + Serialize + JsonSchema>() -> Self {
+        let About { name, summary, clouds, wipes, changes_id, step_version } = A::about();
+        let mut parts = vec![input::schema_of::<Target>(), input::schema_of::<A>()];
+        parts.extend(wipes.then(input::schema_of::<Wiping>));
+        parts.push(input::schema_of::<Common>());
+        let parse_own: ParseOwn = |fields| {
+            let action: A = input::read(fields)?;
+            let filled = serde_json::json!(action);
+            Ok((Arc::new(action), filled))
+        };
+        let shape = Shape::merge(name, summary, parts);
+        Self { name, summary, wipes, changes_id, clouds, step_version, shape, parse_own: Some(parse_own) }
+    }
+
+    fn rollout(members: &[Self]) -> Self {
+        let (name, summary) = (rollout::NAME, rollout::SUMMARY);
+        let shape = Shape::merge(name, summary, rollout::schema_parts(members));
+        let clouds = &CloudKind::ALL;
+        Self { name, summary, wipes: true, changes_id: false, clouds, step_version: 1, shape, parse_own: None }
+    }
+
+    pub fn is_rollout(&self) -> bool {
+        self.parse_own.is_none()
+    }
+
+    /// The JSON Schema of the whole input.
+    pub fn schema(&self) -> &Value {
+        &self.shape.schema
+    }
+
+    pub fn fields(&self) -> &[Field] {
+        &self.shape.fields
+    }
+
+    /// Checks the input's shape only. [`Request::check`] judges its content.
+    pub fn parse(&'static self, input: Value) -> Result<Request, InputError> {
+        Request::parse(self, input)
+    }
+}

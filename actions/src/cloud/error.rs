@@ -1,0 +1,55 @@
+use std::time::Duration;
+
+use crate::SendError;
+
+const LONGEST_MESSAGE: usize = 600;
+
+/// Why a call, or a check of the cloud's state, gave no result. The variant says what may be done next.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum CloudError {
+    /// Certainly without effect, and likely to clear: a rate limit, a server that is busy.
+    #[error("{message}")]
+    Busy { message: String, retry_after: Option<Duration> },
+    /// Certainly never sent.
+    #[error("{0}")]
+    Unreachable(String),
+    /// A write may or may not have had its effect.
+    #[error("{0}")]
+    Unclear(String),
+    #[error("{0}")]
+    NotFound(String),
+    /// Final. The message names the way out.
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl CloudError {
+    pub(crate) fn busy(message: impl Into<String>) -> Self {
+        Self::Busy { message: message.into(), retry_after: None }
+    }
+
+    pub(crate) fn is_final(&self) -> bool {
+        matches!(self, Self::NotFound(_) | Self::Refused(_))
+    }
+
+    /// Rewrites the message, and keeps it short.
+    pub(crate) fn map_message(mut self, change: impl FnOnce(String) -> String) -> Self {
+        let (Self::Busy { message, .. }
+        | Self::Unreachable(message)
+        | Self::Unclear(message)
+        | Self::NotFound(message)
+        | Self::Refused(message)) = &mut self;
+        *message = change(std::mem::take(message)).chars().take(LONGEST_MESSAGE).collect();
+        self
+    }
+}
+
+impl From<SendError> for CloudError {
+    fn from(error: SendError) -> Self {
+        match error {
+            SendError::NotSent(message) => Self::Unreachable(message),
+            SendError::Denied(message) => Self::Refused(message),
+            SendError::Unclear(message) => Self::Unclear(message),
+        }
+    }
+}

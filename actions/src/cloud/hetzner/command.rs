@@ -1,0 +1,106 @@
+//! Sending one server action at most once, and watching it to its end.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use http::Method;
+use serde_json::Value;
+
+use super::history::{REBUILD, Recent};
+use super::{Hetzner, wire};
+use crate::Reply;
+use crate::cloud::{CloudError, Write};
+use crate::run::{Context, Effect, Once, Pace, Seen, Sent, Stop};
+
+pub(super) struct Command<'a> {
+    /// Names the step, and completes "the call to …".
+    pub step: &'a str,
+    /// The last part of the URL.
+    pub path: &'static str,
+    /// What the history calls it.
+    pub command: &'static str,
+    pub body: Option<Value>,
+    pub effect: Effect,
+    /// The history as the checks saw it, which spares a request if they were made just now.
+    pub checked: Option<&'a Recent>,
+}
+
+impl<'a> Command<'a> {
+    pub(super) fn new(step: &'a str, path: &'static str, command: &'static str, effect: Effect) -> Self {
+        Self { step, path, command, body: None, effect, checked: None }
+    }
+}
+
+struct Call<'a> {
+    cloud: &'a Hetzner,
+    server_id: &'a str,
+    command: &'a Command<'a>,
+    tried: AtomicBool,
+}
+
+#[async_trait]
+impl Once for Call<'_> {
+    /// The newest action id.
+    type Baseline = u64;
+    /// Our action's id.
+    type Accepted = u64;
+
+    async fn baseline(&self, ctx: &Context) -> Result<u64, CloudError> {
+        let server = ctx.server();
+        let recent = match self.command.checked {
+            // After a refusal, only the server's own history surely shows what holds the lock.
+            _ if self.tried.swap(true, Ordering::Relaxed) => self.cloud.own_recent(server).await?,
+            Some(checked) if ctx.just_checked() => checked.clone(),
+            _ => self.cloud.recent(server).await?,
+        };
+        if self.command.command == REBUILD {
+            recent.refuse_rebuild_under_way(server)?;
+        }
+        recent.wait_if_busy(server)?;
+        Ok(recent.newest)
+    }
+
+    fn write(&self) -> Write {
+        let path = format!("/servers/{}/actions/{}", self.server_id, self.command.path);
+        Write::new(Method::POST, path, self.command.body.clone())
+    }
+
+    fn accepted(&self, reply: &Reply) -> Option<u64> {
+        serde_json::from_slice::<wire::OneAction>(&reply.body).ok().map(|reply| reply.action.id)
+    }
+
+    async fn evidence(&self, baseline: &u64) -> Result<Option<u64>, CloudError> {
+        let newer = self.cloud.actions_since(self.server_id, *baseline).await?;
+        Ok(newer.iter().rev().find(|action| action.command == self.command.command).map(|action| action.id))
+    }
+}
+
+impl Hetzner {
+    /// Returns the id of the action once it has succeeded, or `None` if a person vouched for it.
+    pub(super) async fn perform(&self, ctx: &Context, command: Command<'_>) -> Result<Option<u64>, Stop> {
+        let Command { step, command: name, .. } = command;
+        let call = Call { cloud: self, server_id: &ctx.server().id, command: &command, tried: AtomicBool::new(false) };
+        let Sent::Accepted(id) = ctx.once(step, command.effect, &call).await? else { return Ok(None) };
+        let watch = |(), due| async move {
+            let Some(action) = self.actions.poll(id, due).await? else {
+                return Err(CloudError::Unclear(format!("Hetzner does not list action {id}")));
+            };
+            // A failed action is read with HTTP 200, and `progress` says nothing about the verdict.
+            Ok(match (action.status.as_str(), action.error) {
+                ("success", _) => Seen::Done(None),
+                ("error", Some(error)) => Seen::Done(Some(format!("{} ({})", error.message, error.code))),
+                ("error", None) => Seen::Done(Some("no reason was given".to_owned())),
+                _ => Seen::pending(format!("{step}: action {id} is running"), Pace::Percent(action.progress as u8)),
+            })
+        };
+        ctx.progress(format!("{step}: action {id} has started"), Some(0));
+        if let Some(reason) = ctx.wait(&format!("wait for {name} {id}"), watch).await? {
+            return Err(Stop::Failed(format!(
+                "Hetzner's action {id} ({name}) on {} failed: {reason}",
+                ctx.server().title()
+            )));
+        }
+        ctx.witness(format!("Hetzner's action {id} ({name}) was seen to start and to succeed"));
+        Ok(Some(id))
+    }
+}

@@ -1,0 +1,80 @@
+//! Finding the image, and checking that it fits the server.
+
+use std::collections::HashMap;
+
+use super::wire::{self, Details, Image};
+use super::{Hetzner, list};
+use crate::cloud::{CloudError, Reader};
+use crate::input::quote;
+use crate::run::Context;
+
+type Key = (String, String);
+
+pub(super) async fn fetch(reader: Reader, keys: Vec<Key>) -> Result<HashMap<Key, Image>, CloudError> {
+    let mut found = HashMap::new();
+    for key in keys {
+        let (wanted, architecture) = (key.0.as_str(), key.1.as_str());
+        let image = if let Ok(id) = wanted.parse::<u64>() {
+            reader.find::<wire::OneImage>(&format!("/images/{id}")).await?.map(|one| one.image)
+        } else {
+            // One name stands for one image per architecture.
+            let filters = [("name", wanted), ("architecture", architecture), ("include_deprecated", "true")];
+            let images = list::<Image>(&reader, "/images", &filters, |_| false).await?;
+            images.into_iter().find(|image| image.is(wanted) && image.architecture == architecture)
+        };
+        found.extend(image.map(|image| (key, image)));
+    }
+    Ok(found)
+}
+
+impl Hetzner {
+    /// The image asked for, or else the server's current one.
+    pub(super) async fn fitting_image(
+        &self,
+        ctx: &Context,
+        server: &Details,
+        wanted: Option<&str>,
+    ) -> Result<Image, CloudError> {
+        let refuse = |reason: String| Err(CloudError::Refused(reason));
+        let (title, architecture) = (ctx.server().title(), &server.architecture);
+        let gone = || format!("the image that {title} was built from no longer exists; choose one with `image`");
+        let name_or_id = match (wanted, &server.image) {
+            (Some(wanted), _) => wanted.to_owned(),
+            (None, Some(current)) => current.id.to_string(),
+            (None, None) => return refuse(gone()),
+        };
+        let found = self.images.get((name_or_id.clone(), architecture.clone())).await?;
+        let image = match (found.filter(|image| image.deleted.is_none()), wanted) {
+            (Some(image), _) => image,
+            (None, None) => return refuse(gone()),
+            (None, Some(wanted)) => {
+                return refuse(format!(
+                    "Hetzner has no image {} for {architecture} servers such as {title}; choose one from \
+                     `hcloud image list --architecture {architecture}`, or give a snapshot's id",
+                    quote(wanted)
+                ));
+            }
+        };
+        let name = image.title();
+        let withdrawn_on = image.deprecation.as_ref().map(|deprecation| deprecation.unavailable_after);
+        if image.architecture != *architecture {
+            return refuse(format!(
+                "{name} is for {}, but {title} is {architecture}; choose another image",
+                image.architecture
+            ));
+        } else if image.disk_size > server.disk_gb {
+            let (needs, has) = (image.disk_size, server.disk_gb);
+            return refuse(format!("{name} needs a {needs} GB disk, but {title} has {has} GB; choose a smaller image"));
+        } else if image.status != "available" {
+            return refuse(format!("{name} is {}; wait until it is available, or choose another image", image.status));
+        } else if let Some(date) = withdrawn_on {
+            ctx.warn(format!(
+                "{name} is deprecated and unavailable after {}; move to a newer image",
+                date.date_naive()
+            ));
+        } else if let Some(date) = image.deprecated {
+            ctx.warn(format!("{name} has been deprecated since {}; move to a newer image", date.date_naive()));
+        }
+        Ok(image)
+    }
+}

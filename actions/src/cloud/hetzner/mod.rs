@@ -1,0 +1,116 @@
+//! Hetzner Cloud. Every change is an "action" with an id, and a server's history lists them.
+
+mod command;
+mod history;
+mod image;
+mod power;
+mod rebuild;
+mod servers;
+mod wire;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use serde::de::DeserializeOwned;
+
+pub(crate) use rebuild::{Rebuild, USER_DATA};
+
+use super::{Cadence, CloudError, Merged, Reader, Server, query};
+use crate::{Reply, Transport};
+
+const PAGE_SIZE: usize = 50;
+/// What the vendor's own client sends; the true limit is not documented.
+const ACTIONS_PER_CALL: usize = 25;
+
+pub(crate) struct Hetzner {
+    reader: Reader,
+    servers: Merged<u64, Server>,
+    actions: Merged<u64, wire::Action>,
+    /// By name or id, and architecture.
+    images: Merged<(String, String), wire::Image>,
+    /// By server id.
+    recent: Merged<String, history::Recent>,
+}
+
+impl Hetzner {
+    pub(crate) fn new(transport: Arc<dyn Transport>) -> Self {
+        let reader = Reader::new(transport, classify);
+        let cadence = Cadence {
+            least: |watched| Duration::from_millis(if watched > 1 { 500 } else { 50 }),
+            // Full calls are made twice a second; each watched action then costs a twelfth of a request a second.
+            fleet: |watched| {
+                let calls = watched.div_ceil(ACTIONS_PER_CALL) as f64;
+                (watched > 2).then(|| Duration::from_secs_f64(12.5 * calls / watched as f64))
+            },
+        };
+        Self {
+            servers: servers::merged(&reader),
+            actions: Merged::new(&reader, cadence, fetch_actions),
+            images: Merged::new(&reader, Cadence::AS_ASKED, image::fetch),
+            recent: Merged::new(&reader, Cadence::AS_ASKED, history::fetch_recent),
+            reader,
+        }
+    }
+}
+
+async fn fetch_actions(reader: Reader, ids: Vec<u64>) -> Result<HashMap<u64, wire::Action>, CloudError> {
+    let paths: Vec<_> = (ids.chunks(ACTIONS_PER_CALL))
+        .map(|ids| format!("/actions?{}", ids.iter().map(|id| format!("id={id}")).collect::<Vec<_>>().join("&")))
+        .collect();
+    let pages = try_join_all(paths.iter().map(|path| reader.get::<wire::Page<wire::Action>>(path))).await?;
+    Ok(pages.into_iter().flat_map(|page| page.items).map(|action| (action.id, action)).collect())
+}
+
+async fn page<T: DeserializeOwned>(
+    reader: &Reader,
+    path: &str,
+    filters: &[(&str, &str)],
+    number: u32,
+) -> Result<wire::Page<T>, CloudError> {
+    let (number, size) = (number.to_string(), PAGE_SIZE.to_string());
+    let paging = [("page", number.as_str()), ("per_page", size.as_str())];
+    reader.get(&query(path, filters.iter().copied().chain(paging))).await
+}
+
+/// Pages through a list until it ends, or an item says that this is `enough`.
+async fn list<T: DeserializeOwned>(
+    reader: &Reader,
+    path: &str,
+    filters: &[(&str, &str)],
+    enough: impl Fn(&T) -> bool,
+) -> Result<Vec<T>, CloudError> {
+    let (mut items, mut next) = (Vec::new(), Some(1));
+    while let Some(number) = next {
+        let page = page::<T>(reader, path, filters, number).await?;
+        next = page.next().filter(|next| *next > number && !page.items.iter().any(&enough));
+        items.extend(page.items);
+    }
+    Ok(items)
+}
+
+/// Hetzner asks clients to branch on the error's code: 423 is both "busy" and "protected".
+pub(crate) fn classify(reply: &Reply) -> CloudError {
+    let status = reply.status;
+    let Ok(wire::Failure { error: wire::Fault { code, message } }) = serde_json::from_slice(&reply.body) else {
+        let message = format!("Hetzner answered HTTP {status}");
+        return match status {
+            429 => CloudError::busy(message),
+            400..500 if status != 408 => CloudError::Refused(format!("{message}; check the account's endpoint")),
+            _ => CloudError::Unclear(message),
+        };
+    };
+    let said = format!("Hetzner said: {message} ({code})");
+    match code.as_str() {
+        "rate_limit_exceeded" => CloudError::Busy { message: said, retry_after: Some(Duration::from_secs(1)) },
+        "locked" | "conflict" | "maintenance" | "resource_unavailable" => CloudError::busy(said),
+        "not_found" => CloudError::NotFound(said),
+        "protected" => CloudError::Refused(format!("{said}. rekindle never lifts protection; do that yourself first")),
+        "unauthorized" | "token_readonly" => {
+            CloudError::Refused(format!("{said}. Give the account a read and write token of the server's project"))
+        }
+        _ if (400..500).contains(&status) && status != 408 => CloudError::Refused(said),
+        _ => CloudError::Unclear(said),
+    }
+}

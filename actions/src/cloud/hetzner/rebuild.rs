@@ -1,0 +1,112 @@
+//! `server_rebuild` on Hetzner.
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::Hetzner;
+use super::command::Command;
+use super::history::{REBUILD, Recent};
+use super::wire::{Details, Image};
+use crate::cloud::{CloudError, Power};
+use crate::run::{Context, Effect, Stop};
+use crate::server::{self, Comparison, Operation, Wipe, Wiped};
+use crate::user_data::{self, Delivery};
+
+pub(crate) const USER_DATA: Delivery = Delivery { max_bytes: Some(32 * 1024), unwraps_base64: true };
+
+pub(crate) struct Rebuild<'a> {
+    pub cloud: &'a Hetzner,
+    pub input: &'a server::Rebuild,
+    /// Checked, and as it is to be sent.
+    pub user_data: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Plan {
+    image: Image,
+    recent: Recent,
+}
+
+#[async_trait]
+impl Wipe for Rebuild<'_> {
+    type Plan = Plan;
+
+    async fn compare(&self, ctx: &Context, mark: Option<&str>) -> Result<Comparison, CloudError> {
+        let details: Details = ctx.server().details()?;
+        let since = mark.and_then(|mark| mark.parse().ok()).unwrap_or_default();
+        let actions = self.cloud.actions_since(&ctx.server().id, since).await?;
+        let mut comparison = Comparison {
+            wiped_since_mark: actions.iter().any(|action| action.command == REBUILD),
+            mark: Some(actions.first().map_or(since, |newest| newest.id).to_string()),
+            ..Comparison::default()
+        };
+        if let (Some(wanted), Some(current)) = (&self.input.image, &details.image) {
+            comparison.report("image", current.is(wanted));
+        }
+        // User data cannot be read back. What the server was created with holds only until its first rebuild.
+        if let (Some(created_with), Some(wanted)) = (&ctx.wiping.created_with, &self.input.user_data)
+            && since == 0
+            && !comparison.wiped_since_mark
+        {
+            let format = self.input.user_data_format.unwrap_or_default();
+            comparison.suggest("user_data", user_data::matches_created_with(created_with, wanted, format));
+        }
+        Ok(comparison)
+    }
+
+    async fn check(&self, ctx: &Context) -> Result<Plan, CloudError> {
+        let server = ctx.server();
+        let details: Details = server.details()?;
+        if details.protected {
+            return Err(CloudError::Refused(format!(
+                "{} is protected against rebuilds, and rekindle never lifts protection. If you mean it, first run \
+                 `hcloud server disable-protection {} delete rebuild`",
+                server.title(),
+                server.id
+            )));
+        }
+        let image = self.cloud.fitting_image(ctx, &details, self.input.image.as_deref());
+        let (image, recent) = futures::try_join!(image, self.cloud.recent(server))?;
+        recent.refuse_rebuild_under_way(server)?;
+        if let Some(iso) = &details.iso {
+            ctx.warn(format!(
+                "the attached ISO {} will boot instead of the new disk; eject it first with server_iso",
+                iso.title()
+            ));
+        }
+        Ok(Plan { image, recent })
+    }
+
+    fn describe(&self, plan: &Plan) -> String {
+        plan.image.title()
+    }
+
+    async fn apply(&self, ctx: &Context, plan: &Plan) -> Result<Wiped, Stop> {
+        let mut body = json!({"image": plan.image.id.to_string()});
+        if let Some(user_data) = &self.user_data {
+            body["user_data"] = user_data.as_str().into();
+        }
+        let rebuild = Command::new("rebuild", "rebuild", REBUILD, Effect::Wipe);
+        let action =
+            self.cloud.perform(ctx, Command { body: Some(body), checked: Some(&plan.recent), ..rebuild }).await?;
+        let id = &ctx.server().id;
+        let mut after =
+            ctx.wait_for_server("wait for the server to settle", id, |now| now.power != Power::Other).await?;
+        // Whether a rebuild starts a server that was off is not documented.
+        if after.power == Power::Off {
+            self.cloud.power(ctx, Operation::On).await?;
+            after = ctx.wait_for_server("wait for the server to run", id, |now| now.power == Power::On).await?;
+        }
+        let built_from = after.details::<Details>().ok().and_then(|details| details.image);
+        if let Some(other) = built_from.filter(|image| image.id != plan.image.id) {
+            let (title, wanted) = (after.title(), plan.image.title());
+            return Err(Stop::Failed(format!("{title} reports {}, not {wanted}; rebuild it again", other.title())));
+        }
+        let mark = match action {
+            Some(action) => action,
+            None => ctx.read("read history", || async { Ok(self.cloud.own_recent(&after).await?.newest) }).await?,
+        };
+        Ok(Wiped { after, mark: Some(mark.to_string()) })
+    }
+}

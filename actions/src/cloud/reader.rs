@@ -1,0 +1,65 @@
+//! The only client that cloud modules hold. It can only GET: a write is a value, which a durable step sends.
+
+use std::sync::Arc;
+
+use http::Method;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{Classify, CloudError};
+use crate::{Call, Reply, Transport};
+
+#[derive(Clone)]
+pub(crate) struct Reader {
+    transport: Arc<dyn Transport>,
+    classify: Classify,
+}
+
+impl Reader {
+    pub(crate) fn new(transport: Arc<dyn Transport>, classify: Classify) -> Self {
+        Self { transport, classify }
+    }
+
+    /// One attempt; the step around it retries.
+    pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, CloudError> {
+        self.transport.reserve(false).await?;
+        let reply = self.transport.send(Call { method: Method::GET, path: path.to_owned(), body: None }).await?;
+        let reply = successful(reply, self.classify).map_err(|error| error.map_message(|message| message))?;
+        // A serde message may quote the body, which can hold user data.
+        serde_json::from_slice(&reply.body).map_err(|error| {
+            let resource = path.split('?').next().unwrap_or(path);
+            CloudError::Unclear(format!("the reply to GET {resource} is unreadable at column {}", error.column()))
+        })
+    }
+
+    /// Like [`Self::get`], with `None` for something that does not exist.
+    pub(crate) async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, CloudError> {
+        match self.get(path).await {
+            Err(CloudError::NotFound(_)) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    pub(super) fn scarcity(&self) -> f64 {
+        self.transport.scarcity()
+    }
+}
+
+pub(super) fn successful(reply: Reply, classify: Classify) -> Result<Reply, CloudError> {
+    if (200..300).contains(&reply.status) { Ok(reply) } else { Err(classify(&reply)) }
+}
+
+/// A request that changes something.
+#[derive(Clone)]
+pub(crate) struct Write(pub(super) Call);
+
+impl Write {
+    pub(crate) fn new(method: Method, path: impl Into<String>, body: Option<Value>) -> Self {
+        Self(Call { method, path: path.into(), body })
+    }
+}
+
+/// `path?name=value&…`, with the values encoded.
+pub(crate) fn query<'a>(path: &str, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    format!("{path}?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish())
+}

@@ -1,0 +1,69 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::CloudError;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Power {
+    On,
+    Off,
+    /// In transition, or in a status that we do not know.
+    #[default]
+    Other,
+}
+
+/// One reading of a server, in terms that all clouds share. Sets make order, null and empty no difference.
+/// It is journaled, so it holds no secret.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Server {
+    pub id: String,
+    pub name: String,
+    /// Where to reach it: public IPv4, else public IPv6, else a private address.
+    pub address: Option<IpAddr>,
+    /// In the cloud's own words.
+    pub(crate) status: String,
+    pub(crate) power: Power,
+    pub(crate) bare_metal: bool,
+    pub(crate) addresses: BTreeSet<String>,
+    pub(crate) networks: BTreeSet<String>,
+    /// A tag is a label with an empty value.
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) volumes: BTreeSet<String>,
+    /// What only its own cloud module needs.
+    pub(crate) details: Value,
+}
+
+impl Server {
+    /// How messages name it.
+    pub fn title(&self) -> String {
+        if self.name.is_empty() { format!("server {}", self.id) } else { format!("{} ({})", self.name, self.id) }
+    }
+
+    pub(crate) fn details<T: DeserializeOwned>(&self) -> Result<T, CloudError> {
+        T::deserialize(&self.details)
+            .map_err(|_| CloudError::Refused(format!("the record of {} is unreadable", self.title())))
+    }
+
+    /// What a change in place should have kept, but did not. The id is the caller's to compare.
+    pub(crate) fn differences(&self, after: &Self) -> Vec<String> {
+        let labels = |server: &Self| server.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let (labels_before, labels_after): (BTreeSet<_>, BTreeSet<_>) = (labels(self), labels(after));
+        let list = |items: &BTreeSet<String>| items.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
+        [
+            ("addresses", &self.addresses, &after.addresses),
+            ("private networks", &self.networks, &after.networks),
+            ("labels", &labels_before, &labels_after),
+            ("volumes", &self.volumes, &after.volumes),
+        ]
+        .into_iter()
+        .filter(|(_, before, after)| before != after)
+        .map(|(what, before, after)| format!("{what} were [{}] and are [{}]", list(before), list(after)))
+        .collect()
+    }
+}

@@ -1,0 +1,66 @@
+//! The fields that actions share.
+
+use std::num::NonZeroU16;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+const LONGEST_SPAN: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// A duration such as `90s`, `15m` or `1h30m`.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub(crate) struct Span(pub Duration);
+
+impl TryFrom<String> for Span {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match humantime::parse_duration(&text) {
+            Ok(span) if span <= LONGEST_SPAN => Ok(Self(span)),
+            Ok(_) => Err("is longer than the limit of 30 days".into()),
+            Err(_) => Err(format!("{} is not a duration; write it like 90s, 15m or 1h30m", super::quote(&text))),
+        }
+    }
+}
+
+#[derive(Clone, Default, Deserialize, Serialize, JsonSchema)]
+pub(crate) struct Target {
+    /// The server's id at its cloud. Give exactly one of `server_id` and `server_name`.
+    pub server_id: Option<String>,
+    /// The server's name (Vultr's label, Latitude's hostname). A name that several servers share is refused.
+    pub server_name: Option<String>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+pub(crate) struct Common {
+    /// The account to act with. Optional when there is only one.
+    pub account: Option<String>,
+    /// A repeat with this key returns the first run. The same key with another input is refused.
+    pub idempotency_key: Option<String>,
+    /// Bounds every wait. Default: 20m, on bare metal 60m.
+    pub timeout: Option<Span>,
+    /// A request that has not started by then is refused. Default: 1h, or the end of its pool's next window.
+    pub start_within: Option<Span>,
+    /// Makes every check and no change.
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Default, Deserialize, Serialize, JsonSchema)]
+pub(crate) struct Wiping {
+    /// Skips the wipe when every build field given equals what the server last reached.
+    #[serde(default)]
+    pub if_changed: bool,
+    /// Hetzner, with `if_changed`: the user data that the server was created with, as text or as the digest in
+    /// `hcloud_server.x.user_data`. It counts only while the server has never been rebuilt.
+    pub created_with: Option<String>,
+    /// The run succeeds only once this TCP port of the server accepts a connection.
+    pub ready_tcp_port: Option<NonZeroU16>,
+    /// The run succeeds only once this URL answers 2xx. `{ip}` and `{name}` are filled in.
+    pub ready_url: Option<String>,
+    /// How long the health gates may take. Default: 10m, or `timeout` if that is shorter.
+    #[serde(skip_serializing)]
+    pub ready_timeout: Option<Span>,
+}

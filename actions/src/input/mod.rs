@@ -1,0 +1,35 @@
+//! From JSON to typed input. No error here repeats a value that could be a secret.
+
+mod common;
+mod shape;
+mod tidy;
+
+use serde::de::{DeserializeOwned, IntoDeserializer};
+use serde_json::{Map, Value};
+
+pub(crate) use common::{Common, Span, Target, Wiping};
+pub use shape::{Field, FieldKind};
+pub(crate) use shape::{Shape, schema_of};
+pub(crate) use tidy::tidy;
+
+/// Names the field, the cause and the way out.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InputError(String);
+
+impl InputError {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
+
+/// Reads the fields that `T` knows. [`tidy`] has already refused those that no part of the input knows.
+pub(crate) fn read<T: DeserializeOwned>(fields: &Map<String, Value>) -> Result<T, InputError> {
+    serde_path_to_error::deserialize(fields.into_deserializer())
+        .map_err(|error| InputError(format!("`{}`: {}", error.path(), error.inner())))
+}
+
+/// A user's short text, safe to put into a message.
+pub(crate) fn quote(text: &str) -> String {
+    format!("{:?}", text.chars().take(80).collect::<String>())
+}

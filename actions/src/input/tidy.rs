@@ -1,0 +1,79 @@
+//! The rules that hold for every field: null is omitted, blank is refused, an id may be a number.
+
+use serde_json::{Map, Value};
+
+use super::{Field, FieldKind, InputError, quote};
+
+const LONGEST_TEXT: usize = 4096;
+const LONGEST_SECRET: usize = 256 * 1024;
+const LONGEST_LIST: usize = 2000;
+
+/// Checks `input` against `fields`. `owner` names the action, or the list that holds this object.
+pub(crate) fn tidy(owner: &str, fields: &[Field], input: Value) -> Result<Map<String, Value>, InputError> {
+    let Value::Object(given) = input else {
+        return Err(InputError(format!("{owner} takes a JSON object of its fields")));
+    };
+    let mut tidied = Map::new();
+    for (name, value) in given {
+        let field = fields.iter().find(|field| field.name == name).ok_or_else(|| unknown(owner, fields, &name))?;
+        if !value.is_null() {
+            tidied.insert(name, tidy_value(field, value)?);
+        }
+    }
+    match fields.iter().find(|field| field.required && !tidied.contains_key(&field.name)) {
+        Some(missing) => Err(InputError(format!("{owner} needs `{}`", missing.name))),
+        None => Ok(tidied),
+    }
+}
+
+fn tidy_value(field: &Field, value: Value) -> Result<Value, InputError> {
+    let fault = |what: &str| InputError(format!("`{}` {what}", field.name));
+    match (&field.kind, value) {
+        (FieldKind::Text, value) => tidy_text(field, value),
+        (FieldKind::Bool, value @ Value::Bool(_)) => Ok(value),
+        (FieldKind::Bool, _) => Err(fault("must be true or false")),
+        (FieldKind::Integer, value) if value.is_u64() => Ok(value),
+        (FieldKind::Integer, _) => Err(fault("must be a whole number, zero or more")),
+        (_, Value::Array(items)) if items.len() > LONGEST_LIST => {
+            Err(fault(&format!("has more than {LONGEST_LIST} entries; split the request")))
+        }
+        (FieldKind::TextList, Value::Array(items)) => items.into_iter().map(|item| tidy_text(field, item)).collect(),
+        (FieldKind::Objects(inner), Value::Array(items)) => {
+            let owner = format!("an entry of `{}`", field.name);
+            items.into_iter().map(|item| tidy(&owner, inner, item).map(Value::Object)).collect()
+        }
+        _ => Err(fault("must be a list")),
+    }
+}
+
+fn tidy_text(field: &Field, value: Value) -> Result<Value, InputError> {
+    let fault = |what: &str| Err(InputError(format!("`{}` {what}", field.name)));
+    let text = match value {
+        Value::String(text) => text,
+        Value::Number(number) if number.is_u64() && !field.secret => number.to_string(),
+        _ => return fault("must be text"),
+    };
+    let limit = if field.secret { LONGEST_SECRET } else { LONGEST_TEXT };
+    if text.trim().is_empty() {
+        fault("is empty; give it a value or leave it out (is a variable unset?)")
+    } else if text.len() > limit {
+        fault(&format!("is longer than the limit of {limit} bytes"))
+    } else if !field.secret && text.chars().any(char::is_control) {
+        fault("holds a line break or another control character; remove it")
+    } else if !field.choices.is_empty() && !field.choices.contains(&text) {
+        fault(&format!("cannot be {}; choose one of {}", quote(&text), field.choices.join(", ")))
+    } else {
+        Ok(text.into())
+    }
+}
+
+fn unknown(owner: &str, fields: &[Field], name: &str) -> InputError {
+    let short: String = name.chars().take(80).collect();
+    let names = fields.iter().map(|field| field.name.as_str());
+    let hint = match names.clone().min_by_key(|known| strsim::damerau_levenshtein(known, &short)) {
+        _ if name == "user_data_file" => "pass the file's text as `user_data`".to_owned(),
+        Some(near) if strsim::damerau_levenshtein(near, &short) <= 3 => format!("did you mean `{near}`?"),
+        _ => format!("its fields are {}", names.collect::<Vec<_>>().join(", ")),
+    };
+    InputError(format!("{owner} has no field {}; {hint}", quote(name)))
+}

@@ -1,0 +1,262 @@
+//! An action together with input that parsed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Map, Value, json};
+
+use crate::action::{Action, Definition};
+use crate::build::digest;
+use crate::input::{self, Common, InputError, Target, Wiping};
+use crate::run::{self, Journal, Outcome, Stop};
+use crate::user_data::{self, Format};
+use crate::{Account, Build, CloudKind, Host, Rollout, server};
+
+/// It holds user data, so it has no `Debug`.
+#[derive(Clone)]
+pub struct Request {
+    pub definition: &'static Definition,
+    pub(crate) fields: Map<String, Value>,
+    pub(crate) common: Common,
+    pub(crate) target: Target,
+    pub(crate) wiping: Wiping,
+    work: Work,
+    build: Build,
+    fingerprint: String,
+}
+
+#[derive(Clone)]
+enum Work {
+    One(Arc<dyn Action>),
+    Many(Arc<Rollout>),
+}
+
+impl Request {
+    pub(crate) fn parse(definition: &'static Definition, input: Value) -> Result<Self, InputError> {
+        let fields = input::tidy(definition.name, definition.fields(), input)?;
+        let (common, target, wiping): (Common, Target, Wiping) =
+            (input::read(&fields)?, input::read(&fields)?, input::read(&fields)?);
+        let limits = [("timeout", common.timeout), ("ready_timeout", wiping.ready_timeout)];
+        if let Some((name, _)) = limits.iter().find(|(_, span)| span.is_some_and(|span| span.0.is_zero())) {
+            return Err(InputError::new(format!("`{name}` must be longer than zero; write it like 90s or 15m")));
+        }
+        let (work, build, identity) = match definition.parse_own {
+            Some(_) if target.server_id.is_some() == target.server_name.is_some() => {
+                return Err(InputError::new("name the target with exactly one of `server_id` and `server_name`"));
+            }
+            Some(parse) => {
+                let (action, own) = parse(&fields)?;
+                let identity = identity([own, json!(target), json!(wiping)], format_of(&fields));
+                (Work::One(action.clone()), action.build(), identity)
+            }
+            None => {
+                let rollout = Rollout::parse(&fields)?;
+                let (build, identity) = (rollout.sample.build.clone(), rollout.identity());
+                (Work::Many(Arc::new(rollout)), build, identity)
+            }
+        };
+        let fingerprint = digest(json!([definition.name, identity]));
+        Ok(Self { definition, fields, common, target, wiping, work, build, fingerprint })
+    }
+
+    /// Every check that needs no call to the cloud. Returns warnings.
+    pub fn check(&self, cloud: Option<CloudKind>) -> Result<Vec<String>, InputError> {
+        let action = match &self.work {
+            Work::One(action) => action,
+            Work::Many(rollout) => return rollout.check(cloud),
+        };
+        if let Some(cloud) = cloud.filter(|cloud| !self.definition.clouds.contains(cloud)) {
+            return Err(self.unsupported(cloud));
+        }
+        server::check_wiping(&self.wiping, cloud)?;
+        action.check(cloud)
+    }
+
+    fn unsupported(&self, cloud: CloudKind) -> InputError {
+        let fits = |other: &&Definition| {
+            other.clouds.contains(&cloud) && other.wipes == self.definition.wipes && !other.is_rollout()
+        };
+        let others: Vec<_> = crate::catalog().iter().filter(fits).map(|other| other.name).collect();
+        let (name, title) = (self.definition.name, cloud.title());
+        InputError::new(format!("{title} has no call for {name}; there, use {}", others.join(" or ")))
+    }
+
+    /// Carries out a request for one server, going on from `journal`.
+    pub async fn execute(&self, host: Arc<dyn Host>, account: Account, journal: &mut Journal) -> Result<Outcome, Stop> {
+        match &self.work {
+            Work::One(action) => run::execute(self, action.as_ref(), host, account, journal).await,
+            Work::Many(_) => Err(Stop::Refused("a rollout has no steps of its own".into())),
+        }
+    }
+
+    pub fn rollout(&self) -> Option<&Rollout> {
+        match &self.work {
+            Work::One(_) => None,
+            Work::Many(rollout) => Some(rollout),
+        }
+    }
+
+    /// For a rollout: whether its members' action does.
+    pub fn wipes(&self) -> bool {
+        self.rollout().map_or(self.definition.wipes, |rollout| rollout.sample.wipes())
+    }
+
+    pub fn build(&self) -> &Build {
+        &self.build
+    }
+
+    /// Equal for requests that ask for the same change. Time limits and a rollout's pace are left out, so that a
+    /// repeat with more patience joins the first run and does not wipe again.
+    pub fn fingerprint(&self) -> &str {
+        &self.fingerprint
+    }
+
+    pub fn account(&self) -> Option<&str> {
+        self.common.account.as_deref()
+    }
+
+    pub fn idempotency_key(&self) -> Option<&str> {
+        self.common.idempotency_key.as_deref()
+    }
+
+    pub fn start_within(&self) -> Option<Duration> {
+        self.common.start_within.map(|span| span.0)
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.common.dry_run
+    }
+
+    pub fn server_id(&self) -> Option<&str> {
+        self.target.server_id.as_deref()
+    }
+
+    pub fn server_name(&self) -> Option<&str> {
+        self.target.server_name.as_deref()
+    }
+
+    /// The input in two parts: one fit to be shown, and the fields whose real values it hides.
+    pub fn split_secrets(&self) -> (Map<String, Value>, Map<String, Value>) {
+        let (mut shown, mut secrets) = (self.fields.clone(), Map::new());
+        for field in self.definition.fields() {
+            let Some(text) = self.fields.get(&field.name).and_then(Value::as_str) else { continue };
+            let stand_in = match text.split_once(['?', '@']) {
+                _ if field.secret => format!("sha256:{}", user_data::revision(text, format_of(&self.fields))),
+                Some(_) if field.name.ends_with("_url") => "(hidden: it may hold a credential)".to_owned(),
+                _ => continue,
+            };
+            shown.insert(field.name.clone(), stand_in.into());
+            secrets.insert(field.name.clone(), text.into());
+        }
+        (shown, secrets)
+    }
+}
+
+fn format_of(fields: &Map<String, Value>) -> Format {
+    fields.get("user_data_format").and_then(|format| serde_json::from_value(format.clone()).ok()).unwrap_or_default()
+}
+
+/// Leaves out whatever equals "omitted", so that a field added later changes no stored fingerprint.
+fn identity(parts: [Value; 3], format: Format) -> Value {
+    let fields = parts.into_iter().filter_map(|part| serde_json::from_value::<Map<_, _>>(part).ok()).flatten();
+    let normalised = fields.filter_map(|(name, value)| {
+        let value = match (name.as_str(), value) {
+            // Omitted means "as it is" here, which is not the same as false.
+            ("config_drive", value @ Value::Bool(_)) => value,
+            (_, Value::Null | Value::Bool(false)) => return None,
+            ("user_data_format", _) if format == Format::default() => return None,
+            ("user_data" | "created_with", Value::String(text)) => user_data::revision(&text, format).into(),
+            (_, Value::Array(mut items)) if items.iter().all(Value::is_string) => {
+                items.sort_by_key(Value::to_string);
+                items.into()
+            }
+            (_, value) => value,
+        };
+        Some((name, value))
+    });
+    normalised.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(action: &str, input: Value) -> Result<Request, InputError> {
+        crate::find(action)?.parse(input)
+    }
+
+    fn fingerprint(input: Value) -> String {
+        parse("server_rebuild", input).unwrap().fingerprint
+    }
+
+    #[test]
+    fn requests_for_the_same_change_share_a_fingerprint() {
+        let plain = fingerprint(json!({"server_id": "42", "user_data": "#cloud-config\nruncmd: [a]\n"}));
+        let dressed = json!({
+            "user_data": "\u{feff}#cloud-config\r\nruncmd: [a]\r\n", "server_id": 42, "image": null,
+            "if_changed": false, "timeout": "1h", "idempotency_key": "k", "user_data_format": "cloud-init",
+        });
+        assert_eq!(plain, fingerprint(dressed));
+        assert_ne!(plain, fingerprint(json!({"server_id": "43", "user_data": "#cloud-config\nruncmd: [a]\n"})));
+        assert_ne!(plain, fingerprint(json!({"server_id": "42", "user_data": "#cloud-config\nruncmd: [b]\n"})));
+        assert_ne!(plain, fingerprint(json!({"server_id": "42"})));
+    }
+
+    #[test]
+    fn bad_input_is_refused_with_its_cause_and_never_echoed() {
+        let cases = [
+            (json!({}), "exactly one of"),
+            (json!({"server_id": "1", "server_name": "a"}), "exactly one of"),
+            (json!({"server_id": " "}), "`server_id` is empty"),
+            (json!({"server_id": "42\n"}), "control character"),
+            (json!({"server_id": 4.2}), "must be text"),
+            (json!({"server_id": "1", "imgae": "x"}), "did you mean `image`?"),
+            (json!({"server_id": "1", "timeout": "soon"}), "`timeout`: \"soon\" is not a duration"),
+            (json!({"server_id": "1", "timeout": "0s"}), "longer than zero"),
+            (json!({"server_id": "1", "timeout": "900years"}), "limit of 30 days"),
+            (json!({"server_id": "1", "ready_tcp_port": 70000}), "`ready_tcp_port`"),
+            (json!({"server_id": "1", "dry_run": "SECRET"}), "true or false"),
+            (json!({"server_id": "1", "user_data": ["SECRET"]}), "must be text"),
+            (json!({"server_id": "1", "user_data_format": "yaml"}), "cloud-init, raw"),
+            (json!("SECRET"), "JSON object"),
+        ];
+        for (input, cause) in cases {
+            let error = parse("server_rebuild", input).err().unwrap().to_string();
+            assert!(error.contains(cause) && !error.contains("SECRET"), "{error}");
+        }
+    }
+
+    #[test]
+    fn secrets_are_split_from_what_is_shown() {
+        let input = json!({"server_id": "1", "user_data": "#!/bin/sh\nSECRET", "ready_url": "http://{ip}/?k=SECRET"});
+        let (mut shown, secrets) = parse("server_rebuild", input.clone()).unwrap().split_secrets();
+        assert!(!json!(shown).to_string().contains("SECRET"));
+        shown.extend(secrets);
+        assert_eq!(json!(shown), input);
+    }
+
+    #[test]
+    fn a_rollout_is_the_same_in_any_order_and_at_any_pace() {
+        let of = |input| parse("server_rollout", input).unwrap().fingerprint;
+        let first = of(json!({"action": "server_rebuild", "server_ids": ["1", "2"]}));
+        assert_eq!(first, of(json!({"action": "server_rebuild", "server_ids": [2, 1], "batch": 5})));
+        assert_ne!(first, of(json!({"action": "server_rebuild", "server_ids": ["1", "2"], "image": "debian-12"})));
+    }
+
+    #[test]
+    fn a_rollout_refuses_what_its_action_would() {
+        let cases = [
+            (json!({"action": "server_rebuild", "server_ids": []}), "is empty"),
+            (json!({"action": "server_rebuild", "server_ids": ["1", "1"]}), "twice"),
+            (json!({"action": "server_rebuild"}), "exactly one of"),
+            (json!({"action": "server_rebuild", "pool": "a", "batch": 0}), "`batch`"),
+            (json!({"action": "server_rollout", "pool": "a"}), "choose one of"),
+            (json!({"action": "server_power", "pool": "a"}), "needs `operation`"),
+            (json!({"action": "server_power", "pool": "a", "operation": "on", "image": "x"}), "no field \"image\""),
+        ];
+        for (input, cause) in cases {
+            let error = parse("server_rollout", input).err().unwrap().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}

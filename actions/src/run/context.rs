@@ -1,0 +1,189 @@
+//! What a handler holds while it runs.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::journal::{Journal, Kind, Status, Step};
+use super::{Effect, Outcome, Stop};
+use crate::cloud::{Cloud, CloudError};
+use crate::input::{Common, Target, Wiping};
+use crate::{Account, Build, CloudKind, Host, Progress, Request, Server};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20 * 60);
+const BARE_METAL_TIMEOUT: Duration = Duration::from_secs(60 * 60);
+/// How long a reading may serve as the last look before a write.
+const FRESH_FOR: chrono::Duration = chrono::Duration::seconds(3);
+
+pub(crate) struct Context {
+    pub(crate) host: Arc<dyn Host>,
+    pub(crate) wiping: Wiping,
+    /// The build fields that the request gives.
+    pub(crate) wanted: Build,
+    pub(super) account: Account,
+    pub(super) common: Common,
+    pub(super) target: Target,
+    pub(super) server: OnceLock<Server>,
+    /// When the server was read, until the run waits or writes.
+    pub(super) checked_at: Mutex<Option<chrono::DateTime<chrono::Utc>>>,
+    user_data: Option<String>,
+    committed: AtomicBool,
+    journal: Mutex<Journal>,
+}
+
+impl Context {
+    pub(super) fn new(request: &Request, host: Arc<dyn Host>, account: Account, journal: Journal) -> Self {
+        Self {
+            host,
+            account,
+            wiping: request.wiping.clone(),
+            wanted: request.build().clone(),
+            common: request.common.clone(),
+            target: request.target.clone(),
+            server: OnceLock::new(),
+            checked_at: Mutex::default(),
+            user_data: request.fields.get("user_data").and_then(Value::as_str).map(str::to_owned),
+            committed: AtomicBool::new(false),
+            journal: Mutex::new(journal),
+        }
+    }
+
+    pub(super) fn into_journal(self) -> Journal {
+        self.journal.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn cloud(&self) -> &Cloud {
+        &self.account.cloud
+    }
+
+    pub(crate) fn kind(&self) -> CloudKind {
+        self.account.kind
+    }
+
+    /// The target as it was before the run changed anything, read under its lock.
+    pub(crate) fn server(&self) -> &Server {
+        self.server.get().expect("a handler runs only after its target was acquired")
+    }
+
+    /// The refusal for a cloud that an action's `clouds` list should have kept out.
+    pub(crate) fn unsupported(&self) -> Stop {
+        Stop::Refused(format!("{} does not support this action; see `rekindle actions`", self.account.kind.title()))
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        let bare_metal = self.server.get().is_some_and(|server| server.bare_metal);
+        self.common.timeout.map_or(if bare_metal { BARE_METAL_TIMEOUT } else { DEFAULT_TIMEOUT }, |span| span.0)
+    }
+
+    /// Whether the checks were made a moment ago, with no wait or write since, so that a baseline may reuse them.
+    pub(crate) fn just_checked(&self) -> bool {
+        lock(&self.checked_at).is_some_and(|at| self.host.now() - at < FRESH_FOR)
+    }
+
+    /// The end of the checks. A dry run gets its outcome here; a real run passes its pool's limits.
+    /// `plan` completes "would …".
+    pub(crate) async fn admit(&self, effect: Effect, plan: &str) -> Result<Option<Outcome>, Stop> {
+        if self.common.dry_run {
+            self.output("would_change", true);
+            return Ok(Some(Outcome::skipped(format!("dry run: every check passed; would {plan}"))));
+        }
+        if !self.journal().disrupted() {
+            self.host.admit(effect).await?;
+        }
+        Ok(None)
+    }
+
+    /// From here on a cancellation or a freeze would leave the server in pieces, so neither stops the run.
+    pub(crate) fn commit(&self) {
+        self.committed.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_stoppable(&self) -> bool {
+        !self.committed.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn warn(&self, warning: impl Into<String>) {
+        push_once(&mut self.journal().warnings, warning.into());
+    }
+
+    /// Records an observation behind the verdict.
+    pub(crate) fn witness(&self, evidence: impl Into<String>) {
+        push_once(&mut self.journal().evidence, evidence.into());
+    }
+
+    pub(crate) fn output(&self, name: &str, value: impl Into<Value>) {
+        self.journal().output.insert(name.to_owned(), value.into());
+    }
+
+    pub(crate) fn progress(&self, message: impl Into<String>, percent: Option<u8>) {
+        self.host.progress(Progress { message: message.into(), percent });
+    }
+
+    pub(crate) fn journal(&self) -> MutexGuard<'_, Journal> {
+        lock(&self.journal)
+    }
+
+    pub(super) fn with_step<T>(&self, name: &str, kind: Kind, change: impl FnOnce(&mut Step) -> T) -> T {
+        change(self.journal().step(name, kind, self.host.now()))
+    }
+
+    pub(super) async fn save(&self) -> Result<(), Stop> {
+        let journal = self.journal().clone();
+        self.host.save(&journal).await
+    }
+
+    /// What an earlier execution of this step ended with, if it ended.
+    pub(super) fn replay<T: DeserializeOwned>(&self, name: &str, kind: Kind) -> Option<Result<T, Stop>> {
+        self.with_step(name, kind, |step| match step.status {
+            Status::Done => Some(decode(name, &step.value)),
+            Status::Refused => Some(Err(Stop::Refused(step.note.clone().unwrap_or_default()))),
+            _ => None,
+        })
+    }
+
+    /// Marks a step as done, in memory. The next save makes that durable.
+    pub(super) fn finish(&self, name: &str, kind: Kind, value: &impl Serialize) {
+        let now = self.host.now();
+        self.with_step(name, kind, |step| {
+            (step.status, step.finished_at, step.value) = (Status::Done, Some(now), serde_json::json!(value));
+        });
+    }
+
+    /// Marks a step as finally refused, so that a handler which recovers from that takes the same path on replay.
+    pub(super) fn refuse(&self, name: &str, kind: Kind, reason: String) -> Stop {
+        let now = self.host.now();
+        self.with_step(name, kind, |step| {
+            (step.status, step.finished_at, step.note) = (Status::Refused, Some(now), Some(reason.clone()));
+        });
+        Stop::Refused(reason)
+    }
+
+    /// How the run ends when the cloud can no longer be watched.
+    pub(super) fn gave_up(&self, reason: String) -> Stop {
+        if self.journal().wiped() { Stop::Attention(reason) } else { Stop::Failed(reason) }
+    }
+
+    /// A cloud may quote a request back in its error.
+    pub(super) fn scrub(&self, error: CloudError) -> CloudError {
+        let lines = self.user_data.iter().flat_map(|text| text.lines()).map(str::trim).filter(|line| line.len() >= 8);
+        error.map_message(|message| lines.fold(message, |message, line| message.replace(line, "[user data]")))
+    }
+}
+
+pub(super) fn decode<T: DeserializeOwned>(step: &str, value: &Value) -> Result<T, Stop> {
+    T::deserialize(value).map_err(|_| Stop::Attention(format!("this release cannot read the journal of step `{step}`")))
+}
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn push_once(list: &mut Vec<String>, text: String) {
+    if !list.contains(&text) {
+        list.push(text);
+    }
+}

@@ -1,0 +1,200 @@
+//! What a run has learnt and done. Users store journals, so every later release must read this format.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+/// The most that a write can do to its server, in rising order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    /// Makes something beside the server, such as a snapshot.
+    Aside,
+    /// Changes the server while it keeps running, as attaching a network does.
+    Minor,
+    /// Changes what the next boot is built from, so the revision becomes unknown.
+    Configure,
+    /// Takes the server out of service for a while.
+    Disrupt,
+    /// Erases its disk.
+    Wipe,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Kind {
+    Read,
+    Ensure,
+    Once,
+    Wait,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Status {
+    /// Begun, with no write in flight.
+    Running,
+    /// A write may be on its way, or may have landed.
+    Intended,
+    Done,
+    /// Finally refused; the note says why.
+    Refused,
+    /// A person says that the call took effect.
+    Vouched,
+    /// A person asks for the call to be sent once more.
+    Resend,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Intent {
+    pub effect: Effect,
+    pub at: DateTime<Utc>,
+    /// What the cloud showed just before, to tell this call's effect from earlier ones.
+    pub baseline: Value,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub name: String,
+    pub(crate) kind: Kind,
+    pub(crate) status: Status,
+    pub attempts: u32,
+    pub started_at: DateTime<Utc>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<DateTime<Utc>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    /// Present while the step's write may have had its effect.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) intent: Option<Intent>,
+    /// The result; for an unfinished wait, what it has seen so far.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub(crate) value: Value,
+}
+
+impl Step {
+    pub fn kind(&self) -> &'static str {
+        match self.kind {
+            Kind::Read => "read",
+            Kind::Ensure => "ensure",
+            Kind::Once => "once",
+            Kind::Wait => "wait",
+        }
+    }
+
+    /// `run_is_settled` tells a step that is under way from one that was left unfinished.
+    pub fn state(&self, run_is_settled: bool) -> &'static str {
+        match self.status {
+            Status::Done | Status::Vouched => "done",
+            Status::Refused => "failed",
+            _ if !run_is_settled => "running",
+            Status::Intended | Status::Resend => "in_doubt",
+            Status::Running => "failed",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Journal {
+    pub steps: Vec<Step>,
+    pub warnings: Vec<String>,
+    pub evidence: Vec<String>,
+    pub output: Map<String, Value>,
+    /// Effects of calls that a resolution took out of `steps`. They may still have happened.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    earlier_effects: Vec<Effect>,
+    /// A health gate was seen to fail, so a later pass cannot come from the old system.
+    pub(crate) gate_seen_closed: bool,
+}
+
+impl Journal {
+    fn effects(&self) -> impl Iterator<Item = Effect> {
+        let intents = self.steps.iter().filter_map(|step| step.intent.as_ref());
+        intents.map(|intent| intent.effect).chain(self.earlier_effects.iter().copied())
+    }
+
+    /// Whether the run wrote, or may have written, to the cloud.
+    pub(crate) fn wrote(&self) -> bool {
+        self.effects().next().is_some()
+    }
+
+    /// Whether the run changed, or may have changed, its server.
+    pub fn changed(&self) -> bool {
+        self.effects().any(|effect| effect > Effect::Aside)
+    }
+
+    /// Whether the run may have taken its server out of service.
+    pub fn disrupted(&self) -> bool {
+        self.effects().any(|effect| effect >= Effect::Disrupt)
+    }
+
+    pub fn wiped(&self) -> bool {
+        self.effects().any(|effect| effect == Effect::Wipe)
+    }
+
+    /// Whether the server may no longer be built from what it was.
+    pub fn altered_build(&self) -> bool {
+        self.effects().any(|effect| matches!(effect, Effect::Configure | Effect::Wipe))
+    }
+
+    /// Until a write depends on them, checks are made again rather than replayed: the cloud has moved on.
+    pub(crate) fn forget_stale_checks(&mut self) {
+        if !self.wrote() {
+            *self = Self::default();
+        }
+    }
+
+    /// A person says that the latest call took effect. False if the run made none.
+    pub fn vouch(&mut self) -> bool {
+        self.reopen_latest_call(Status::Vouched)
+    }
+
+    /// A person asks for the latest call to be sent once more. False if the run made none.
+    pub fn ask_to_resend(&mut self) -> bool {
+        self.reopen_latest_call(Status::Resend)
+    }
+
+    fn reopen_latest_call(&mut self, status: Status) -> bool {
+        let Some(call) = self.steps.iter().rposition(|step| step.kind == Kind::Once && step.intent.is_some()) else {
+            return false;
+        };
+        self.earlier_effects = self.effects().collect::<std::collections::BTreeSet<_>>().into_iter().collect();
+        self.steps.truncate(call + 1);
+        let step = &mut self.steps[call];
+        if status == Status::Resend && step.status == Status::Done {
+            // The call is known to have been accepted, so finding it again would prove nothing.
+            (step.status, step.intent) = (Status::Running, None);
+        } else {
+            step.status = status;
+        }
+        step.finished_at = None;
+        true
+    }
+
+    /// Records a finished phase of a run that has no handler, such as a rollout.
+    pub fn log(&mut self, name: &str, started_at: DateTime<Utc>, finished_at: DateTime<Utc>) {
+        let step = self.step(name, Kind::Wait, started_at);
+        (step.status, step.attempts) = (Status::Done, 1);
+        step.finished_at.get_or_insert(finished_at);
+    }
+
+    /// The step of this name, begun now if it is new.
+    pub(crate) fn step(&mut self, name: &str, kind: Kind, now: DateTime<Utc>) -> &mut Step {
+        let index = self.steps.iter().position(|step| step.name == name).unwrap_or_else(|| {
+            self.steps.push(Step {
+                name: name.to_owned(),
+                kind,
+                status: Status::Running,
+                attempts: 0,
+                started_at: now,
+                finished_at: None,
+                note: None,
+                intent: None,
+                value: Value::Null,
+            });
+            self.steps.len() - 1
+        });
+        &mut self.steps[index]
+    }
+}

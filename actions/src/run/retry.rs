@@ -1,0 +1,46 @@
+//! When to try again. The only file that knows the `backon` crate.
+
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use tokio::time::Instant;
+
+use crate::cloud::CloudError;
+
+/// How often a cloud may fail to answer before a run that has changed nothing gives up.
+const OUTAGES_BORNE: u32 = 6;
+
+pub(crate) struct Retry {
+    pauses: ExponentialBackoff,
+    deadline: Instant,
+    outages_left: Option<u32>,
+}
+
+impl Retry {
+    /// A busy cloud is always waited out until `limit`. With `patient`, so is one that does not answer.
+    pub(crate) fn new(limit: Duration, patient: bool) -> Self {
+        let pauses = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(200))
+            .with_max_delay(Duration::from_secs(3))
+            .with_jitter()
+            .without_max_times()
+            .build();
+        Self { pauses, deadline: Instant::now() + limit, outages_left: (!patient).then_some(OUTAGES_BORNE) }
+    }
+
+    /// Sleeps before the next attempt. False if there is to be none.
+    pub(crate) async fn pause_after(&mut self, error: &CloudError) -> bool {
+        let asked = match (error, &mut self.outages_left) {
+            (CloudError::Refused(_) | CloudError::NotFound(_), _) => return false,
+            (CloudError::Busy { retry_after, .. }, _) => retry_after.unwrap_or_default(),
+            (_, Some(0)) => return false,
+            (_, left) => {
+                *left = left.map(|left| left - 1);
+                Duration::ZERO
+            }
+        };
+        let left = self.deadline.saturating_duration_since(Instant::now());
+        tokio::time::sleep(self.pauses.next().unwrap_or_default().max(asked).min(left)).await;
+        !left.is_zero()
+    }
+}

@@ -1,0 +1,192 @@
+//! The steps that are safe to repeat.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::context::lock;
+use super::journal::{Intent, Kind, Status};
+use super::{Context, Effect, Retry, Stop};
+use crate::Reply;
+use crate::cloud::{CloudError, Write};
+
+impl Context {
+    /// Reads from the cloud, with retries. The value is journaled, so it must hold no secret.
+    pub(crate) async fn read<T, F>(&self, name: &str, read: impl Fn() -> F + Send + Sync) -> Result<T, Stop>
+    where
+        T: Serialize + DeserializeOwned + Send,
+        F: Future<Output = Result<T, CloudError>> + Send,
+    {
+        if let Some(result) = self.replay(name, Kind::Read) {
+            return result;
+        }
+        let mut retry = self.retry();
+        loop {
+            self.with_step(name, Kind::Read, |step| step.attempts += 1);
+            let error = match read().await {
+                Ok(value) => {
+                    self.finish(name, Kind::Read, &value);
+                    return Ok(value);
+                }
+                Err(error) => error,
+            };
+            // After a wipe, not being allowed to look says nothing about the server.
+            if error.is_final() && !self.journal().wiped() {
+                return Err(self.refuse(name, Kind::Read, error.to_string()));
+            }
+            self.try_again(name, Kind::Read, &mut retry, &error).await?;
+        }
+    }
+
+    /// Journals something that the handler worked out or got from the engine, so that a replay sees the same.
+    pub(crate) async fn recall<T>(&self, name: &str, work: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        self.journaled(name, Kind::Read, work).await
+    }
+
+    /// Journals a wait that polls no cloud.
+    pub(crate) async fn linger<T>(&self, name: &str, work: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        self.with_step(name, Kind::Wait, |_| ());
+        self.save().await?;
+        self.journaled(name, Kind::Wait, work).await
+    }
+
+    async fn journaled<T>(&self, name: &str, kind: Kind, work: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        if let Some(result) = self.replay(name, kind) {
+            return result;
+        }
+        self.with_step(name, kind, |step| step.attempts += 1);
+        let value = work.await?;
+        self.finish(name, kind, &value);
+        Ok(value)
+    }
+
+    /// Brings about a state with a write that is harmless to repeat.
+    ///
+    /// `look` reads the cloud and returns the result once the state holds. It runs first, so nothing is written when
+    /// nothing is needed, and again after each write, so the result is observed rather than assumed.
+    pub(crate) async fn ensure<T, F>(
+        &self,
+        name: &str,
+        effect: Effect,
+        write: Write,
+        look: impl Fn() -> F + Send + Sync,
+    ) -> Result<T, Stop>
+    where
+        T: Serialize + DeserializeOwned + Send,
+        F: Future<Output = Result<Option<T>, CloudError>> + Send,
+    {
+        /// Readings to allow an accepted write to show.
+        const READ_BACKS: u32 = 8;
+
+        if let Some(result) = self.replay(name, Kind::Ensure) {
+            return result;
+        }
+        self.progress(name, None);
+        let mut retry = self.retry();
+        let mut read_backs = None;
+        loop {
+            let error = match (look().await, read_backs) {
+                (Ok(Some(value)), _) => {
+                    self.finish(name, Kind::Ensure, &value);
+                    return self.save().await.and(Ok(value));
+                }
+                (Ok(None), None) => match self.repeatable_write(name, effect, &write).await? {
+                    Ok(_) => {
+                        read_backs = Some(0);
+                        continue;
+                    }
+                    Err(error) => error,
+                },
+                (Ok(None), Some(READ_BACKS)) => {
+                    CloudError::Refused(format!("the cloud accepted the call to {name}, but does not show its effect"))
+                }
+                (Ok(None), Some(count)) => {
+                    read_backs = Some(count + 1);
+                    CloudError::busy("the change does not show yet")
+                }
+                (Err(error), _) => error,
+            };
+            if error.is_final() {
+                let stop = self.refuse(name, Kind::Ensure, error.to_string());
+                return self.save().await.and(Err(stop));
+            }
+            self.try_again(name, Kind::Ensure, &mut retry, &error).await?;
+        }
+    }
+
+    async fn repeatable_write(
+        &self,
+        name: &str,
+        effect: Effect,
+        write: &Write,
+    ) -> Result<Result<Reply, CloudError>, Stop> {
+        if let Err(error) = self.account.reserve_write().await {
+            return Ok(Err(error));
+        }
+        let earlier = self.with_step(name, Kind::Ensure, |step| step.intent.is_some());
+        if let Err(stop) = self.intend(name, Kind::Ensure, effect, Value::Null).await {
+            if !earlier {
+                self.withdraw(name, Kind::Ensure);
+            }
+            return Err(stop);
+        }
+        let result = self.account.write(write).await.map_err(|error| self.scrub(error));
+        if !earlier && result.as_ref().is_err_and(|error| !matches!(error, CloudError::Unclear(_))) {
+            self.withdraw(name, Kind::Ensure);
+        }
+        Ok(result)
+    }
+
+    /// Journals that a write is about to go out.
+    pub(super) async fn intend(&self, name: &str, kind: Kind, effect: Effect, baseline: Value) -> Result<(), Stop> {
+        *lock(&self.checked_at) = None;
+        let intent = Intent { effect, at: self.host.now(), baseline };
+        self.with_step(name, kind, |step| {
+            (step.status, step.intent) = (Status::Intended, Some(intent));
+            step.attempts += 1;
+        });
+        let journal = self.journal().clone();
+        self.host.save_intent(&journal, effect, self.is_stoppable()).await
+    }
+
+    /// Takes back an intent whose write certainly had no effect.
+    pub(super) fn withdraw(&self, name: &str, kind: Kind) {
+        self.with_step(name, kind, |step| (step.status, step.intent) = (Status::Running, None));
+    }
+
+    pub(super) fn retry(&self) -> Retry {
+        Retry::new(self.timeout(), self.journal().wrote())
+    }
+
+    /// Pauses before another attempt, or gives up.
+    pub(super) async fn try_again(
+        &self,
+        name: &str,
+        kind: Kind,
+        retry: &mut Retry,
+        error: &CloudError,
+    ) -> Result<(), Stop> {
+        self.with_step(name, kind, |step| step.note = Some(error.to_string()));
+        self.progress(format!("{name}: {error}; trying again"), None);
+        let go_on = retry.pause_after(error).await;
+        if self.host.is_cancelled() && !self.journal().disrupted() {
+            return Err(Stop::Cancelled);
+        }
+        match error {
+            _ if go_on => Ok(()),
+            CloudError::Busy { .. } if !self.journal().changed() => Err(Stop::Refused(format!(
+                "could not {name} within the timeout: {error}. Try again later, or with a longer `timeout`"
+            ))),
+            _ => Err(self.gave_up(format!("could not {name}: {error}"))),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Pins the target to one id, takes its lock and reads it.
+
+use super::context::lock;
+use super::{Context, Outcome, Stop};
+use crate::cloud::CloudError;
+use crate::input::quote;
+use crate::{Lock, Server};
+
+const READ_SERVER: &str = "read server";
+
+impl Context {
+    /// Returns an outcome only for a dry run that cannot look further.
+    pub(super) async fn acquire(&self) -> Result<Option<Outcome>, Stop> {
+        let id = match (self.host.pinned(), &self.target.server_id, &self.target.server_name) {
+            (Some(id), ..) => id,
+            (None, Some(id), _) => self.account.canonical_id(id)?,
+            (None, None, name) => self.pin_name(name.as_deref().unwrap_or_default()).await?,
+        };
+        let held = self.host.lock(&id).await?;
+        let id = self.host.pinned().unwrap_or(id);
+        if let Lock::HeldBy(run) = &held {
+            self.warn(format!("run {run} is working on server {id}: an equal request joins it, another queues behind"));
+            self.output("would_change", true);
+        }
+        if !self.journal().wrote() {
+            *lock(&self.checked_at) = Some(self.host.now());
+        }
+        let server = match self.read(READ_SERVER, || self.read_server(&id)).await {
+            // The run ahead may be recreating it, in which case it is gone only for now.
+            Err(Stop::Refused(_)) if !matches!(held, Lock::Held) => None,
+            server => Some(server?),
+        };
+        if let Some(server) = server {
+            self.host.place(&server).await?;
+            self.server.get_or_init(|| server);
+        }
+        match held {
+            Lock::Held => Ok(None),
+            Lock::Queued => self.host.wait_for_lock().await.and(Err(Stop::Recheck)),
+            Lock::HeldBy(_) => Ok(Some(Outcome::skipped("dry run: the server is busy, so only the input was checked"))),
+        }
+    }
+
+    pub(crate) async fn read_server(&self, id: &str) -> Result<Server, CloudError> {
+        self.cloud().servers().get(id).await?.ok_or_else(|| self.account.no_such_server(id))
+    }
+
+    async fn pin_name(&self, name: &str) -> Result<String, Stop> {
+        self.read("find server", || async {
+            let mut found = self.cloud().servers().named(name).await?;
+            found.retain(|server| server.name == name);
+            let ids: Vec<_> = found.into_iter().map(|server| server.id).collect();
+            let (name, account) = (quote(name), &self.account.name);
+            match ids.as_slice() {
+                [id] => Ok(id.clone()),
+                [] => Err(CloudError::NotFound(format!(
+                    "account {account} has no server named {name}; check the name and the account, or give `server_id`"
+                ))),
+                _ => Err(CloudError::Refused(format!(
+                    "{} servers are named {name} ({}); choose one with `server_id`",
+                    ids.len(),
+                    ids.join(", ")
+                ))),
+            }
+        })
+        .await
+    }
+}

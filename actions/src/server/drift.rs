@@ -1,0 +1,126 @@
+//! Whether a server already is what a request asks for: no phantom change, and no lost one.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Build, Known};
+
+/// What a cloud says about the build fields of a request.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Comparison {
+    /// The history shows a wipe after the mark, or any wipe if there is no mark.
+    pub wiped_since_mark: bool,
+    /// The present end of that history.
+    pub mark: Option<String>,
+    /// By build field: whether the cloud shows the value asked for. A field that it cannot show is absent.
+    pub reported: BTreeMap<String, bool>,
+    /// The same on the user's word, which counts only where the store knows nothing.
+    pub suggested: BTreeMap<String, bool>,
+}
+
+impl Comparison {
+    pub(crate) fn report(&mut self, field: &str, same: bool) {
+        self.reported.insert(field.to_owned(), same);
+    }
+
+    pub(crate) fn suggest(&mut self, field: &str, same: bool) {
+        self.suggested.insert(field.to_owned(), same);
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Unchanged,
+    Changed(String),
+}
+
+/// The cloud is asked only when its answer can matter: for `if_changed`, or before fields are carried forward.
+pub(super) fn needs_comparison(known: &Known, wanted: &Build, if_changed: bool) -> bool {
+    match known {
+        Known::Unsettled => false,
+        Known::Never => if_changed,
+        Known::Reached { build, .. } => if_changed || build.names().any(|name| wanted.get(name).is_none()),
+    }
+}
+
+/// What still holds of the recorded build.
+pub(super) fn carried_forward(known: &Known, comparison: &Comparison) -> Build {
+    match known {
+        Known::Reached { build, .. } if !comparison.wiped_since_mark => {
+            build.clone().without(|name| comparison.reported.get(name) == Some(&false))
+        }
+        _ => Build::default(),
+    }
+}
+
+pub(super) fn judge(known: &Known, wanted: &Build, comparison: &Comparison) -> Verdict {
+    let recorded = match known {
+        Known::Unsettled => return Verdict::Changed("an earlier change of this server did not succeed".into()),
+        Known::Reached { .. } if comparison.wiped_since_mark => {
+            return Verdict::Changed("someone else has wiped this server since its revision was recorded".into());
+        }
+        Known::Reached { build, .. } => build,
+        Known::Never => &Build::default(),
+    };
+    let differs = |name: &&str| match (recorded.get(name), comparison.reported.get(*name)) {
+        (_, Some(false)) => true,
+        (Some(digest), _) => Some(digest) != wanted.get(name),
+        (None, Some(true)) => false,
+        (None, None) => comparison.suggested.get(*name) != Some(&true),
+    };
+    match wanted.names().filter(differs).collect::<Vec<_>>().as_slice() {
+        [] => Verdict::Unchanged,
+        names => Verdict::Changed(format!("nothing shows that the server already has this {}", names.join(" and "))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn build(user_data: &str) -> Build {
+        Build::default().field("user_data", Some(user_data))
+    }
+
+    fn reached(user_data: &str) -> Known {
+        Known::Reached { build: build(user_data).field("image", Some("debian-12")), mark: None }
+    }
+
+    fn saying(change: impl FnOnce(&mut Comparison)) -> Comparison {
+        let mut comparison = Comparison::default();
+        change(&mut comparison);
+        comparison
+    }
+
+    #[test]
+    fn a_server_is_unchanged_only_on_evidence() {
+        let cases = [
+            (reached("a"), Comparison::default(), true),
+            (reached("b"), Comparison::default(), false),
+            (reached("b"), saying(|c| c.suggest("user_data", true)), false),
+            (reached("a"), saying(|c| c.suggest("user_data", false)), true),
+            (reached("a"), saying(|c| c.report("user_data", false)), false),
+            (reached("a"), saying(|c| c.wiped_since_mark = true), false),
+            (Known::Never, Comparison::default(), false),
+            (Known::Never, saying(|c| c.report("user_data", true)), true),
+            (Known::Never, saying(|c| c.suggest("user_data", true)), true),
+            (Known::Unsettled, saying(|c| c.report("user_data", true)), false),
+        ];
+        for (known, comparison, unchanged) in cases {
+            assert_eq!(
+                judge(&known, &build("a"), &comparison) == Verdict::Unchanged,
+                unchanged,
+                "{known:?} {comparison:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn nothing_is_carried_over_someone_elses_wipe() {
+        assert!(needs_comparison(&reached("a"), &build("a"), false));
+        assert_eq!(carried_forward(&reached("a"), &saying(|c| c.wiped_since_mark = true)), Build::default());
+        assert!(carried_forward(&reached("a"), &Comparison::default()).covers(&build("a")));
+    }
+}

@@ -1,0 +1,36 @@
+//! One file per action, and the policy that the wiping ones share.
+
+mod drift;
+mod gate;
+mod power;
+mod rebuild;
+mod wipe;
+
+pub(crate) use drift::Comparison;
+pub(crate) use power::{Operation, SetPower};
+pub(crate) use rebuild::Rebuild;
+pub(crate) use wipe::{Wipe, Wiped, check_wiping};
+
+use crate::CloudKind;
+use crate::cloud::hetzner;
+use crate::input::InputError;
+use crate::user_data::{self, Checked, Delivery, Format};
+
+/// Checks `user_data` for this cloud, and gives it in the form to send. With no cloud, for the most lenient one.
+fn check_user_data(
+    text: Option<&str>,
+    format: Option<Format>,
+    cloud: Option<CloudKind>,
+) -> Result<Option<Checked>, InputError> {
+    let delivery = match cloud {
+        Some(CloudKind::Hetzner) => hetzner::USER_DATA,
+        _ => Delivery { max_bytes: None, unwraps_base64: false },
+    };
+    let checked = text.map(|text| user_data::check(text, format.unwrap_or_default(), delivery));
+    checked.transpose().map_err(|problem| InputError::new(problem.to_string()))
+}
+
+/// The `user_data` field of a [`crate::Build`].
+fn user_data_revision(text: Option<&str>, format: Option<Format>) -> Option<String> {
+    text.map(|text| user_data::revision(text, format.unwrap_or_default()))
+}

@@ -1,0 +1,108 @@
+//! The policy of every wiping action: compare, check, wipe, verify, and only then record the revision.
+
+use async_trait::async_trait;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::drift::{self, Comparison, Verdict};
+use super::gate::{self, Gates};
+use crate::cloud::CloudError;
+use crate::input::{InputError, Wiping};
+use crate::run::{Context, Effect, Outcome, Stop};
+use crate::{CloudKind, Known, Proof, Server};
+
+/// One wiping action on one cloud.
+#[async_trait]
+pub(crate) trait Wipe: Sync {
+    /// What the checks settled on, such as the image's id. It is journaled, so it must hold no secret.
+    type Plan: Serialize + DeserializeOwned + Send + Sync;
+
+    /// What the cloud says of the build fields. Only reads. `mark` is the one recorded with the server's revision.
+    async fn compare(&self, ctx: &Context, mark: Option<&str>) -> Result<Comparison, CloudError>;
+
+    /// Everything that can be checked before the wipe. Only reads.
+    async fn check(&self, ctx: &Context) -> Result<Self::Plan, CloudError>;
+
+    /// What gets installed, for messages.
+    fn describe(&self, plan: &Self::Plan) -> String;
+
+    /// Wipes through durable steps, and returns once the server runs again.
+    async fn apply(&self, ctx: &Context, plan: &Self::Plan) -> Result<Wiped, Stop>;
+}
+
+pub(crate) struct Wiped {
+    /// Read after the wipe.
+    pub after: Server,
+    /// The wipe's place in the cloud's history, where there is one.
+    pub mark: Option<String>,
+}
+
+pub(crate) fn check_wiping(wiping: &Wiping, cloud: Option<CloudKind>) -> Result<(), InputError> {
+    if wiping.created_with.is_some() && !wiping.if_changed {
+        return Err(InputError::new("`created_with` has an effect only with `if_changed`; add that, or leave it out"));
+    }
+    if let Some(cloud) = cloud.filter(|cloud| *cloud != CloudKind::Hetzner && wiping.created_with.is_some()) {
+        let cloud = cloud.title();
+        return Err(InputError::new(format!(
+            "`created_with` is for Hetzner only: {cloud} reports user data itself; leave it out"
+        )));
+    }
+    gate::check(wiping)
+}
+
+pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop> {
+    let (server, title) = (ctx.server(), ctx.server().title());
+    let known = ctx.recall("read revision", ctx.host.known()).await?;
+    let comparison = if drift::needs_comparison(&known, &ctx.wanted, ctx.wiping.if_changed) {
+        let mark = if let Known::Reached { mark, .. } = &known { mark.as_deref() } else { None };
+        ctx.read("compare", || wipe.compare(ctx, mark)).await?
+    } else {
+        Comparison::default()
+    };
+    let build = drift::carried_forward(&known, &comparison).with(&ctx.wanted);
+    if ctx.wiping.if_changed {
+        match drift::judge(&known, &ctx.wanted, &comparison) {
+            Verdict::Changed(why) => ctx.witness(format!("if_changed: {why}")),
+            Verdict::Unchanged => {
+                if known == Known::Never {
+                    ctx.warn(format!(
+                        "{title} is new to this store; it was adopted without a wipe, as it already matches"
+                    ));
+                }
+                if !matches!(&known, Known::Reached { build: reached, .. } if *reached == build) {
+                    ctx.host.reach(&build, comparison.mark.as_deref()).await?;
+                }
+                let message = format!("{title} is already at revision {}", build.revision());
+                return Ok(Outcome { revision: Some(build.revision()), ..Outcome::skipped(message) });
+            }
+        }
+    }
+
+    let plan = ctx.read("check", || wipe.check(ctx)).await?;
+    let gates = Gates::new(ctx)?;
+    if ctx.wanted.get("user_data").is_none() {
+        ctx.warn("no user data was given, so the server's earlier user data will run again");
+    }
+    let installed = wipe.describe(&plan);
+    if let Some(dry_run) =
+        ctx.admit(Effect::Wipe, &format!("erase the disk of {title} and install {installed}")).await?
+    {
+        return Ok(dry_run);
+    }
+
+    let Wiped { after, mark } = gates.watch_during(wipe.apply(ctx, &plan)).await?;
+    let differences = server.differences(&after);
+    if !differences.is_empty() {
+        let differences = differences.join("; ");
+        return Err(Stop::Failed(format!("{title} was wiped but did not come back as it was: its {differences}")));
+    }
+    let kept = if after.id == server.id { "id, addresses" } else { "addresses" };
+    ctx.witness(format!(
+        "the server reads {}, and its {kept}, private networks, labels and volumes are as before",
+        after.status
+    ));
+    let proof = if gates.pass().await? { Proof::Probe } else { Proof::Api };
+    ctx.host.reach(&build, mark.as_deref()).await?;
+    let message = format!("{} now runs a fresh install of {installed}", after.title());
+    Ok(Outcome { revision: Some(build.revision()), ..Outcome::done(message, proof) })
+}
