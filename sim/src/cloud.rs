@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::job::Job;
 use crate::wire::{Answer, Call, Reply};
 use crate::world::World;
-use crate::{Options, Server};
+use crate::{EffectKind, Options, Server};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -31,10 +32,12 @@ impl Cloud {
         }
     }
 
-    pub(crate) fn api(self) -> Option<&'static dyn Api> {
+    pub(crate) fn api(self) -> &'static dyn Api {
         match self {
-            Self::Hetzner => Some(&crate::hetzner::Hetzner),
-            _ => None,
+            Self::Hetzner => &crate::hetzner::Hetzner,
+            Self::Latitude => &crate::latitude::Latitude,
+            Self::Vultr => &crate::vultr::Vultr,
+            Self::Stackit => &crate::stackit::Stackit,
         }
     }
 }
@@ -62,5 +65,13 @@ pub(crate) trait Api {
     fn wipe(&self, world: &mut World, id: &str);
 
     /// Starts a job that changes nothing and keeps the server busy.
-    fn occupy(&self, world: &mut World, id: &str, duration: Duration);
+    fn occupy(&self, world: &mut World, id: &str, duration: Duration) {
+        let cloud = world.machines[id].cloud;
+        world.begin(cloud, id, Job::new(EffectKind::Other, "maintenance").lasting(duration), |_, _| ());
+    }
+
+    /// Removes a server at once.
+    fn remove(&self, world: &mut World, id: &str) {
+        world.machines.remove(id);
+    }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::time::seconds;
-use crate::wire::{Answer, Call, Reply};
+use crate::wire::{Answer, Call, Reply, merge};
 use crate::{Cloud, Ledger, Server, Sim};
 
 pub(crate) fn answer(sim: &Sim, call: &Call) -> Reply {
@@ -107,20 +107,6 @@ fn patched<T: Serialize + DeserializeOwned>(current: &T, patch: &Value) -> Answe
     let mut value = serde_json::to_value(current).map_err(|error| refuse(500, error))?;
     merge(&mut value, patch);
     serde_json::from_value(value).map_err(|error| refuse(400, error))
-}
-
-/// JSON Merge Patch (RFC 7396).
-pub(crate) fn merge(target: &mut Value, patch: &Value) {
-    let (Some(fields), Some(changes)) = (target.as_object_mut(), patch.as_object()) else {
-        return target.clone_from(patch);
-    };
-    for (key, change) in changes {
-        if change.is_null() {
-            fields.remove(key);
-        } else {
-            merge(fields.entry(key).or_insert_with(|| json!({})), change);
-        }
-    }
 }
 
 /// Takes any content type, so that plain `curl -d` works.

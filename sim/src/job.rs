@@ -123,7 +123,7 @@ impl World {
         if let Some(running) = job.ends_running.filter(|_| !work.fails) {
             machine.running = running;
         }
-        if machine.running {
+        if machine.running && machine.work.is_none() {
             self.boot_guest(id);
         }
     }
@@ -145,6 +145,13 @@ impl World {
         let from = work.started + self.options.durations.stale.min((work.ends - work.started) / 2);
         let shown_for = self.now.checked_sub(from)?;
         Some((work, shown_for.div_duration_f64(work.ends - from)))
+    }
+
+    /// For the clouds on which a server's own status is what shows that its last job has ended.
+    pub fn show_last_end(&self, machine: &Machine) {
+        if let Some(work) = machine.last_work {
+            self.show_end(work.effect);
+        }
     }
 
     /// Notes that the reply being written shows the end of an effect.

@@ -85,7 +85,7 @@ impl EffectKind {
     }
 
     pub(crate) fn stops_guest(self) -> bool {
-        matches!(self, Self::Wipe | Self::Delete | Self::Reboot | Self::PowerOff)
+        matches!(self, Self::Wipe | Self::Delete | Self::Create | Self::Reboot | Self::PowerOff)
     }
 }
 
@@ -122,7 +122,7 @@ impl Ledger {
         counts
     }
 
-    /// The most servers that were being wiped, rebooted or stopped at one moment.
+    /// The most servers that were being wiped, created, rebooted or stopped at one moment.
     pub fn most_out_at_once(&self) -> usize {
         self.most_at_once(|effect| effect.ended)
     }

@@ -8,12 +8,16 @@ mod fault;
 mod guest;
 mod hetzner;
 mod job;
+mod latitude;
 mod ledger;
+mod limit;
 mod options;
 mod serve;
 mod server;
 mod sim;
+mod stackit;
 mod time;
+mod vultr;
 mod wire;
 mod world;
 

@@ -127,7 +127,7 @@ pub struct Credentials {
     pub hetzner: String,
     pub latitude: String,
     pub vultr: String,
-    /// A ready-made bearer token. Those from the token endpoint work too, and end with this text.
+    /// A ready-made bearer token. Those from the token endpoint work too.
     pub stackit: String,
     /// Sent wherever a cloud reveals a password or a console link.
     pub root_password: String,
@@ -309,6 +309,8 @@ pub enum SameOs {
 pub struct StackitOptions {
     pub project_id: String,
     pub region: String,
+    /// The variables to export hold a service-account key rather than a ready-made token.
+    pub key_flow: bool,
     #[serde(with = "seconds")]
     pub token_lifetime: Duration,
     /// A server shows `configDrive`.
@@ -337,6 +339,7 @@ impl Default for StackitOptions {
         Self {
             project_id: "5ac1d000-0000-4000-8000-000000000001".into(),
             region: "eu01".into(),
+            key_flow: false,
             token_lifetime: Duration::from_secs(3600),
             config_drive_echoed: true,
             boot_volume_listed: true,

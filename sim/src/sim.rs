@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use crate::guest::Listeners;
 use crate::wire::{Call, Reply};
 use crate::world::{Cause, World};
-use crate::{Cloud, Fault, FaultKind, Ledger, Loss, Options, Request, Server, control, fault};
+use crate::{Cloud, Fault, FaultKind, Ledger, Loss, Options, Request, Server, control, fault, stackit};
 
 /// Four simulated clouds. Clones share one state.
 ///
@@ -78,8 +78,7 @@ impl Sim {
     }
 
     pub fn env_for(&self, cloud: Cloud, base_url: &str) -> Vec<(String, String)> {
-        let Some(api) = cloud.api() else { return Vec::new() };
-        let variables = api.env(&self.world().options, base_url.trim_end_matches('/'));
+        let variables = cloud.api().env(&self.options(), base_url.trim_end_matches('/'));
         variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
     }
 
@@ -92,6 +91,11 @@ impl Sim {
             Cloud::Vultr => credentials.vultr,
             Cloud::Stackit => credentials.stackit,
         }
+    }
+
+    /// The text of a STACKIT service-account key file that the token endpoint accepts.
+    pub fn stackit_key(&self) -> String {
+        stackit::key_file()
     }
 
     pub fn options(&self) -> Options {
@@ -174,17 +178,17 @@ impl Sim {
     }
 
     pub fn delete_server(&self, id: &str) -> bool {
-        self.mutate(|world| world.machines.remove(id).is_some())
+        self.on_server(id, |world, cloud| cloud.api().remove(world, id))
     }
 
     /// Starts someone else's rebuild. The ledger has its effect, and leaves it out of the counts.
     pub fn wipe_elsewhere(&self, id: &str) -> bool {
-        self.on_server(id, |world, cloud| cloud.api().into_iter().for_each(|api| api.wipe(world, id)))
+        self.on_server(id, |world, cloud| cloud.api().wipe(world, id))
     }
 
     /// Keeps a server busy with someone else's harmless job.
     pub fn occupy(&self, id: &str, duration: Duration) -> bool {
-        self.on_server(id, |world, cloud| cloud.api().into_iter().for_each(|api| api.occupy(world, id, duration)))
+        self.on_server(id, |world, cloud| cloud.api().occupy(world, id, duration))
     }
 
     /// Uses up part of Hetzner's hourly allowance, as another client of the project would.
@@ -293,12 +297,10 @@ fn receive(world: &mut World, call: Call) -> Delivery {
             }
             at_once(reply)
         }
-        Some(FaultKind::RateLimited) => at_once(api.map_or(Reply::empty(404), |api| api.rate_limited(world))),
-        Some(FaultKind::Locked) => at_once(api.map_or(Reply::empty(404), |api| api.locked(world))),
+        Some(FaultKind::RateLimited) => at_once(api.rate_limited(world)),
+        Some(FaultKind::Locked) => at_once(api.locked(world)),
         Some(FaultKind::Reply { status, body }) => at_once(Reply::new(status, "application/json", body)),
-        Some(FaultKind::NoCapacity) => {
-            at_once(Reply::json(400, serde_json::json!({"code": 400, "msg": "no valid host was found"})))
-        }
+        Some(FaultKind::NoCapacity) => at_once(stackit::error(400, "no valid host was found")),
     };
     delivery.delay += world.options.durations.latency;
     entry.status = delivery.reply.as_ref().map(|reply| reply.status);

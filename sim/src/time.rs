@@ -6,6 +6,9 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+/// When everything that exists from the start was created.
+pub(crate) const LONG_AGO: &str = "2025-01-15T09:00:00+00:00";
+
 /// A moment in the ledger.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stamp {

@@ -4,7 +4,8 @@ use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, StatusCode};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
 
 use crate::Cloud;
 
@@ -89,7 +90,7 @@ pub(crate) fn page<T>(items: &[T], number: usize, size: usize) -> &[T] {
 pub(crate) struct Reply {
     pub status: u16,
     pub body: Bytes,
-    content_type: &'static str,
+    pub content_type: &'static str,
     headers: Vec<(&'static str, String)>,
 }
 
@@ -123,5 +124,39 @@ impl Reply {
             }
         }
         response
+    }
+}
+
+/// Hetzner's and STACKIT's rule for a label's value. It may be empty.
+pub(crate) fn is_label_value(value: &str) -> bool {
+    const INNER: [char; 3] = ['-', '_', '.'];
+    value.len() <= 63
+        && value.chars().all(|character| character.is_ascii_alphanumeric() || INNER.contains(&character))
+        && value.trim_matches(INNER) == value
+}
+
+/// Letters, digits, `.` and `-`, with a letter or digit at both ends.
+pub(crate) fn is_hostname(name: &str) -> bool {
+    !name.is_empty() && !name.contains('_') && is_label_value(name)
+}
+
+/// Tells an explicit null, `Some(None)`, from an absent field. Use it with `#[serde(default)]`.
+pub(crate) fn nullable<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
+    field: D,
+) -> Result<Option<Option<T>>, D::Error> {
+    Option::deserialize(field).map(Some)
+}
+
+/// JSON Merge Patch (RFC 7396).
+pub(crate) fn merge(target: &mut Value, patch: &Value) {
+    let (Some(fields), Some(changes)) = (target.as_object_mut(), patch.as_object()) else {
+        return target.clone_from(patch);
+    };
+    for (key, change) in changes {
+        if change.is_null() {
+            fields.remove(key);
+        } else {
+            merge(fields.entry(key).or_insert_with(|| Map::new().into()), change);
+        }
     }
 }

@@ -10,7 +10,7 @@ use crate::guest::Guest;
 use crate::job::Work;
 use crate::time::Clock;
 use crate::wire::{Call, Reply};
-use crate::{Cloud, Fault, Ledger, Options, Server, hetzner};
+use crate::{Cloud, Fault, Ledger, Options, Server, hetzner, latitude, stackit, vultr};
 
 type Timer = Box<dyn FnOnce(&mut World) + Send>;
 pub(crate) type Change = Box<dyn FnOnce(&mut Server) + Send>;
@@ -28,6 +28,9 @@ pub(crate) struct World {
     /// The effects whose end the reply being written shows.
     pub shown: RefCell<Vec<usize>>,
     pub hetzner: hetzner::State,
+    pub latitude: latitude::State,
+    pub vultr: vultr::State,
+    pub stackit: stackit::State,
     timers: BTreeMap<(Duration, u64), Timer>,
     timers_set: u64,
     servers_added: HashMap<Cloud, u64>,
@@ -77,13 +80,16 @@ impl World {
             cause: Cause::default(),
             shown: RefCell::default(),
             hetzner: hetzner::State::new(),
+            latitude: latitude::State::default(),
+            vultr: vultr::State::default(),
+            stackit: stackit::State::default(),
             timers: BTreeMap::new(),
             timers_set: 0,
             servers_added: HashMap::new(),
             options,
         };
         if !world.options.empty {
-            for server in Cloud::ALL.into_iter().filter_map(Cloud::api).flat_map(|api| api.default_fleet()) {
+            for server in Cloud::ALL.into_iter().flat_map(|cloud| cloud.api().default_fleet()) {
                 world.add_server(server);
             }
         }
@@ -111,17 +117,29 @@ impl World {
 
     /// Hands a request to its cloud. Also returns the effects whose end the reply shows.
     pub fn carry_out(&mut self, call: &Call, cause: Cause) -> (Reply, Vec<usize>) {
-        self.cause = cause;
-        let reply = match call.cloud.api() {
-            Some(api) => api.answer(self, call).unwrap_or_else(|refusal| refusal),
-            None => Reply::empty(404),
-        };
-        self.cause = Cause::default();
-        (reply, self.shown.take())
+        let answer = self.on_behalf_of(cause, |world| call.cloud.api().answer(world, call));
+        (answer.unwrap_or_else(|refusal| refusal), self.shown.take())
     }
 
-    pub fn add_server(&mut self, mut server: Server) -> String {
-        let Some(api) = server.cloud.api() else { return String::new() };
+    /// Puts the effects of `act` down to a request.
+    pub fn on_behalf_of<T>(&mut self, cause: Cause, act: impl FnOnce(&mut World) -> T) -> T {
+        let outer = std::mem::replace(&mut self.cause, cause);
+        let result = act(self);
+        self.cause = outer;
+        result
+    }
+
+    pub fn add_server(&mut self, server: Server) -> String {
+        let mut machine = self.new_machine(server);
+        machine.cloud.api().adopt(self, &mut machine.server);
+        let id = machine.id.clone();
+        self.machines.insert(id.clone(), machine);
+        id
+    }
+
+    /// Gives a server its id, name and address, where it lacks them.
+    pub fn new_machine(&mut self, mut server: Server) -> Machine {
+        let api = server.cloud.api();
         let added = self.servers_added.entry(server.cloud).or_default();
         if server.id.is_empty() {
             while self.machines.contains_key(&api.server_id(*added)) {
@@ -137,12 +155,7 @@ impl World {
         if server.ip.is_unspecified() {
             server.ip = Ipv4Addr::new(127, 10 + server.cloud as u8, (serial / 250) as u8, (serial % 250) as u8 + 1);
         }
-        api.adopt(self, &mut server);
-        let id = server.id.clone();
-        let machine =
-            Machine { server, serial, work: None, last_work: None, guest: Guest::booted(), change_during_wipe: None };
-        self.machines.insert(id.clone(), machine);
-        id
+        Machine { server, serial, work: None, last_work: None, guest: Guest::booted(), change_during_wipe: None }
     }
 
     pub fn machine(&self, cloud: Cloud, id: &str) -> Option<&Machine> {

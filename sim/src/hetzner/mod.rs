@@ -16,12 +16,12 @@ use serde_json::json;
 
 use crate::cloud::Api;
 use crate::job::Job;
+use crate::time::LONG_AGO;
 use crate::wire::{Answer, Call, Reply};
 use crate::world::World;
 use crate::{Addresses, Architecture, Cloud, EffectKind, Options, PrivateNetwork, Server};
 
 const CLOUD: Cloud = Cloud::Hetzner;
-const LONG_AGO: &str = "2025-01-15T09:00:00+00:00";
 
 pub(crate) struct Hetzner;
 

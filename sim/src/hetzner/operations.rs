@@ -131,9 +131,7 @@ fn shutdown(world: &mut World, id: &str, hears_acpi: bool) -> Value {
     let (cause, sending) = (world.cause, world.duration_of(PowerOff) / 4);
     actions::start(world, id, Job::new(Other, "shutdown_server").lasting(sending), move |world, id| {
         if hears_acpi {
-            let outer = std::mem::replace(&mut world.cause, cause);
-            world.begin(CLOUD, id, Job::new(PowerOff, "shutdown_server"), |_, _| ());
-            world.cause = outer;
+            world.on_behalf_of(cause, |world| world.begin(CLOUD, id, Job::new(PowerOff, "shutdown_server"), |_, _| ()));
         }
     })
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::invalid;
-use crate::wire::{Answer, Call};
+use crate::wire::{Answer, Call, is_label_value};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -63,11 +63,4 @@ pub fn check(labels: &Labels) -> Answer<()> {
 
 fn is_key(key: &str) -> bool {
     key.splitn(2, '/').all(|part| !part.is_empty() && is_label_value(part))
-}
-
-fn is_label_value(value: &str) -> bool {
-    const INNER: [char; 3] = ['-', '_', '.'];
-    value.len() <= 63
-        && value.chars().all(|character| character.is_ascii_alphanumeric() || INNER.contains(&character))
-        && value.trim_matches(INNER) == value
 }
