@@ -1,0 +1,89 @@
+// The only code that talks to the daemon, and the only code that holds the token.
+
+const TOKEN_KEY = "rekindle.token";
+const READ_TIMEOUT_MS = 15_000;
+const WRITE_TIMEOUT_MS = 60_000;
+
+export class ApiError extends Error {
+  /**
+   * @param {number} status 0 when the daemon did not answer.
+   * @param {string} message
+   */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export function storedToken() {
+  return sessionStorage.getItem(TOKEN_KEY) ?? localStorage.getItem(TOKEN_KEY);
+}
+
+/**
+ * @param {string} token
+ * @param {boolean} keep Whether other tabs and later visits get it too.
+ */
+export function storeToken(token, keep) {
+  (keep ? localStorage : sessionStorage).setItem(TOKEN_KEY, token);
+}
+
+export function forgetToken() {
+  sessionStorage.removeItem(TOKEN_KEY);
+  localStorage.removeItem(TOKEN_KEY);
+}
+
+/**
+ * Paths are relative, so that the dashboard also works under a proxy's prefix.
+ * @template T
+ * @param {string} method
+ * @param {string} path Below /v1.
+ * @param {object} [body]
+ * @returns {Promise<T>}
+ */
+export async function send(method, path, body) {
+  let response;
+  let reply;
+  try {
+    response = await fetch(`v1/${path}`, {
+      method,
+      headers: { authorization: `Bearer ${storedToken()}`, "content-type": "application/json" },
+      body: body && JSON.stringify(body),
+      signal: AbortSignal.timeout(method === "GET" ? READ_TIMEOUT_MS : WRITE_TIMEOUT_MS),
+    });
+    reply = await response.json();
+  } catch {
+    throw new ApiError(0, "The daemon did not answer.");
+  }
+  if (!response.ok) throw new ApiError(response.status, reply.detail ?? `HTTP ${response.status}`);
+  return reply;
+}
+
+/**
+ * @template T
+ * @param {string} path Below /v1.
+ * @param {Record<string, string>} [query]
+ * @returns {Promise<T>}
+ */
+export function get(path, query) {
+  return send("GET", query ? `${path}?${new URLSearchParams(query)}` : path);
+}
+
+/**
+ * Wraps a read that need not be repeated on every refresh. A failed read is not remembered.
+ * @template T
+ * @param {() => Promise<T>} read
+ * @returns {(maxAgeMs: number) => Promise<T>}
+ */
+export function cached(read) {
+  /** @type {{value: T, at: number} | undefined} */
+  let last;
+  return async (maxAgeMs) => {
+    if (!last || Date.now() - last.at >= maxAgeMs) last = { value: await read(), at: Date.now() };
+    return last.value;
+  };
+}
+
+/** @param {unknown} error */
+export function messageOf(error) {
+  return error instanceof Error ? error.message : String(error);
+}

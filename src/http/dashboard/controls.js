@@ -1,0 +1,198 @@
+// What an operator can do, and what each confirmation says. Viewers get no buttons, and the daemon checks again.
+
+/** @import {Question} from "./confirm.js" */
+/** @import {Freeze, Pool, Run, Session} from "./types.js" */
+
+import { send } from "./api.js";
+import { confirmThen } from "./confirm.js";
+import { h } from "./dom.js";
+import { actionOf, isRollout, plural, runLink, targetOf, triggerText, wipes } from "./format.js";
+
+/**
+ * @param {Session} session
+ * @param {{label: string, about?: string, style?: string}} look
+ * @param {() => Question} question
+ */
+function button(session, { label, about, style }, question) {
+  if (session.caller.role !== "operator") return null;
+  const onclick = () => confirmThen(question(), session.refresh);
+  const name = about && `${label} ${about}`;
+  return h("button", { type: "button", class: style, "data-key": label, "aria-label": name, onclick }, label);
+}
+
+/**
+ * @param {Run} run
+ * @param {string} verb
+ * @param {object} [body]
+ * @returns {Promise<Run>}
+ */
+function control(run, verb, body) {
+  return send("POST", `runs/${encodeURIComponent(run.id)}/${verb}`, body);
+}
+
+/** @param {Run} run */
+function summary(run) {
+  const facts = [
+    ["Target", `${targetOf(run)}${run.server_id ? ` (id ${run.server_id})` : ""}`],
+    ["Action", actionOf(run)],
+    ["Account", run.account],
+    ["Trigger", triggerText(run.trigger)],
+  ];
+  return h(
+    "dl",
+    { class: "facts" },
+    facts.flatMap(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]),
+  );
+}
+
+/**
+ * @param {Run} run
+ * @param {Session} session
+ */
+function wipeWarning(run, session) {
+  const disks = isRollout(run) ? "the disk of every server that it rebuilds" : `the disk of ${targetOf(run)}`;
+  return wipes(run, session) && h("p", { class: "warning" }, `This erases ${disks}. It cannot be undone.`);
+}
+
+/** @type {(run: Run, session: Session) => Question} */
+const approve = (run, session) => ({
+  title: "Approve this run?",
+  body: [
+    summary(run),
+    h("pre", {}, JSON.stringify(run.input, null, 2)),
+    h("p", {}, "It starts with exactly this input, as soon as its pool's limits allow."),
+    wipeWarning(run, session),
+  ],
+  verb: "Approve",
+  danger: wipes(run, session),
+  done: "Approved.",
+  act: () => control(run, "approve"),
+});
+
+/** @type {(run: Run) => Question} */
+const cancel = (run) => ({
+  title: isRollout(run) ? "Cancel this rollout?" : "Cancel this run?",
+  body: [
+    summary(run),
+    h(
+      "p",
+      {},
+      isRollout(run) ? "No further server is started. " : "It stops before its next call to the cloud. ",
+      "A call that was already sent cannot be recalled.",
+    ),
+  ],
+  verb: isRollout(run) ? "Cancel the rollout" : "Cancel the run",
+  done: "Cancelled.",
+  act: () => control(run, "cancel"),
+});
+
+/** @type {(run: Run, session: Session) => Question} */
+const retry = (run, session) => ({
+  title: "Start a new run?",
+  body: [
+    summary(run),
+    h("p", {}, `The new run has the same input${isRollout(run) ? ", for the servers that did not succeed" : ""}.`),
+    wipeWarning(run, session),
+  ],
+  verb: "Retry",
+  danger: wipes(run, session),
+  done: "Started a new run.",
+  act: async () => {
+    location.hash = runLink((await control(run, "retry")).id);
+  },
+});
+
+/** @type {(run: Run, session: Session) => Question} */
+const resolve = (run, session) => {
+  const again = wipes(run, session) ? " If the first call did arrive, this erases the disk a second time." : "";
+  const choices = [
+    ["applied", "It took effect", "Nothing is sent again. The run goes on to verify the server."],
+    ["resend", "It did not take effect", `The call is sent once more.${again}`],
+    ["abandon", "Give up", "The run ends as failed and releases the server, as it is."],
+  ].map(([value, label, effect]) =>
+    h(
+      "label",
+      { class: "choice" },
+      h("input", { type: "radio", name: "as", value, required: true }),
+      h("span", {}, h("strong", {}, label), h("span", { class: "note" }, effect)),
+    ),
+  );
+  return {
+    title: "Resolve this run",
+    body: [
+      summary(run),
+      h("p", { class: "note" }, run.message),
+      h("fieldset", {}, h("legend", {}, "Look at the cloud's console. What became of the call?"), choices),
+    ],
+    verb: "Resolve",
+    done: "Resolved.",
+    act: (answers) => control(run, "resolve", { as: answers.get("as") }),
+  };
+};
+
+/**
+ * The buttons that fit a run's state.
+ * @param {Run} run
+ * @param {Session} session
+ */
+export function runControls(run, session) {
+  /** @type {(label: string, ask: typeof approve, style?: string) => HTMLElement | null} */
+  const offer = (label, ask, style) => button(session, { label, about: targetOf(run), style }, () => ask(run, session));
+  const stuck = run.state === "needs_attention" && !isRollout(run);
+  return h(
+    "div",
+    { class: "buttons", "data-key": `controls ${run.id}` },
+    run.state === "awaiting_approval" && offer("Approve", approve, "primary"),
+    stuck && offer("Resolve", resolve, "primary"),
+    !run.finished_at && !stuck && !run.cancel_requested && offer("Cancel", cancel),
+    ["failed", "cancelled", "refused"].includes(run.state) && offer("Retry", retry),
+  );
+}
+
+/**
+ * @param {Freeze} freeze
+ * @param {Session} session
+ */
+export function freezeControl({ frozen }, session) {
+  if (frozen) {
+    return button(session, { label: "Unfreeze" }, () => ({
+      title: "Allow wipes again?",
+      body: [h("p", { class: "warning" }, "Runs that the freeze holds back go ahead at once, and erase disks.")],
+      verb: "Unfreeze",
+      danger: true,
+      done: "Wipes are allowed again.",
+      act: () => send("DELETE", "freeze"),
+    }));
+  }
+  return button(session, { label: "Freeze", about: "all wipes" }, () => ({
+    title: "Freeze all wipes?",
+    body: [
+      h("p", {}, "No new wipe starts, whatever asks for it, until an operator unfreezes."),
+      h("p", {}, "Wipes that the cloud has already accepted go on to their end."),
+    ],
+    verb: "Freeze",
+    done: "Wipes are frozen.",
+    act: () => send("PUT", "freeze"),
+  }));
+}
+
+/**
+ * @param {Pool} pool
+ * @param {Session} session
+ */
+export function resetControl(pool, session) {
+  const broken = pool.unavailable.filter((slot) => slot.broken).length;
+  if (broken === 0 && !pool.breaker_tripped) return null;
+  return button(session, { label: "Reset", about: `pool ${pool.name}` }, () => ({
+    title: `Reset the pool ${pool.name}?`,
+    body: [
+      h("p", {}, "The breaker forgets its failures."),
+      broken > 0 && h("p", {}, `${plural(broken, "broken server")} will no longer count as unavailable.`),
+      h("p", { class: "warning" }, "This repairs nothing. Runs that wait for this pool may start at once."),
+    ],
+    verb: "Reset",
+    danger: true,
+    done: "The pool is reset.",
+    act: () => send("POST", `pools/${encodeURIComponent(pool.name)}/reset`),
+  }));
+}

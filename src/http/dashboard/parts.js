@@ -1,0 +1,196 @@
+// Pieces that several pages show.
+
+/** @import {Child} from "./dom.js" */
+/** @import {Member, Run} from "./types.js" */
+
+import { h, svg } from "./dom.js";
+import {
+  actionOf,
+  between,
+  duration,
+  fullTime,
+  relative,
+  runLink,
+  STATES,
+  statusLine,
+  targetOf,
+  triggerText,
+} from "./format.js";
+
+/**
+ * @param {string} state Picks the colour. The label says the same, for those who cannot see it.
+ * @param {string} label
+ */
+export function badge(state, label) {
+  return h("span", { class: "badge", "data-state": state }, label);
+}
+
+/** @param {Run} run */
+export function stateBadge(run) {
+  return badge(run.state, STATES[run.state]);
+}
+
+/** @param {string} time */
+export function when(time) {
+  return h("time", { datetime: time, title: fullTime(time) }, relative(time));
+}
+
+/**
+ * @param {string} key
+ * @param {{title: Child, aside?: Child}} heading
+ * @param {Child[]} content
+ */
+export function card(key, { title, aside }, ...content) {
+  return h(
+    "section",
+    { class: "card", "data-key": key, id: key },
+    h("header", {}, h("h2", {}, title), aside),
+    ...content,
+  );
+}
+
+/** @param {Child[]} content */
+export function empty(...content) {
+  return h("p", { class: "empty" }, ...content);
+}
+
+/**
+ * Short facts on one line.
+ * @param {Child[]} facts
+ */
+export function meta(...facts) {
+  return h(
+    "p",
+    { class: "meta" },
+    facts.filter(Boolean).map((fact) => h("span", {}, fact)),
+  );
+}
+
+/**
+ * A bar of coloured spans. It is SVG, because the content security policy allows no style attribute.
+ * @param {{state: string, from: number, size: number}[]} spans Fractions of the whole.
+ */
+export function bar(spans) {
+  return svg(
+    "svg",
+    { class: "bar", "aria-hidden": "true" },
+    spans.map(({ state, from, size }) =>
+      svg("rect", { "data-state": state, x: `${from * 100}%`, width: `${size * 100}%`, height: "100%" }),
+    ),
+  );
+}
+
+/**
+ * On a phone the rows become blocks, laid out by their cells' classes.
+ * @param {string} kind
+ * @param {string[]} columns
+ * @param {{key: string, cells: Child[]}[]} rows
+ */
+export function table(kind, columns, rows) {
+  const classes = columns.map((column) => `col-${column.toLowerCase().replaceAll(" ", "-")}`);
+  const head = columns.map((column, index) => h("th", { scope: "col", class: classes[index] }, column));
+  const body = rows.map(({ key, cells }) =>
+    h(
+      "tr",
+      { "data-key": key },
+      cells.map((cell, index) => h("td", { class: classes[index], "data-label": columns[index] }, cell)),
+    ),
+  );
+  return h("table", { class: kind }, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body));
+}
+
+/** @param {Run[]} runs */
+export function runTable(runs) {
+  const rows = runs.map((run) => ({
+    key: run.id,
+    cells: [
+      stateBadge(run),
+      [
+        h("a", { class: "target", href: runLink(run.id) }, targetOf(run)),
+        h("p", { class: "note clamp" }, statusLine(run)),
+      ],
+      [h("code", {}, actionOf(run)), run.input.dry_run === true && h("p", { class: "note" }, "dry run")],
+      triggerText(run.trigger),
+      when(run.created_at),
+      run.finished_at && duration(between(run.created_at, run.finished_at)),
+    ],
+  }));
+  return table("runs", ["State", "Target", "Action", "Trigger", "Started", "Took"], rows);
+}
+
+/**
+ * @param {Member} member
+ * @param {Run} rollout
+ */
+function tile({ server_id, server_name, run_id, state, message }, rollout) {
+  const unreached = rollout.finished_at ? "Not touched" : "Waiting";
+  const content = [h("strong", {}, server_name || server_id), h("span", {}, state ? STATES[state] : unreached)];
+  const title = [server_name, message].filter(Boolean).join(": ");
+  const attributes = { class: "tile", "data-state": state ?? "waiting", title };
+  return h(
+    "li",
+    { "data-key": server_id },
+    run_id ? h("a", { ...attributes, href: runLink(run_id) }, content) : h("div", attributes, content),
+  );
+}
+
+/**
+ * A rollout's servers, in the order it takes them.
+ * @param {Run} rollout
+ */
+export function memberGrid(rollout) {
+  const { members } = rollout;
+  if (members.length === 0) return null;
+  const counts = Object.entries(STATES)
+    .map(([state, label]) => ({ label, count: members.filter((member) => member.state === state).length }))
+    .filter(({ count }) => count > 0)
+    .map(({ label, count }) => `${count} ${label.toLowerCase()}`);
+  const left = members.filter((member) => !member.state).length;
+  return h(
+    "div",
+    { class: "members", "data-key": "members" },
+    h(
+      "ol",
+      { class: "grid" },
+      members.map((member) => tile(member, rollout)),
+    ),
+    meta(...counts, left > 0 && `${left} ${rollout.finished_at ? "not touched" : "to go"}`),
+  );
+}
+
+/**
+ * @param {string} label
+ * @param {string} name
+ * @param {Record<string, string>} choices Labels by value.
+ * @param {string | undefined} chosen
+ */
+export function filterChoice(label, name, choices, chosen = "") {
+  // A link may name a value that is no longer offered. It still filters, so it must still show.
+  const options = Object.entries({ [chosen]: chosen, "": "Any", ...choices }).sort(([a], [b]) => +!!a - +!!b);
+  return h(
+    "label",
+    {},
+    label,
+    h(
+      "select",
+      { name },
+      options.map(([value, text]) => h("option", { value, selected: value === chosen, "data-key": value }, text)),
+    ),
+  );
+}
+
+/**
+ * A form whose fields are the page's query, so that every view has a link.
+ * @param {(query: Record<string, string>) => string} link
+ * @param {Child[]} fields
+ */
+export function filterForm(link, ...fields) {
+  /** @param {Event} event */
+  const apply = (event) => {
+    event.preventDefault();
+    const entries = [...new FormData(/** @type {HTMLFormElement} */ (event.currentTarget))];
+    const given = entries.map(([name, value]) => [name, String(value).trim()]).filter(([, value]) => value);
+    location.hash = link(Object.fromEntries(given));
+  };
+  return h("form", { class: "filters", role: "search", onsubmit: apply, onchange: apply }, ...fields);
+}

@@ -1,0 +1,226 @@
+// One run: what it did, who asked, and why it ended as it did.
+
+/** @import {Child} from "./dom.js" */
+/** @import {Page, Run, Session, Step} from "./types.js" */
+
+import { get } from "./api.js";
+import { runControls } from "./controls.js";
+import { h } from "./dom.js";
+import {
+  actionOf,
+  between,
+  CLOUDS,
+  duration,
+  fullTime,
+  pageLink,
+  runLink,
+  sentence,
+  statusLine,
+  targetOf,
+  triggerText,
+  wipes,
+} from "./format.js";
+import { badge, bar, card, empty, memberGrid, meta, stateBadge, when } from "./parts.js";
+
+const PROOFS = {
+  probe: "The server itself passed a health gate.",
+  api: "The cloud's API showed the change.",
+  accepted: "The cloud accepted the call, and never shows its effect.",
+};
+
+/** @type {Record<string, string>} */
+const DECISIONS = {
+  applied: "Resolved as applied",
+  resend: "Told to resend",
+  abandon: "Abandoned",
+};
+
+/**
+ * @param {Step} step
+ * @param {Run} run
+ */
+function stepItem(step, run) {
+  const first = run.steps[0]?.started_at ?? step.started_at;
+  const whole = Math.max(1, between(first, run.finished_at));
+  const took = between(step.started_at, step.finished_at ?? run.finished_at);
+  const from = Math.min(0.99, between(first, step.started_at) / whole);
+  const retries = step.attempts - 1;
+  return h(
+    "li",
+    { "data-state": step.state },
+    h(
+      "div",
+      {},
+      h("strong", { title: fullTime(step.started_at) }, step.name),
+      meta(
+        step.state.replace("_", " "),
+        step.kind === "once" && "never resent on doubt",
+        retries > 0 && `${retries} ${retries === 1 ? "retry" : "retries"}`,
+      ),
+      step.note && h("p", { class: "note" }, step.note),
+    ),
+    bar([{ state: step.state, from, size: Math.max(0.01, took / whole) }]),
+    h("span", { class: "took" }, duration(took)),
+  );
+}
+
+/** @param {Run} run */
+function timeline(run) {
+  const steps = run.steps.map((step) => stepItem(step, run));
+  return card(
+    "steps",
+    { title: "Steps" },
+    steps.length > 0
+      ? h("ol", { class: "timeline" }, steps)
+      : empty(run.finished_at ? "No step is recorded." : "No step has begun."),
+  );
+}
+
+/** @param {Run} run */
+function evidence(run) {
+  const lines = run.proof ? [...run.evidence, PROOFS[run.proof]] : run.evidence;
+  if (lines.length === 0) return null;
+  return card(
+    "evidence",
+    { title: "Evidence", aside: run.proof && h("span", { class: "note" }, "proof: ", h("code", {}, run.proof)) },
+    h(
+      "ul",
+      { class: "bullets" },
+      lines.map((line) => h("li", {}, line)),
+    ),
+  );
+}
+
+/** @param {Run} run */
+function hooks({ hooks }) {
+  if (hooks.length === 0) return null;
+  const items = hooks.map(({ name, passed, output }) =>
+    h(
+      "li",
+      {},
+      h(
+        "div",
+        { class: "line" },
+        h("strong", {}, name),
+        passed ? badge("succeeded", "Passed") : badge("failed", "Failed"),
+      ),
+      output === null ? h("p", { class: "note" }, "Only operators see the output.") : output && h("pre", {}, output),
+    ),
+  );
+  return card("hooks", { title: "Hooks" }, h("ul", { class: "items" }, items));
+}
+
+/** @param {[string, Child][]} facts */
+function factList(facts) {
+  return h(
+    "dl",
+    { class: "facts padded" },
+    facts.flatMap(([name, value]) => (value ? [h("dt", {}, name), h("dd", {}, value)] : [])),
+  );
+}
+
+/** @param {Run} run */
+function details(run) {
+  const other = (/** @type {string | null} */ id) => id && h("a", { href: runLink(id) }, h("code", {}, id));
+  const history = (/** @type {string} */ filter, /** @type {string | null} */ value) =>
+    value && h("a", { href: pageLink("history", { [filter]: value }) }, value);
+  /** @type {[string, Child][]} */
+  const decisions = run.decisions.map(({ what, by, at }) => [
+    DECISIONS[what] ?? sentence(what),
+    [`by ${by}, `, when(at)],
+  ]);
+  return card(
+    "details",
+    { title: "Details" },
+    factList([
+      ["Trigger", triggerText({ ...run.trigger, by: undefined })],
+      ["Asked by", run.trigger.by],
+      ...decisions,
+      ["Server id", history("server", run.server_id)],
+      ["Pool", history("pool", run.pool)],
+      ["Account", `${run.account} (${CLOUDS[run.cloud] ?? run.cloud})`],
+      ["Wrote to the cloud", run.changed ? "Yes, or it may have" : "No"],
+      ["Revision", run.revision && h("code", {}, run.revision)],
+      ["Created", fullTime(run.created_at)],
+      ["Must start by", ["queued", "awaiting_approval"].includes(run.state) && fullTime(run.start_by)],
+      ["Finished", run.finished_at && fullTime(run.finished_at)],
+      ["Rollout", other(run.parent)],
+      ["Retry of", other(run.retry_of)],
+      ["Run id", h("code", {}, run.id)],
+    ]),
+  );
+}
+
+/**
+ * @param {string} title
+ * @param {Record<string, unknown>} fields
+ * @param {string} [note]
+ */
+function fieldsCard(title, fields, note) {
+  /** @type {[string, Child][]} */
+  const facts = Object.entries(fields).map(([name, value]) => [
+    name,
+    h("code", { class: "value" }, typeof value === "string" ? value : JSON.stringify(value)),
+  ]);
+  const aside = note && h("span", { class: "note" }, note);
+  return facts.length > 0 && card(title.toLowerCase(), { title, aside }, factList(facts));
+}
+
+/**
+ * @param {Session} session
+ * @param {string} id
+ * @returns {Page}
+ */
+export function runPage(session, id) {
+  return async () => {
+    /** @type {Run} */
+    const run = await get(`runs/${encodeURIComponent(id)}`);
+    const percent = run.state === "running" ? run.progress?.percent : null;
+    const heading = h(
+      "div",
+      { class: "run heading" },
+      h(
+        "div",
+        { class: "about" },
+        h("div", { class: "title" }, h("h1", {}, targetOf(run)), stateBadge(run)),
+        meta(
+          h("code", {}, actionOf(run)),
+          run.input.dry_run === true && "dry run",
+          !run.finished_at && wipes(run, session) && "erases the disk",
+          triggerText(run.trigger),
+          when(run.created_at),
+          run.finished_at && `took ${duration(between(run.created_at, run.finished_at))}`,
+        ),
+      ),
+      runControls(run, session),
+    );
+    const verdict = h(
+      "div",
+      { class: "verdict", id: "verdict", "data-state": run.state },
+      h("p", {}, statusLine(run)),
+      run.orphaned && h("p", { class: "note" }, "The process that drove this run has gone. A daemon takes it over."),
+      percent != null && bar([{ state: "running", from: 0, size: percent / 100 }]),
+    );
+    const warnings = run.warnings.map((warning) => h("li", {}, warning));
+    const main = [
+      warnings.length > 0 && card("warnings", { title: "Warnings" }, h("ul", { class: "bullets" }, warnings)),
+      run.members.length > 0 && card("servers", { title: "Servers" }, h("div", { class: "padded" }, memberGrid(run))),
+      timeline(run),
+      evidence(run),
+      hooks(run),
+    ];
+    const side = [
+      details(run),
+      fieldsCard("Input", run.input, "secrets shown as digests"),
+      fieldsCard("Output", run.output),
+    ];
+    const content = h(
+      "div",
+      { class: "page" },
+      heading,
+      verdict,
+      h("div", { class: "columns" }, h("div", { class: "stack" }, main), h("div", { class: "stack" }, side)),
+    );
+    return { title: targetOf(run), content, moving: !run.finished_at };
+  };
+}

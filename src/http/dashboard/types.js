@@ -1,0 +1,80 @@
+// The parts of the API's replies that the dashboard reads. /openapi.json describes them in full.
+
+/**
+ * @typedef {"queued" | "awaiting_approval" | "running" | "needs_attention"
+ *   | "succeeded" | "skipped" | "refused" | "failed" | "cancelled"} State
+ * @typedef {{kind: string, name?: string, by?: string}} Trigger
+ * @typedef {{name: string, kind: string, state: string, attempts: number, note: string | null,
+ *   started_at: string, finished_at: string | null}} Step
+ * @typedef {{server_id: string, server_name: string, run_id: string | null, state: State | null,
+ *   changed: boolean, message: string | null}} Member
+ */
+
+/**
+ * @typedef {object} Run
+ * @property {string} id
+ * @property {string} action
+ * @property {State} state
+ * @property {string} account
+ * @property {string} cloud
+ * @property {string | null} server_id
+ * @property {string | null} server_name
+ * @property {string | null} pool
+ * @property {Trigger} trigger
+ * @property {Record<string, unknown>} input
+ * @property {string | null} revision
+ * @property {"probe" | "api" | "accepted" | null} proof
+ * @property {string} message
+ * @property {string[]} warnings
+ * @property {string[]} evidence
+ * @property {Step[]} steps
+ * @property {Record<string, unknown>} output
+ * @property {{message: string, percent: number | null} | null} progress
+ * @property {boolean} changed
+ * @property {boolean} orphaned
+ * @property {boolean} cancel_requested
+ * @property {Member[]} members
+ * @property {string | null} parent
+ * @property {string | null} retry_of
+ * @property {{name: string, passed: boolean, output: string | null}[]} hooks
+ * @property {{what: string, by: string, at: string}[]} decisions
+ * @property {string} created_at
+ * @property {string} start_by
+ * @property {string | null} finished_at
+ */
+
+/**
+ * @typedef {{runs: Run[], next: string | null}} RunPage
+ * @typedef {{server_id: string, run_id: string, broken: boolean, since: string}} Slot
+ * @typedef {{name: string, account: string, max_unavailable: number, unavailable: Slot[], waiting: number,
+ *   recent_failures: number, breaker_failures: number, breaker_tripped: boolean, approval: boolean,
+ *   window_open: boolean, window_opens_at: string | null}} Pool
+ * @typedef {"current" | "behind" | "unknown" | "in_doubt"} Standing
+ * @typedef {{pool: string | null, account: string, server_id: string, server_name: string, standing: Standing,
+ *   reached: string | null, reached_at: string | null, wanted: string | null, behind_since: string | null,
+ *   run_id: string | null}} Server
+ * @typedef {{name: string, pool: string, action: string, cron: string, timezone: string, next: string[],
+ *   last_run_id: string | null, last_success: string | null, missed: number}} Schedule
+ * @typedef {{name: string, cloud: string, allowance: {remaining: number, limit: number}}} Account
+ * @typedef {{frozen: boolean, by: string | null, since: string | null}} Freeze
+ * @typedef {{name: string, wipes: boolean}} Action
+ * @typedef {{name: string, role: "viewer" | "operator"}} Caller
+ */
+
+/**
+ * @typedef {object} Session
+ * @property {Caller} caller
+ * @property {Action[]} actions
+ * @property {() => void} refresh Reads the current page again, now.
+ */
+
+/**
+ * @typedef {object} View
+ * @property {string} title
+ * @property {HTMLElement} content
+ * @property {boolean} moving Whether it is likely to change within seconds.
+ */
+
+/** @typedef {() => Promise<View>} Page Reads the API and draws. It is called again for every refresh. */
+
+export {};
