@@ -1,11 +1,15 @@
 //! What every end-to-end test stands on. All of it blocks, and all of it cleans up when dropped.
 
+pub mod browser;
+mod daemon;
+pub mod http;
 mod process;
 mod world;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use daemon::{Daemon, OPERATOR, VIEWER};
 pub use process::{Finished, Process, Run};
 pub use world::World;
 

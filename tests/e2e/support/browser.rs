@@ -1,0 +1,153 @@
+//! Headless Chromium, driven through chromedriver's WebDriver API.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use super::http::Request;
+use super::{Process, Run, World, poll};
+
+const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
+pub const TAB: &str = "\u{e004}";
+pub const ENTER: &str = "\u{e007}";
+pub const ESCAPE: &str = "\u{e00c}";
+
+/// Closed when dropped.
+pub struct Browser {
+    session: String,
+    _driver: Process,
+}
+
+impl Browser {
+    pub fn start(world: &World) -> Self {
+        let mut driver = world.program("chromedriver").arg("--port=0").start();
+        let port = driver.wait_for_output("started successfully on port ");
+        let url = format!("http://127.0.0.1:{}/session", port.trim_end_matches('.'));
+        let profile = format!("--user-data-dir={}", world.path("browser").display());
+        let mut args = vec![
+            "--headless",
+            "--disable-gpu",
+            "--disable-quic",
+            "--disable-dev-shm-usage",
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--disable-sync",
+            "--no-first-run",
+            "--no-proxy-server",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*",
+            "--window-size=1360,900",
+            &profile,
+        ];
+        // Chromium's sandbox does not start for root.
+        if world.path("home").metadata().is_ok_and(|ours| ours.uid() == 0) {
+            args.push("--no-sandbox");
+        }
+        let wanted = json!({"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "ALL"}});
+        let created = Request::new("POST", &url).json(&json!({"capabilities": {"alwaysMatch": wanted}})).send().is(200);
+        let id = created.json()["value"]["sessionId"].take();
+        Self { session: format!("{url}/{}", id.as_str().expect("a session id")), _driver: driver }
+    }
+
+    fn try_command(&self, path: &str, body: Value) -> Result<Value, String> {
+        let reply = Request::new("POST", &format!("{}/{path}", self.session)).json(&body).send();
+        if reply.status == 200 { Ok(reply.json()["value"].take()) } else { Err(reply.text) }
+    }
+
+    #[track_caller]
+    fn command(&self, path: &str, body: Value) -> Value {
+        self.try_command(path, body).expect("a WebDriver command to succeed")
+    }
+
+    pub fn open(&self, url: &str) {
+        self.command("url", json!({"url": url}));
+    }
+
+    pub fn reload(&self) {
+        self.command("refresh", json!({}));
+    }
+
+    /// The value of a JavaScript expression in the page.
+    #[track_caller]
+    pub fn eval(&self, expression: &str) -> Value {
+        self.command("execute/sync", json!({"script": format!("return {expression}"), "args": []}))
+    }
+
+    /// The visible text of each element that a CSS selector matches.
+    pub fn texts(&self, selector: &str) -> Vec<String> {
+        let texts = self.eval(&format!("[...document.querySelectorAll({})].map(it => it.innerText)", json!(selector)));
+        serde_json::from_value(texts).expect("a list of texts")
+    }
+
+    #[track_caller]
+    pub fn wait_until(&self, what: &str, holds: impl Fn() -> bool) {
+        if poll(|| holds().then_some(())).is_none() {
+            panic!("gave up waiting for {what}. The page says:\n{}\n{:?}", self.texts("body").concat(), self.errors());
+        }
+    }
+
+    /// Waits until an element that matches shows `text`.
+    #[track_caller]
+    pub fn sees(&self, selector: &str, text: &str) {
+        let shown = || self.texts(selector).iter().any(|shown| shown.contains(text));
+        self.wait_until(&format!("{text:?} in {selector}"), shown);
+    }
+
+    #[track_caller]
+    pub fn sees_none(&self, selector: &str) {
+        self.wait_until(&format!("{selector} to go"), || self.texts(selector).is_empty());
+    }
+
+    /// Clicks the first element that matches and shows `text`, as soon as there is one.
+    #[track_caller]
+    pub fn click(&self, selector: &str, text: &str) {
+        let (all, wanted) = (json!(selector), json!(text));
+        let find = format!("[...document.querySelectorAll({all})].find(it => it.textContent.includes({wanted}))");
+        self.wait_until(&format!("a click on {text:?} in {selector}"), || {
+            let element = self.eval(&find);
+            element[ELEMENT]
+                .as_str()
+                .is_some_and(|id| self.try_command(&format!("element/{id}/click"), json!({})).is_ok())
+        });
+    }
+
+    /// Types into whatever has the focus.
+    pub fn press(&self, keys: &str) {
+        let strokes = keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key})));
+        let keyboard = json!({"type": "key", "id": "keyboard", "actions": strokes.collect::<Vec<_>>()});
+        self.command("actions", json!({"actions": [keyboard]}));
+    }
+
+    fn devtools(&self, command: &str, parameters: Value) -> Value {
+        self.command("goog/cdp/execute", json!({"cmd": command, "params": parameters}))
+    }
+
+    /// `scheme` is `light` or `dark`.
+    pub fn emulate(&self, (width, height): (u64, u64), scheme: &str) {
+        let screen = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.devtools("Emulation.setDeviceMetricsOverride", screen);
+        let features = json!([{"name": "prefers-color-scheme", "value": scheme}]);
+        self.devtools("Emulation.setEmulatedMedia", json!({"features": features}));
+    }
+
+    pub fn screenshot(&self, file: &Path) {
+        let shot = self.devtools("Page.captureScreenshot", json!({}));
+        let png = BASE64_STANDARD.decode(shot["data"].as_str().unwrap_or_default()).expect("base64");
+        std::fs::write(file, png).expect("a writable file");
+    }
+
+    /// Script errors and policy violations since the last call. Failed requests are left out.
+    pub fn errors(&self) -> Vec<Value> {
+        let mut entries: Vec<Value> =
+            serde_json::from_value(self.command("se/log", json!({"type": "browser"}))).expect("log entries");
+        entries.retain(|entry| entry["level"] == "SEVERE" && entry["source"] != "network");
+        entries
+    }
+}
+
+impl Drop for Browser {
+    fn drop(&mut self) {
+        let _ = Request::new("DELETE", &self.session).try_send();
+    }
+}
