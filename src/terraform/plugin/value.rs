@@ -1,0 +1,137 @@
+//! Configurations and states, which travel as msgpack and may be unknown at any depth.
+
+use std::collections::BTreeMap;
+
+use rmpv::Value as Packed;
+use serde_json::{Map, Value};
+
+use super::proto::{Diagnostic, DynamicValue};
+
+/// A block's attributes. It holds user data, so it has no `Debug`.
+#[derive(Clone, Default)]
+pub struct Object(BTreeMap<String, Packed>);
+
+impl Object {
+    /// None for null: a resource that does not exist, or an action without a `config` block.
+    pub fn decode(value: &DynamicValue) -> Result<Option<Self>, Diagnostic> {
+        let attributes = match rmpv::decode::read_value(&mut value.msgpack.as_slice()) {
+            Ok(Packed::Nil) => return Ok(None),
+            Ok(Packed::Map(entries)) => {
+                entries.into_iter().map(|(name, value)| Some((name.as_str()?.to_owned(), value))).collect()
+            }
+            _ => None,
+        };
+        let unreadable = || Diagnostic::error("Unreadable value", "Terraform sent a block that is not a msgpack map.");
+        attributes.map(|attributes| Some(Self(attributes))).ok_or_else(unreadable)
+    }
+
+    pub fn encode(self) -> DynamicValue {
+        let map = Packed::Map(self.0.into_iter().map(|(name, value)| (name.into(), value)).collect());
+        let mut msgpack = Vec::new();
+        rmpv::encode::write_value(&mut msgpack, &map).expect("a Vec takes every write");
+        DynamicValue { msgpack, json: Vec::new() }
+    }
+
+    /// The attributes that are set and wholly known.
+    pub fn known(&self) -> Map<String, Value> {
+        let set = self.0.iter().filter(|(_, value)| !value.is_nil());
+        set.filter_map(|(name, value)| Some((name.clone(), to_json(value)?))).collect()
+    }
+
+    /// The attributes that are unknown, in whole or in part.
+    pub fn unknown(&self) -> Vec<String> {
+        self.0.iter().filter(|(_, value)| to_json(value).is_none()).map(|(name, _)| name.clone()).collect()
+    }
+
+    pub fn set(&mut self, name: &str, value: Packed) {
+        self.0.insert(name.to_owned(), value);
+    }
+}
+
+/// "Known after apply".
+pub fn unknown() -> Packed {
+    Packed::Ext(0, vec![0])
+}
+
+/// None when any part is unknown. Terraform sends a number that msgpack cannot hold as text, and so it stays.
+fn to_json(value: &Packed) -> Option<Value> {
+    Some(match value {
+        Packed::Nil => Value::Null,
+        Packed::Boolean(flag) => (*flag).into(),
+        Packed::Integer(number) => number.as_i64().map_or_else(|| number.to_string().into(), Value::from),
+        Packed::F32(_) | Packed::F64(_) => {
+            // JSON has no infinity, and null would read as omitted.
+            let number = serde_json::Number::from_f64(value.as_f64()?);
+            number.map_or_else(|| value.to_string().into(), Value::Number)
+        }
+        Packed::String(_) | Packed::Binary(_) => String::from_utf8_lossy(value.as_slice()?).into(),
+        Packed::Array(items) => Value::Array(items.iter().map(to_json).collect::<Option<_>>()?),
+        Packed::Map(entries) => {
+            let entries = entries.iter().map(|(key, item)| Some((key.as_str()?.to_owned(), to_json(item)?)));
+            Value::Object(entries.collect::<Option<_>>()?)
+        }
+        Packed::Ext(..) => return None,
+    })
+}
+
+#[cfg(test)]
+fn pack(value: &Value) -> Packed {
+    match value {
+        Value::Null => Packed::Nil,
+        Value::Bool(flag) => (*flag).into(),
+        Value::Number(number) => number.as_i64().unwrap().into(),
+        Value::String(text) => text.as_str().into(),
+        Value::Array(items) => Packed::Array(items.iter().map(pack).collect()),
+        Value::Object(map) => Packed::Map(map.iter().map(|(key, item)| (key.as_str().into(), pack(item))).collect()),
+    }
+}
+
+#[cfg(test)]
+impl Object {
+    pub fn of(known: Value, unknown_names: &[&str]) -> Self {
+        let mut object = Self::default();
+        known.as_object().unwrap().iter().for_each(|(name, value)| object.set(name, pack(value)));
+        unknown_names.iter().for_each(|name| object.set(name, unknown()));
+        object
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn decode(msgpack: &[u8]) -> Result<Option<Object>, Diagnostic> {
+        Object::decode(&DynamicValue { msgpack: msgpack.to_vec(), json: Vec::new() })
+    }
+
+    #[test]
+    fn an_unknown_of_either_form_at_any_depth_makes_its_attribute_unknown() {
+        let bytes = b"\x84\xa1a\xd4\x00\x00\xa1b\x92\xa1x\x81\xa1k\xc7\x03\x0c\x81\x01\xc2\xa1c\xc0\xa1d\x07";
+        let object = decode(bytes).unwrap().unwrap();
+        assert_eq!(object.unknown(), ["a", "b"]);
+        assert_eq!(Value::Object(object.known()), json!({"d": 7}));
+        assert_eq!(object.encode().msgpack, bytes);
+    }
+
+    #[test]
+    fn null_is_no_object_and_anything_else_but_a_map_is_an_error() {
+        assert!(decode(b"\xc0").unwrap().is_none());
+        for bytes in [&b""[..], b"\x01", b"\x81\x01\x01", b"\x81\xa1a"] {
+            assert!(decode(bytes).is_err(), "{bytes:?}");
+        }
+    }
+
+    #[test]
+    fn json_survives_the_wire() {
+        let known = json!({"a": "é\r\n", "b": [{"c": null, "d": [true]}], "e": -3, "f": []});
+        let object = Object::decode(&Object::of(known.clone(), &[]).encode()).unwrap().unwrap();
+        assert_eq!(Value::Object(object.known()), known);
+    }
+
+    #[test]
+    fn an_infinite_number_does_not_read_as_omitted() {
+        assert_eq!(to_json(&Packed::F64(f64::INFINITY)), Some(json!("inf")));
+    }
+}

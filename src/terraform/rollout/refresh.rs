@@ -1,0 +1,64 @@
+//! Brings the ledger up to date with what the store saw after Terraform stopped looking.
+
+use std::sync::Arc;
+
+use super::ledger::Ledger;
+use super::{TYPE_NAME, encode_state, open_ledger, packed_revisions, wanted};
+use crate::api::{Error, Run, RunQuery, Service, TriggerKind};
+use crate::terraform::plugin::proto::{Diagnostic, ReadRequest, StateReply};
+use crate::terraform::plugin::value::Object;
+use crate::terraform::provider::Provider;
+use crate::terraform::report;
+
+pub async fn read(provider: Arc<Provider>, request: ReadRequest) -> StateReply {
+    let refreshed = try_read(&provider, &request).await;
+    refreshed.unwrap_or_else(|error| {
+        // The state alone is enough to plan from, and a destroy must work without a store.
+        let warning = Diagnostic::warning(format!("Could not refresh {TYPE_NAME}"), error.detail);
+        StateReply { state: Some(request.state), diagnostics: vec![warning], private: request.private }
+    })
+}
+
+async fn try_read(provider: &Provider, request: &ReadRequest) -> Result<StateReply, Diagnostic> {
+    let state = Object::decode(&request.state)?.unwrap_or_default();
+    let mut ledger = open_ledger(Some(&state), &request.private)?;
+    let service = &*provider.connection().await?.service;
+    let unfinished = catch_up(service, &mut ledger).await.map_err(report::error)?;
+    let warning = unfinished.map(|run| {
+        let detail = format!(
+            "Applying the same configuration rejoins it. To stop it instead, use `rekindle runs cancel {}`.",
+            run.id
+        );
+        Diagnostic::warning(format!("Run {} of an earlier apply is unfinished", run.id), detail)
+    });
+    let state = encode_state(state, packed_revisions(&ledger, &[]));
+    Ok(StateReply { state, diagnostics: Vec::from_iter(warning), private: ledger.private() })
+}
+
+/// Returns the rollout that is still under way, if any.
+async fn catch_up(service: &dyn Service, ledger: &mut Ledger) -> Result<Option<Run>, Error> {
+    let unfinished = loop {
+        match unrecorded(service, ledger).await? {
+            Some((run, revision)) if run.state.is_settled() => ledger.record(&run.members, &revision),
+            other => break other.map(|(run, _)| run),
+        }
+    };
+    for (server, doubt) in ledger.doubts.clone() {
+        match service.run(&doubt.run_id).await {
+            Ok(run) if run.state.is_good() && ledger.is_in_doubt(&server) => ledger.reach(&server, &doubt.revision),
+            Ok(_) | Err(Error::NotFound(_)) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(unfinished)
+}
+
+/// The rollout of an apply that never got to record it, and the revision that it was to build.
+pub async fn unrecorded(service: &dyn Service, ledger: &Ledger) -> Result<Option<(Run, String)>, Error> {
+    let action = Some(wanted::rollout().name.to_owned());
+    let query = RunQuery { action, trigger: Some(TriggerKind::Terraform), limit: Some(100), ..RunQuery::default() };
+    Ok(service.runs(query).await?.runs.into_iter().find_map(|run| {
+        let revision = ledger.revision_in(run.input.get("idempotency_key")?.as_str()?)?.to_owned();
+        Some((run, revision))
+    }))
+}
