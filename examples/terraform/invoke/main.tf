@@ -1,0 +1,59 @@
+# Rebuilds a server when you say so, and at no other time:
+#
+#   terraform apply
+#   terraform apply -invoke=action.hcloud_server_rebuild.web
+
+terraform {
+  required_version = ">= 1.14.1"
+  required_providers {
+    rekindle  = { source = "rekindle/rekindle" }
+    cloudinit = { source = "hashicorp/cloudinit" }
+  }
+}
+
+variable "server_id" {
+  description = "An existing server. The default is one of `rekindle sim`."
+  type        = string
+  default     = "42"
+}
+
+variable "script" {
+  description = "What a server runs when it first boots."
+  type        = string
+  default     = "#!/bin/sh\necho one > /etc/motd\n"
+}
+
+data "cloudinit_config" "web" {
+  gzip          = false
+  base64_encode = false
+  part {
+    content_type = "text/x-shellscript"
+    content      = var.script
+  }
+}
+
+# Stands in for the official provider's server, which would be:
+#
+#   resource "hcloud_server" "web" {
+#     name        = "web-1"
+#     server_type = "cx23"
+#     image       = "debian-12"
+#     user_data   = data.cloudinit_config.web.rendered
+#     lifecycle {
+#       ignore_changes = [image, user_data] # a change of either would replace the server
+#     }
+#   }
+resource "terraform_data" "web" {
+  input = { id = var.server_id }
+}
+
+action "hcloud_server_rebuild" "web" {
+  # Without this line Terraform asks the official provider, which has no such action.
+  provider = rekindle
+  config {
+    server_id = terraform_data.web.output.id # hcloud_server.web.id
+    image     = "debian-12"
+    # Not hcloud_server.web.user_data: that is a digest of what the server was created with.
+    user_data = data.cloudinit_config.web.rendered
+  }
+}
