@@ -11,6 +11,11 @@ demo:
 test *args:
     tests/run "$@"
 
+# Pack the release archive and the provider into dist/
+[positional-arguments]
+dist *args:
+    scripts/dist "$@"
+
 # Run everything that CI runs
 ci:
     .ci/run
