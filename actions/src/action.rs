@@ -15,7 +15,11 @@ use crate::{Build, CloudKind, Request, rollout, server};
 /// Every action, with `server_rollout` last.
 pub fn catalog() -> &'static [Definition] {
     static CATALOG: LazyLock<Vec<Definition>> = LazyLock::new(|| {
-        let mut actions = vec![Definition::of::<server::Rebuild>(), Definition::of::<server::SetPower>()];
+        let mut actions = vec![
+            Definition::of::<server::Rebuild>(),
+            Definition::of::<server::Reinstall>(),
+            Definition::of::<server::SetPower>(),
+        ];
         actions.push(Definition::rollout(&actions));
         actions
     });

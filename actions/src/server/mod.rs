@@ -4,11 +4,13 @@ mod drift;
 mod gate;
 mod power;
 mod rebuild;
+mod reinstall;
 mod wipe;
 
 pub(crate) use drift::Comparison;
 pub(crate) use power::{Operation, SetPower};
 pub(crate) use rebuild::Rebuild;
+pub(crate) use reinstall::Reinstall;
 pub(crate) use wipe::{Wipe, Wiped, check_wiping};
 
 use crate::CloudKind;

@@ -1,0 +1,162 @@
+use std::collections::BTreeSet;
+use std::num::NonZeroU8;
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{check_user_data, user_data_revision};
+use crate::action::{About, Action};
+use crate::input::InputError;
+use crate::run::{Context, Outcome, Stop};
+use crate::user_data::Format;
+use crate::{Build, CloudKind};
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub(crate) struct Reinstall {
+    /// The system to install: Latitude's slug, or Vultr's id or name. Default: the current one.
+    pub operating_system: Option<String>,
+    /// The new system's hostname. Default: the current one.
+    pub hostname: Option<String>,
+    /// Latitude: the ids of the SSH keys to install, in any order. An empty list means none. Default: the current ones.
+    pub ssh_keys: Option<BTreeSet<String>>,
+    /// The user data, as text. Omitted, the server's earlier user data runs again.
+    pub user_data: Option<String>,
+    /// `raw` skips the cloud-init checks, for Ignition and other consumers. Default: `cloud-init`.
+    pub user_data_format: Option<Format>,
+    /// Latitude: the id of a stored user data object, in place of `user_data`.
+    pub user_data_id: Option<String>,
+    /// Latitude: the RAID level across all disks, or `none`. Default: the disks are set up as they are now.
+    pub raid: Option<Raid>,
+    /// Latitude: groups of disks and their use, in place of `raid`. An empty list means no layout and no RAID.
+    pub disk_layout: Option<Vec<DiskGroup>>,
+    /// Latitude: the URL of the script that the operating system `ipxe` boots from. Default: the current one.
+    pub ipxe_url: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub(crate) enum Raid {
+    #[serde(rename = "none")]
+    Off,
+    #[serde(rename = "raid-0")]
+    Striped,
+    #[serde(rename = "raid-1")]
+    Mirrored,
+    #[serde(rename = "raid-10")]
+    StripedMirrors,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub(crate) struct DiskGroup {
+    /// How many disks the group takes.
+    count: NonZeroU8,
+    /// `os` holds the system, `storage` is formatted and mounted, `raw` is left unformatted.
+    role: Role,
+    /// The RAID level across the group's disks. Default: none.
+    #[serde(skip_serializing_if = "is_no_raid")]
+    raid_level: Option<Raid>,
+    /// The filesystem to make. Default: the cloud's choice.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    filesystem: Option<Filesystem>,
+    /// Where a `storage` group is mounted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mount_point: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Role {
+    Os,
+    Storage,
+    Raw,
+}
+
+#[derive(Clone, Copy, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Filesystem {
+    Ext4,
+    Xfs,
+}
+
+/// What `raid` and `disk_layout` decide between them, in the cloud's words. At most one is set.
+#[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
+pub(crate) struct Disks {
+    pub raid: Option<String>,
+    pub layout: Vec<serde_json::Value>,
+}
+
+fn is_no_raid(raid: &Option<Raid>) -> bool {
+    matches!(raid, None | Some(Raid::Off))
+}
+
+impl DiskGroup {
+    fn check(&self) -> Result<(), &'static str> {
+        match (self.raid_level, self.count.get(), self.mount_point.as_deref()) {
+            (Some(Raid::Striped | Raid::Mirrored), 1, _) => Err("RAID needs a `count` of 2 or more"),
+            (Some(Raid::StripedMirrors), ..4, _) => Err("raid-10 needs a `count` of 4 or more"),
+            (.., None) if self.role == Role::Storage => Err("the role `storage` needs a `mount_point`"),
+            (.., Some(path)) if !path.starts_with('/') => Err("`mount_point` must begin with a slash"),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Reinstall {
+    /// None if the disks are to be set up as they are.
+    pub(crate) fn disks(&self) -> Option<Disks> {
+        (self.raid.is_some() || self.disk_layout.is_some()).then(|| Disks {
+            raid: json!(self.raid).as_str().filter(|_| !is_no_raid(&self.raid)).map(str::to_owned),
+            layout: self.disk_layout.iter().flatten().map(|group| json!(group)).collect(),
+        })
+    }
+
+    fn check_fields(&self) -> Result<(), InputError> {
+        let is_web_url = |text| url::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+        if self.user_data.is_some() && self.user_data_id.is_some() {
+            return Err(InputError::new("`user_data` and `user_data_id` exclude each other; give one of them"));
+        } else if self.raid.is_some() && self.disk_layout.is_some() {
+            return Err(InputError::new("`raid` and `disk_layout` exclude each other; give one of them"));
+        } else if self.ipxe_url.as_deref().is_some_and(|url| !is_web_url(url)) {
+            return Err(InputError::new("`ipxe_url` must be an http or https URL"));
+        }
+        self.disk_layout.iter().flatten().zip(1..).try_for_each(|(group, number)| {
+            group.check().map_err(|fault| InputError::new(format!("in entry {number} of `disk_layout`, {fault}")))
+        })
+    }
+}
+
+#[async_trait]
+impl Action for Reinstall {
+    fn about() -> About {
+        About {
+            name: "server_reinstall",
+            summary: "Erases a bare-metal server's disks and installs a system again, keeping the machine",
+            clouds: &[],
+            wipes: true,
+            changes_id: false,
+            step_version: 1,
+        }
+    }
+
+    fn build(&self) -> Build {
+        Build::default()
+            .field("operating_system", self.operating_system.clone())
+            .field("hostname", self.hostname.clone())
+            .field("ssh_keys", self.ssh_keys.as_ref().map(|keys| json!(keys)))
+            .field("user_data", user_data_revision(self.user_data.as_deref(), self.user_data_format))
+            .field("user_data", self.user_data_id.as_ref().map(|id| json!({"id": id})))
+            .field("disks", self.disks().map(|disks| json!(disks)))
+            .field("ipxe_url", self.ipxe_url.clone())
+    }
+
+    fn check(&self, cloud: Option<CloudKind>) -> Result<Vec<String>, InputError> {
+        self.check_fields()?;
+        let checked = check_user_data(self.user_data.as_deref(), self.user_data_format, cloud)?;
+        Ok(checked.map(|checked| checked.warnings).unwrap_or_default())
+    }
+
+    async fn run(&self, ctx: &Context) -> Result<Outcome, Stop> {
+        Err(ctx.unsupported())
+    }
+}
