@@ -1,0 +1,174 @@
+//! Real NATS servers on loopback, which stop when dropped. Unit and end-to-end tests both include this file by path.
+#![allow(dead_code, reason = "each of the two test binaries uses a part of it")]
+#![allow(clippy::unwrap_used, reason = "test support")]
+
+use std::fs::File;
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use async_nats::{Client, ConnectOptions};
+use tempfile::TempDir;
+
+pub const OLD: &str = "2.9.10";
+pub const NEW: &str = "2.10.27";
+
+/// The users of `deploy/nats.conf`, and the password that both have here.
+pub const DAEMON_USER: &str = "rekindle";
+pub const CLIENT_USER: &str = "client";
+pub const PASSWORD: &str = "1-nats-test-password";
+
+const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
+
+pub struct NatsServer {
+    nodes: Vec<Node>,
+    version: &'static str,
+    dir: TempDir,
+}
+
+struct Node {
+    port: u16,
+    route_port: u16,
+    process: Option<Child>,
+}
+
+impl NatsServer {
+    /// One server with JetStream and no authentication.
+    pub fn single(version: &'static str) -> Self {
+        Self::single_with(version, "")
+    }
+
+    /// `extra` is added to the server's config file.
+    pub fn single_with(version: &'static str, extra: &str) -> Self {
+        Self::launch(version, 1, &format!("listen: $NATS_LISTEN\njetstream {{ store_dir: $NATS_STORE_DIR }}\n{extra}"))
+    }
+
+    /// Three nodes that run the shipped `deploy/nats.conf`, with a leader elected.
+    pub fn cluster() -> Self {
+        Self::cluster_of(NEW)
+    }
+
+    pub fn cluster_of(version: &'static str) -> Self {
+        let shipped = std::fs::read_to_string(format!("{REPOSITORY}/deploy/nats.conf")).unwrap();
+        let config = if version == OLD { shipped.replace("sync_interval: always", "") } else { shipped };
+        let cluster = Self::launch(version, 3, &config);
+        cluster.wait_for_log(&[0, 1, 2], "Self is new JetStream cluster metadata leader");
+        cluster
+    }
+
+    fn launch(version: &'static str, size: usize, config: &str) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(dir.path().join("nats.conf"), config).unwrap();
+        std::fs::write(dir.path().join("password"), PASSWORD).unwrap();
+        let nodes = (0..size).map(|_| Node { port: free_port(), route_port: free_port(), process: None }).collect();
+        let mut server = Self { nodes, version, dir };
+        (0..size).for_each(|node| server.start(node));
+        server
+    }
+
+    /// Every node's URL, comma-separated.
+    pub fn url(&self) -> String {
+        self.nodes.iter().map(|node| format!("nats://127.0.0.1:{}", node.port)).collect::<Vec<_>>().join(",")
+    }
+
+    /// The `[nats]` section with which a daemon reaches these servers.
+    pub fn config_section(&self) -> String {
+        let password = self.dir.path().join("password");
+        let sign_in = format!("user = '{DAEMON_USER}'\npassword_file = '{}'\n", password.display());
+        format!("[nats]\nurl = '{}'\n{}", self.url(), if self.nodes.len() > 1 { &sign_in } else { "" })
+    }
+
+    /// A single server ignores the user. On a cluster, [`CLIENT_USER`] may ask for runs and follow them.
+    pub async fn client(&self, user: &str) -> Client {
+        let inbox = if user == DAEMON_USER { "_INBOX.rekindle" } else { "_INBOX" };
+        let options = ConnectOptions::with_user_and_password(user.into(), PASSWORD.into()).custom_inbox_prefix(inbox);
+        options.max_reconnects(None).connect(self.url().split(',').collect::<Vec<_>>()).await.unwrap()
+    }
+
+    /// The node of a cluster that leads `stream` now, if one does. The store's stream is `KV_rekindle`.
+    pub async fn leader_of(&self, stream: &str) -> Option<usize> {
+        let stream = async_nats::jetstream::new(self.client(DAEMON_USER).await).get_stream(stream).await.ok()?;
+        stream.cached_info().cluster.as_ref()?.leader.as_ref()?.strip_prefix("node-")?.parse().ok()
+    }
+
+    /// The command that runs a node, with its config file and variables.
+    pub fn command(&self, node: usize) -> Command {
+        let route = |node: &Node| format!("nats://route:{PASSWORD}@127.0.0.1:{}", node.route_port);
+        let mut command = Command::new(format!("{REPOSITORY}/.tools/bin/nats-server-{}", self.version));
+        command
+            .arg("--config")
+            .arg(self.dir.path().join("nats.conf"))
+            .env("NATS_NAME", format!("node-{node}"))
+            .env("NATS_LISTEN", format!("127.0.0.1:{}", self.nodes[node].port))
+            .env("NATS_CLUSTER_LISTEN", format!("127.0.0.1:{}", self.nodes[node].route_port))
+            .env("NATS_STORE_DIR", format!("{:?}", self.dir.path().join(format!("node-{node}"))))
+            .env("NATS_ROUTES", format!("{:?}", self.nodes.iter().map(route).collect::<Vec<_>>()))
+            .envs(["ROUTE", "REKINDLE", "CLIENT"].map(|user| (format!("NATS_{user}_PASSWORD"), format!("{PASSWORD:?}"))));
+        command
+    }
+
+    /// Starts a node that was killed, on the same ports and with its data. A single server is node 0.
+    pub fn start(&mut self, node: usize) {
+        assert!(self.nodes[node].process.is_none(), "node {node} is running");
+        let process = self.command(node).stderr(File::create(self.log_path(node)).unwrap()).spawn();
+        self.nodes[node].process = Some(process.expect("nats-server is missing: run tests/tools"));
+        self.wait_for_log(&[node], "Server is ready");
+    }
+
+    /// SIGKILL.
+    pub fn kill(&mut self, node: usize) {
+        if let Some(mut process) = self.nodes[node].process.take() {
+            let _ = process.kill();
+            let _ = process.wait();
+        }
+    }
+
+    /// Sends a signal such as `STOP` or `CONT`.
+    pub fn signal(&self, node: usize, signal: &str) {
+        let pid = self.nodes[node].process.as_ref().unwrap().id();
+        assert!(Command::new("sh").args(["-c", &format!("kill -{signal} {pid}")]).status().unwrap().success());
+    }
+
+    /// What the nodes have logged since each last started. A refused subject shows as `Violation`.
+    pub fn logs(&self) -> String {
+        (0..self.nodes.len()).map(|node| self.log(node)).collect()
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    fn log_path(&self, node: usize) -> PathBuf {
+        self.dir.path().join(format!("node-{node}.log"))
+    }
+
+    fn log(&self, node: usize) -> String {
+        std::fs::read_to_string(self.log_path(node)).unwrap_or_default()
+    }
+
+    fn wait_for_log(&self, any_of: &[usize], text: &str) {
+        let deadline = Instant::now() + Duration::from_secs(90);
+        while !any_of.iter().any(|node| self.log(*node).contains(text)) {
+            assert!(Instant::now() < deadline, "NATS never logged {text:?}:\n{}", self.logs());
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+}
+
+impl Drop for NatsServer {
+    fn drop(&mut self) {
+        (0..self.nodes.len()).for_each(|node| self.kill(node));
+    }
+}
+
+/// A port below the range that the kernel hands out, so that no other connection takes it while its node is down.
+fn free_port() -> u16 {
+    static TAKEN: Mutex<Vec<u16>> = Mutex::new(Vec::new());
+    let mut taken = TAKEN.lock().unwrap();
+    let mut candidates = std::iter::repeat_with(|| fastrand::u16(10_000..32_000));
+    let port = candidates.find(|port| !taken.contains(port) && TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap();
+    taken.push(port);
+    port
+}
