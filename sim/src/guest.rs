@@ -57,7 +57,7 @@ impl World {
             let Some(Machine { guest, server, .. }) = world.machines.get_mut(&id) else { return };
             let poison = server.user_data.as_ref().zip(world.options.unhealthy_user_data.as_ref());
             let poisoned = poison.is_some_and(|(user_data, text)| user_data.contains(text));
-            if guest.stops == stops && !(poisoned || server.never_healthy || server.broken) {
+            if guest.stops == stops && server.running && !(poisoned || server.never_healthy || server.broken) {
                 guest.up = true;
                 for effect in guest.outages.drain(..) {
                     world.ledger.effects[effect].guest_back = Some(world.clock.stamp(world.now));

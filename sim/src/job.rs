@@ -54,6 +54,7 @@ impl World {
         self.ledger.effects.push_mut(Effect {
             cloud,
             server_id: server_id.into(),
+            first_id: self.machines.get(server_id).and_then(|machine| machine.first_id.clone()),
             kind,
             detail: detail.into(),
             image: None,

@@ -41,6 +41,8 @@ pub struct Effect {
     pub cloud: Cloud,
     /// Empty for a volume that belongs to no server.
     pub server_id: String,
+    /// For a server that was recreated, the id that it had at first.
+    pub first_id: Option<String>,
     pub kind: EffectKind,
     /// The cloud's word for the operation; for a volume, its id.
     pub detail: String,
@@ -142,7 +144,8 @@ impl Ledger {
             let started = effect.started.elapsed;
             // An end sorts before a start at the same moment, so it must come after its own start.
             let ended = end(effect).map_or(Duration::MAX, |end| end.elapsed.max(started + Duration::from_nanos(1)));
-            edges.extend([(started, 1, &effect.server_id), (ended, -1, &effect.server_id)]);
+            let server = effect.first_id.as_ref().unwrap_or(&effect.server_id);
+            edges.extend([(started, 1, server), (ended, -1, server)]);
         }
         edges.sort_unstable();
         let mut out = HashMap::<_, i32>::new();

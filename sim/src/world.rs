@@ -48,6 +48,8 @@ pub(crate) struct Machine {
     pub server: Server,
     /// The order in which a cloud's servers were added.
     pub serial: u64,
+    /// For a server that was recreated, the id that it had at first.
+    pub first_id: Option<String>,
     pub work: Option<Work>,
     pub last_work: Option<Work>,
     pub guest: Guest,
@@ -155,7 +157,15 @@ impl World {
         if server.ip.is_unspecified() {
             server.ip = Ipv4Addr::new(127, 10 + server.cloud as u8, (serial / 250) as u8, (serial % 250) as u8 + 1);
         }
-        Machine { server, serial, work: None, last_work: None, guest: Guest::booted(), change_during_wipe: None }
+        Machine {
+            server,
+            serial,
+            first_id: None,
+            work: None,
+            last_work: None,
+            guest: Guest::booted(),
+            change_during_wipe: None,
+        }
     }
 
     pub fn machine(&self, cloud: Cloud, id: &str) -> Option<&Machine> {

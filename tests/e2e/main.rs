@@ -1,3 +1,6 @@
 //! The real executable against real Terraform, real NATS and the simulator.
 
+mod sdk;
+mod spec;
+mod spec_simulator;
 mod support;

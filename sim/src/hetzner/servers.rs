@@ -116,6 +116,6 @@ fn server_type(machine: &Machine) -> Value {
         "id": id, "name": name, "description": name.to_uppercase(), "architecture": machine.architecture,
         "cores": 2, "cpu_type": "shared", "memory": 4, "disk": machine.disk_gb, "storage_type": "local",
         "deprecated": false, "deprecation": null, "prices": [],
-        "locations": [{"id": 1, "name": "fsn1", "deprecation": null}],
+        "locations": [{"id": 1, "name": "fsn1", "deprecation": null, "available": true, "recommended": true}],
     })
 }

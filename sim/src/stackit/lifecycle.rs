@@ -161,6 +161,7 @@ pub fn create(world: &mut World, call: &Call) -> Answer {
     machine.store_user_data(user_data);
     if let Some(before) = world.stackit.departed.remove(&machine.name) {
         machine.never_healthy = before.never_healthy;
+        machine.first_id = before.first_id.or(Some(before.server.id));
         (machine.guest, machine.change_during_wipe) = (before.guest, before.change_during_wipe);
     }
     let id = machine.id.clone();
