@@ -1,5 +1,9 @@
 //! The connection to NATS, for the triggers and for the JetStream store.
 
+#[cfg(test)]
+#[path = "../tests/support/nats.rs"]
+pub mod server;
+
 use std::time::Duration;
 
 use anyhow::Context;
@@ -51,4 +55,65 @@ pub async fn connect(nats: &Nats) -> anyhow::Result<Client> {
         options = options.add_client_certificate(cert.clone(), key.clone());
     }
     options.connect(&nats.urls).await.context("nats.url")
+}
+
+/// How many copies a new stream gets. The client must be connected.
+pub fn replicas(client: &Client, configured: Option<usize>) -> usize {
+    configured.unwrap_or(if client.server_info().cluster.is_some() { 3 } else { 1 })
+}
+
+#[cfg(test)]
+mod tests {
+    use async_nats::connection::State;
+    use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+
+    use super::server::{NEW, NatsServer};
+    use super::*;
+    use crate::config::Config;
+
+    async fn connect_with(server: &NatsServer, settings: &str) -> anyhow::Result<Client> {
+        let text = format!("{}{settings}", server.config_section());
+        connect(&Config::parse(&text, None, &|name| (name == "SECRET").then(|| "s3cret".into()))?.nats.unwrap()).await
+    }
+
+    async fn signs_in(server: &NatsServer, settings: &str) {
+        let client = connect_with(server, settings).await.unwrap();
+        let connected = async {
+            while client.connection_state() != State::Connected {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        assert!(tokio::time::timeout(Duration::from_secs(60), connected).await.is_ok(), "{}", server.logs());
+    }
+
+    #[tokio::test]
+    async fn signs_in_with_a_token_and_names_a_secret_or_file_that_is_missing() {
+        let server = NatsServer::single_with(NEW, "authorization { token: s3cret }");
+        signs_in(&server, "token_env = 'SECRET'").await;
+        for (settings, missing) in [("token_env", "NOWHERE"), ("creds_file", "no.creds"), ("ca_file", "no.pem")] {
+            let refusal = connect_with(&server, &format!("{settings} = '{missing}'")).await.unwrap_err();
+            assert!(refusal.to_string().contains(missing), "{refusal}");
+        }
+    }
+
+    #[tokio::test]
+    async fn signs_in_with_a_client_certificate_to_a_server_of_a_private_authority() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut authority = CertificateParams::default();
+        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        authority.distinguished_name.push(rcgen::DnType::CommonName, "test authority");
+        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+        let key = KeyPair::generate().unwrap();
+        let cert = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
+        let setting = |name: &str, label: &str, der: &[u8]| {
+            let base64 = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, der);
+            let path = dir.path().join(name);
+            std::fs::write(&path, format!("-----BEGIN {label}-----\n{base64}\n-----END {label}-----\n")).unwrap();
+            format!("{name} = {path:?}\n")
+        };
+        let files = setting("ca_file", "CERTIFICATE", authority.der())
+            + &setting("cert_file", "CERTIFICATE", cert.der())
+            + &setting("key_file", "PRIVATE KEY", &key.serialize_der());
+        signs_in(&NatsServer::single_with(NEW, &format!("tls {{\nverify = true\n{files}}}")), &files).await;
+    }
 }

@@ -51,7 +51,8 @@ pub struct Imported {
 /// Gives the number of entries written. It is no snapshot: what changes meanwhile may be caught before or after.
 pub async fn export(store: &dyn Store, out: impl Write) -> Result<usize, BackupError> {
     let mut out = BufWriter::new(out);
-    let mut write = |line: Line| serde_json::to_writer(&mut out, &line).map_err(io::Error::from).and_then(|()| writeln!(out));
+    let mut write =
+        |line: Line| serde_json::to_writer(&mut out, &line).map_err(io::Error::from).and_then(|()| writeln!(out));
     write(Line::Start { rekindle_backup: VERSION })?;
     let (mut digest, mut count, mut after) = (Sha256::new(), 0, None);
     loop {
@@ -74,16 +75,16 @@ pub async fn export(store: &dyn Store, out: impl Write) -> Result<usize, BackupE
 /// finishes one that was interrupted.
 pub async fn import(store: &dyn Store, input: impl BufRead) -> Result<Imported, BackupError> {
     let entries = read(input)?;
-    let checks = stream::iter(&entries).map(async |(key, value)| {
-        holds(store, key, value).await.map(|held| (!held).then_some((key, value)))
-    });
+    let checks = stream::iter(&entries)
+        .map(async |(key, value)| holds(store, key, value).await.map(|held| (!held).then_some((key, value))));
     let checked: Vec<_> = checks.buffered(CONCURRENT_CALLS).try_collect().await?;
     let missing: Vec<_> = checked.into_iter().flatten().collect();
 
-    let writes = stream::iter(&missing).map(async |(key, value)| match store.put(key, Bytes::clone(value), None).await {
-        Ok(_) => Ok(()),
-        Err(error) => holds(store, key, value).await?.then_some(()).ok_or(BackupError::Store(error)),
-    });
+    let writes =
+        stream::iter(&missing).map(async |(key, value)| match store.put(key, Bytes::clone(value), None).await {
+            Ok(_) => Ok(()),
+            Err(error) => holds(store, key, value).await?.then_some(()).ok_or(BackupError::Store(error)),
+        });
     writes.buffered(CONCURRENT_CALLS).try_collect::<()>().await?;
     Ok(Imported { written: missing.len(), unchanged: entries.len() - missing.len() })
 }
@@ -112,7 +113,9 @@ fn read(input: impl BufRead) -> Result<BTreeMap<String, Bytes>, BackupError> {
         let damaged = || BackupError::Invalid(format!("the backup is damaged or cut short at line {}", index + 1));
         match (started, ended, serde_json::from_str(line)) {
             (false, _, Ok(Line::Start { rekindle_backup: VERSION })) => started = true,
-            (false, _, Ok(Line::Start { .. })) => return invalid("a newer rekindle wrote this backup, so upgrade rekindle"),
+            (false, _, Ok(Line::Start { .. })) => {
+                return invalid("a newer rekindle wrote this backup, so upgrade rekindle");
+            }
             (false, ..) => return invalid("this is not a file from `rekindle store export`"),
             (_, false, Ok(Line::Entry { key, base64 })) if is_key(&key) => {
                 add_to(&mut digest, &key, &base64);
@@ -146,7 +149,8 @@ mod tests {
     }
 
     async fn backup() -> String {
-        exported(&store_with(&[("data.a", "two\nlines"), ("node.1", "alive"), ("open.a", ""), ("run.a", "{}")]).await).await
+        exported(&store_with(&[("data.a", "two\nlines"), ("node.1", "alive"), ("open.a", ""), ("run.a", "{}")]).await)
+            .await
     }
 
     #[tokio::test]

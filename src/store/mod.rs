@@ -2,8 +2,10 @@
 //!
 //! A key is dot-separated tokens of `[A-Za-z0-9_=-]`. Any other key holds nothing and cannot be written.
 
+pub mod backup;
 #[cfg(test)]
 mod contract;
+mod jetstream;
 mod memory;
 mod sqlite;
 
@@ -13,13 +15,15 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::sync::broadcast;
 
+use self::jetstream::JetStreamStore;
+use crate::config::{Config, StoreKind};
 pub use memory::MemoryStore;
 pub use sqlite::SqliteStore;
 
 /// Names one write. It is never reused for a key, also after a delete.
 pub type Revision = u64;
 
-/// Values under this prefix are user data: once deleted or overwritten, they are erased from the disk.
+/// Values under this prefix are user data: once deleted or overwritten, SQLite erases them from the disk.
 const USER_DATA_PREFIX: &str = "data.";
 
 /// How many changes a slow listener may fall behind before its receiver reports a lag.
@@ -68,6 +72,23 @@ pub trait Store: Send + Sync {
     async fn scan(&self, prefix: &str, after: Option<&str>, limit: usize) -> Result<Vec<Entry>, StoreError>;
 
     fn changes(&self) -> broadcast::Receiver<Change>;
+}
+
+/// The store that `config` names. It opens while NATS is down, and is unavailable until NATS is back.
+pub async fn open(config: &Config) -> Result<Arc<dyn Store>, StoreError> {
+    match (config.store.kind, &config.nats) {
+        (StoreKind::Sqlite, _) => {
+            let state_dir = config.state_dir.clone();
+            let opening = tokio::task::spawn_blocking(move || SqliteStore::open(&state_dir));
+            Ok(Arc::new(opening.await.map_err(unavailable)??))
+        }
+        (StoreKind::JetStream, Some(nats)) => Ok(Arc::new(JetStreamStore::open(nats).await?)),
+        (StoreKind::JetStream, None) => Err(unavailable("the JetStream store needs a [nats] section")),
+    }
+}
+
+fn unavailable(cause: impl ToString) -> StoreError {
+    StoreError::Unavailable(cause.to_string())
 }
 
 fn is_key(key: &str) -> bool {

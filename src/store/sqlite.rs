@@ -16,7 +16,7 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension, Row, TransactionBehavio
 use tokio::sync::{Semaphore, broadcast};
 
 use self::writer::Writer;
-use super::{CHANGE_BACKLOG, Change, Entry, Revision, Store, StoreError, require_key};
+use super::{CHANGE_BACKLOG, Change, Entry, Revision, Store, StoreError, require_key, unavailable};
 
 const FILE_NAME: &str = "rekindle.db";
 const SCHEMA_VERSION: i64 = 1;
@@ -121,10 +121,6 @@ impl Store for SqliteStore {
 fn entry(row: &Row<'_>) -> rusqlite::Result<Entry> {
     let value = row.get::<_, Vec<u8>>(1)?.into();
     Ok(Entry { key: row.get(0)?, value, revision: row.get::<_, i64>(2)?.cast_unsigned() })
-}
-
-fn unavailable(cause: impl ToString) -> StoreError {
-    StoreError::Unavailable(cause.to_string())
 }
 
 /// Waits about 30 s for another process's lock. SQLite's own handler backs off to 100 ms, and so starves behind a

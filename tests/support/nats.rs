@@ -105,7 +105,9 @@ impl NatsServer {
             .env("NATS_CLUSTER_LISTEN", format!("127.0.0.1:{}", self.nodes[node].route_port))
             .env("NATS_STORE_DIR", format!("{:?}", self.dir.path().join(format!("node-{node}"))))
             .env("NATS_ROUTES", format!("{:?}", self.nodes.iter().map(route).collect::<Vec<_>>()))
-            .envs(["ROUTE", "REKINDLE", "CLIENT"].map(|user| (format!("NATS_{user}_PASSWORD"), format!("{PASSWORD:?}"))));
+            .envs(
+                ["ROUTE", "REKINDLE", "CLIENT"].map(|user| (format!("NATS_{user}_PASSWORD"), format!("{PASSWORD:?}"))),
+            );
         command
     }
 
@@ -168,7 +170,8 @@ fn free_port() -> u16 {
     static TAKEN: Mutex<Vec<u16>> = Mutex::new(Vec::new());
     let mut taken = TAKEN.lock().unwrap();
     let mut candidates = std::iter::repeat_with(|| fastrand::u16(10_000..32_000));
-    let port = candidates.find(|port| !taken.contains(port) && TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap();
+    let port =
+        candidates.find(|port| !taken.contains(port) && TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap();
     taken.push(port);
     port
 }

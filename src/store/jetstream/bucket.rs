@@ -39,7 +39,9 @@ pub(super) struct Bucket {
 pub(super) enum Latest {
     Present(Entry),
     /// `marker` is the revision of the delete marker, or zero if there is none.
-    Absent { marker: Revision },
+    Absent {
+        marker: Revision,
+    },
 }
 
 impl Latest {
@@ -148,7 +150,8 @@ impl Bucket {
         if value.is_none() {
             headers.insert(OPERATION, "DEL");
         }
-        let sent = self.jetstream.publish_with_headers(format!("{KEY_PREFIX}{key}"), headers, value.unwrap_or_default());
+        let sent =
+            self.jetstream.publish_with_headers(format!("{KEY_PREFIX}{key}"), headers, value.unwrap_or_default());
         sent.await.map_err(failed)?.await.map(|ack| ack.sequence).map_err(|error| {
             let cause = std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<jetstream::Error>());
             match error.kind() {

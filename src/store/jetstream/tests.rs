@@ -145,7 +145,10 @@ async fn losing_the_leader_loses_nothing_and_losing_the_quorum_stops_writes() {
 
     let leader = cluster.leader_of(STREAM).await.unwrap();
     cluster.kill(leader);
-    eventually("writes resume", async || store.put(&format!("n.{}", fastrand::u64(..)), "x".into(), None).await.is_ok()).await;
+    eventually("writes resume", async || {
+        store.put(&format!("n.{}", fastrand::u64(..)), "x".into(), None).await.is_ok()
+    })
+    .await;
     assert_eq!(store.put("lock.a", "second".into(), None).await, Err(StoreError::Conflict));
     assert_eq!(store.scan("lock.", None, 9).await, Ok(vec![held.clone()]));
 
@@ -182,7 +185,8 @@ async fn a_scan_fetches_only_the_values_that_it_returns_and_only_once() {
 async fn a_backup_moves_everything_from_sqlite() {
     let dir = tempfile::tempdir().unwrap();
     let sqlite = SqliteStore::open(dir.path()).unwrap();
-    let put = async |n: u16| drop(sqlite.put(&format!("run.{n}"), n.to_be_bytes().to_vec().into(), None).await.unwrap());
+    let put =
+        async |n: u16| drop(sqlite.put(&format!("run.{n}"), n.to_be_bytes().to_vec().into(), None).await.unwrap());
     iter(0..1200).for_each_concurrent(None, put).await;
     let (mut from_sqlite, mut from_jetstream) = (Vec::new(), Vec::new());
     assert_eq!(backup::export(&sqlite, &mut from_sqlite).await.unwrap(), 1200);

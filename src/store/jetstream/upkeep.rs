@@ -35,7 +35,8 @@ impl Shared {
     /// NATS delivers the feed at most once, but revisions are consecutive, so a loss shows as a gap.
     async fn follow(&self, mut feed: Subscriber) {
         while let Some(message) = feed.next().await {
-            let Some((key, headers)) = message.subject.strip_prefix(CHANGED_PREFIX).zip(message.headers.as_ref()) else {
+            let Some((key, headers)) = message.subject.strip_prefix(CHANGED_PREFIX).zip(message.headers.as_ref())
+            else {
                 continue;
             };
             let revision = headers.get(header::NATS_SEQUENCE).and_then(|sequence| sequence.as_str().parse().ok());
