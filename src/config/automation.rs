@@ -1,15 +1,15 @@
 //! What starts runs without a person: `[[rules]]` and `[[schedules]]`.
 
-use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::error::{Key, Mistake, suggest};
+use super::error::{Key, Mistake};
+use super::input::Inputs;
 use super::value::{Delay, Name, Period, Text, Zone};
-use super::{Cron, Expression, Pool, Surroundings, input};
+use super::{Cron, Expression};
 
 #[derive(Clone, Debug)]
 pub struct Rule {
@@ -64,13 +64,7 @@ pub(super) struct RuleSection {
 }
 
 impl RuleSection {
-    pub(super) fn resolve(
-        self,
-        key: &Key,
-        around: &Surroundings<'_>,
-        pools: &BTreeMap<String, Pool>,
-        has_nats: bool,
-    ) -> Result<Rule, Mistake> {
+    pub(super) fn resolve(self, key: &Key, inputs: &Inputs<'_>, has_nats: bool) -> Result<Rule, Mistake> {
         let source = match (self.subject, self.webhook) {
             (Some(Text(subject)), None) => {
                 check_subject(&subject, has_nats).map_err(|why| key.join("subject").mistake(why))?;
@@ -85,7 +79,7 @@ impl RuleSection {
             _ => return Err(key.mistake("give exactly one of server_id and server_name")),
         };
         let (Text(pool), Text(action)) = (self.pool, self.action);
-        let mut input = merged_input(self.input, &pool, pools, key, around)?;
+        let mut input = inputs.merge(self.input, &pool, &action, key)?;
         if self.dry_run {
             input.insert("dry_run".into(), true.into());
         }
@@ -150,18 +144,13 @@ pub(super) struct ScheduleSection {
 }
 
 impl ScheduleSection {
-    pub(super) fn resolve(
-        self,
-        key: &Key,
-        around: &Surroundings<'_>,
-        pools: &BTreeMap<String, Pool>,
-    ) -> Result<Schedule, Mistake> {
+    pub(super) fn resolve(self, key: &Key, inputs: &Inputs<'_>) -> Result<Schedule, Mistake> {
         let (Text(pool), Text(action)) = (self.pool, self.action);
         let unless_zero = |delay: Option<Delay>| delay.map(|delay| delay.0).filter(|delay| !delay.is_zero());
         Ok(Schedule {
             name: self.name.0,
             cron: Cron::parse(&self.cron.0, self.timezone.0).map_err(|why| key.join("cron").mistake(why))?,
-            input: merged_input(self.input, &pool, pools, key, around)?,
+            input: inputs.merge(self.input, &pool, &action, key)?,
             pool,
             action,
             canary: self.canary,
@@ -171,18 +160,4 @@ impl ScheduleSection {
             catch_up: unless_zero(self.catch_up),
         })
     }
-}
-
-fn merged_input(
-    own: Map<String, Value>,
-    pool: &str,
-    pools: &BTreeMap<String, Pool>,
-    key: &Key,
-    around: &Surroundings<'_>,
-) -> Result<Map<String, Value>, Mistake> {
-    let unknown =
-        || key.join("pool").mistake(format!("unknown pool; {}", suggest(pool, pools.keys().map(String::as_str))));
-    let mut merged = pools.get(pool).ok_or_else(unknown)?.input.clone();
-    merged.extend(input::read(own, &key.join("input"), around)?);
-    Ok(merged)
 }

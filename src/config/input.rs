@@ -1,17 +1,18 @@
 //! The `input` tables of pools, rules and schedules.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 
-use rekindle_actions::user_data;
+use rekindle_actions::{Definition, catalog, user_data};
 use serde_json::{Map, Value};
 
-use super::Surroundings;
-use super::error::{Key, Mistake};
+use super::error::{Key, Mistake, suggest};
+use super::{Account, Pool, Surroundings};
 
 /// Reading stops here, past the size that [`user_data::decode_file`] refuses.
 const MAX_FILE_BYTES: u64 = 2 << 20;
 
-/// Refuses the fields that each run supplies, and replaces `user_data_file` with its content.
+/// Refuses fields that no action takes or that each run supplies, and replaces `user_data_file` with its content.
 pub(super) fn read(
     mut input: Map<String, Value>,
     key: &Key,
@@ -20,6 +21,11 @@ pub(super) fn read(
     let supplied = ["account", "server_id", "server_name", "idempotency_key"];
     if let Some(field) = supplied.into_iter().find(|field| input.contains_key(*field)) {
         return Err(key.join(field).mistake("each run takes this from its pool and its trigger; remove it"));
+    }
+    let fields = actions().flat_map(Definition::fields).map(|field| field.name.as_str());
+    let known: BTreeSet<_> = fields.filter(|field| !supplied.contains(field)).chain(["user_data_file"]).collect();
+    if let Some(field) = input.keys().find(|field| !known.contains(field.as_str())) {
+        return Err(key.join(field).mistake(format!("unknown key; {}", suggest(field, known))));
     }
     let Some(file) = input.shift_remove("user_data_file") else { return Ok(input) };
     let key = key.join("user_data_file");
@@ -34,4 +40,61 @@ pub(super) fn read(
         .map_err(|error| key.mistake(format!("cannot read {}: {error}", path.display())))?;
     input.insert("user_data".into(), user_data::decode_file(&bytes).map_err(|problem| key.mistake(problem))?.into());
     Ok(input)
+}
+
+fn actions() -> impl Iterator<Item = &'static Definition> {
+    catalog().iter().filter(|action| !action.is_rollout())
+}
+
+/// What the input of a rule or a schedule depends on.
+pub(super) struct Inputs<'a> {
+    pub accounts: &'a BTreeMap<String, Account>,
+    pub pools: &'a BTreeMap<String, Pool>,
+    pub around: &'a Surroundings<'a>,
+}
+
+impl Inputs<'_> {
+    /// Lays `own` over the pool's input, and makes every check of the action that needs no call to the cloud.
+    pub fn merge(
+        &self,
+        own: Map<String, Value>,
+        pool_name: &str,
+        action: &str,
+        key: &Key,
+    ) -> Result<Map<String, Value>, Mistake> {
+        let pool = self.pools.get(pool_name).ok_or_else(|| {
+            let way_out = suggest(pool_name, self.pools.keys().map(String::as_str));
+            key.join("pool").mistake(format!("unknown pool; {way_out}"))
+        })?;
+        let definition = actions().find(|known| known.name == action).ok_or_else(|| {
+            let way_out = suggest(action, actions().map(|known| known.name));
+            key.join("action").mistake(format!("must be an action on one server; {way_out}"))
+        })?;
+        let own = read(own, &key.join("input"), self.around)?;
+
+        // A reboot has no use for the pool's image. A wipe that left out any of it would build the wrong thing.
+        let mut merged = pool.input.clone();
+        merged.retain(|name, _| definition.wipes || definition.fields().iter().any(|field| field.name == *name));
+        merged.extend(own.clone());
+
+        let mut sample = merged.clone();
+        sample.insert("server_id".into(), "1".into());
+        let cloud = self.accounts.get(&pool.account).map(|account| account.cloud);
+        let Err(error) = definition.parse(sample.into()).and_then(|request| request.check(cloud)) else {
+            return Ok(merged);
+        };
+        Err(match blamed(&error.to_string(), &merged) {
+            Some(field) if own.contains_key(field) => key.join("input").join(field).mistake(error),
+            Some(field) => {
+                Key::top("pools").join(pool_name).join("input").join(field).mistake(format!("{error} (for {key})"))
+            }
+            None => key.join("action").mistake(error),
+        })
+    }
+}
+
+/// The field that an action's message names first.
+fn blamed<'a>(message: &str, input: &'a Map<String, Value>) -> Option<&'a String> {
+    let message = message.replace('"', "`").replace("the user data", "`user_data`");
+    input.keys().filter_map(|field| Some((message.find(&format!("`{field}`"))?, field))).min().map(|(_, field)| field)
 }

@@ -125,9 +125,10 @@ impl Config {
         let pools = named("pools", file.pools, |pool, key| pool.resolve(key, around, &accounts))?;
         pool::refuse_shared_members(&pools, &accounts)?;
 
-        let rules = listed("rules", file.rules, |rule, key| rule.resolve(key, around, &pools, nats.is_some()))?;
+        let inputs = input::Inputs { accounts: &accounts, pools: &pools, around };
+        let rules = listed("rules", file.rules, |rule, key| rule.resolve(key, &inputs, nats.is_some()))?;
         refuse_repeated_names("rules", rules.iter().map(|rule| &rule.name))?;
-        let schedules = listed("schedules", file.schedules, |schedule, key| schedule.resolve(key, around, &pools))?;
+        let schedules = listed("schedules", file.schedules, |schedule, key| schedule.resolve(key, &inputs))?;
         refuse_repeated_names("schedules", schedules.iter().map(|schedule| &schedule.name))?;
         let notify = listed("notify", file.notify, |notify, key| notify.resolve(key, around))?;
 

@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rekindle_actions::Selector;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -103,15 +104,15 @@ impl Section {
                 "there is no account; add an [accounts.NAME] section, or set a credential such as HCLOUD_TOKEN";
             return Err(key.join("account").mistake(way_out));
         }
-        if !accounts.contains_key(&account) {
+        let Some(Account { cloud, .. }) = accounts.get(&account) else {
             let way_out = suggest(&account, accounts.keys().map(String::as_str));
             return Err(key.join("account").mistake(format!("must name an account; {way_out}")));
-        }
+        };
         let members = match (self.selector, self.server_ids) {
-            (Some(Text(selector)), None) if terms(&selector).contains("") => {
-                return Err(key.join("selector").mistake("has an empty term, which could match every server"));
+            (Some(Text(selector)), None) => {
+                Selector::parse(*cloud, &selector).map_err(|error| key.join("selector").mistake(error))?;
+                Members::Selector(selector)
             }
-            (Some(Text(selector)), None) => Members::Selector(selector),
             (None, Some(ids)) => Members::Ids(server_ids(&ids, &key.join("server_ids"))?),
             _ => return Err(key.mistake("give exactly one of selector and server_ids")),
         };

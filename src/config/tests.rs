@@ -65,9 +65,19 @@ fn omitted_limits_take_their_cautious_defaults() {
 }
 
 #[test]
+fn an_action_that_does_not_wipe_takes_only_its_own_fields_from_the_pool() {
+    let rule = RULE.replace("rebuild", "power");
+    let text =
+        format!("{POOL}input = {{ image = 'a', timeout = '5m' }}\n{rule}webhook = 'json'\ninput.operation = 'reboot'");
+    let input = parse(&text).unwrap().rules.remove(0).input;
+    assert_eq!(serde_json::json!(input), serde_json::json!({"timeout": "5m", "operation": "reboot"}));
+}
+
+#[test]
 fn a_mistake_names_file_line_key_and_the_way_out_but_no_value() {
     let schedule = "[[schedules]]\nname = 'n'\npool = 'web'\naction = 'server_rebuild'\n";
     let nats = "[nats]\nurl = 'localhost'\n";
+    let hook = format!("{RULE}webhook = 'json'\n");
     let cases = [
         ("[pool.web]".into(), "1: pool: unknown key; did you mean `pools`?"),
         (
@@ -95,7 +105,7 @@ fn a_mistake_names_file_line_key_and_the_way_out_but_no_value() {
             "4: pools.www.selector: these servers are also in the pool `web`",
         ),
         ("[pools.a]\nselector = ' '".into(), "2: pools.a.selector: must not be empty"),
-        ("[pools.a]\nselector = ','".into(), "2: pools.a.selector: has an empty term"),
+        ("[pools.a]\nselector = ','".into(), "2: pools.a.selector: \",\" is not a selector"),
         ("[pools.a]\nserver_ids = []".into(), "2: pools.a.server_ids: must not be empty"),
         (
             "[pools.a]\nserver_ids = [1]\n[pools.b]\nserver_ids = [\n'2',\n'1']".into(),
@@ -139,6 +149,16 @@ fn a_mistake_names_file_line_key_and_the_way_out_but_no_value() {
         (format!("{POOL}{RULE}webhook = 'json'\nwhen = 'event.a =='"), "9: rules[0].when: not valid CEL"),
         (format!("{POOL}{RULE}webhook = 'json'\n{RULE}webhook = 'json'"), "10: rules[1].name: `sick` is already taken"),
         (format!("{RULE}webhook = 'json'"), "3: rules[0].pool: unknown pool; none is configured"),
+        (format!("{POOL}input.imgae = 'a'"), "3: pools.web.input.imgae: unknown key; did you mean `image`?"),
+        (format!("{POOL}{hook}input.timeout = 'soon'"), "9: rules[0].input.timeout: `timeout`"),
+        (format!("{POOL}input.raid = 'raid-1'\n{hook}"), "3: pools.web.input.raid: server_rebuild has no field"),
+        (format!("{POOL}input.user_data = 's3cret: ['\n{hook}"), "3: pools.web.input.user_data: the user data"),
+        (
+            format!("{POOL}{}", hook.replace("rebuild", "rebiuld")),
+            "6: rules[0].action: must be an action on one server; did you mean `server_rebuild`?",
+        ),
+        (format!("{POOL}{}", hook.replace("rebuild", "reinstall")), "6: rules[0].action: Hetzner has no call for"),
+        (format!("{POOL}{}", hook.replace("rebuild", "power")), "6: rules[0].action: server_power needs `operation`"),
         (format!("{POOL}{schedule}"), "3: schedules[0]: missing key `cron`"),
         (format!("{POOL}{schedule}cron = '0 0 31 4 *'"), "7: schedules[0].cron: never fires"),
         (
