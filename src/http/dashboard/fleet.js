@@ -31,9 +31,9 @@ function standings(pool, { servers, problem }) {
     return count > 0 ? [{ state: standing, from: from - size, size, text: `${count} ${label.toLowerCase()}` }] : [];
   });
   const links = groups.map(({ state, text }) =>
-    h("a", { href: pageLink("servers", { pool: pool.name, standing: state }) }, text),
+    h("a", { href: pageLink("servers", { pool: pool.name, standing: state }), "data-state": state }, text),
   );
-  return [bar(groups), meta(plural(members.length, "server"), ...links)];
+  return [bar(groups), h("p", { class: "legend" }, links.length > 0 ? links : "It has no server.")];
 }
 
 /**
@@ -99,7 +99,7 @@ function scheduleItem({ name, pool, action, cron, timezone, next, last_run_id, l
     "li",
     { "data-key": name },
     h("div", { class: "line" }, h("strong", {}, name), first && h("span", { class: "note" }, relative(first))),
-    meta(h("code", {}, action), pool, h("code", { title: timezone }, cron)),
+    meta(h("code", {}, action), pool, [h("code", {}, cron), ` ${timezone}`]),
     h(
       "ol",
       { class: "times", "aria-label": "Next times" },

@@ -118,6 +118,14 @@ export function wipes(run, session) {
   return !run.input.dry_run && session.actions.some(({ name, wipes }) => wipes && name === actionOf(run));
 }
 
+/**
+ * @param {Run} run
+ * @param {Session} session
+ */
+export function wipeNote(run, session) {
+  return !run.finished_at && wipes(run, session) && (isRollout(run) ? "erases disks" : "erases the disk");
+}
+
 /** @param {Run} run */
 export function targetOf(run) {
   if (!isRollout(run)) {

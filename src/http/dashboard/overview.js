@@ -16,7 +16,7 @@ import {
   statusLine,
   targetOf,
   triggerText,
-  wipes,
+  wipeNote,
 } from "./format.js";
 import { bar, card, empty, memberGrid, meta, runTable, stateBadge, when } from "./parts.js";
 import { fleetChanged, knownFleet } from "./servers.js";
@@ -61,7 +61,7 @@ function runItem(run, session) {
       h("p", { class: "status" }, statusLine(run)),
       meta(
         h("code", {}, actionOf(run)),
-        wipes(run, session) && (isRollout(run) ? "erases disks" : "erases the disk"),
+        wipeNote(run, session),
         !isRollout(run) && run.pool,
         triggerText(run.trigger),
         when(run.created_at),
@@ -146,7 +146,7 @@ export function overviewPage(session) {
     const recent = latest.runs.filter(ended).slice(0, 6);
 
     const main = [
-      waiting.length > 0 && card("waiting", { title: "Waiting for you" }, runList(waiting, session)),
+      waiting.length > 0 && card("waiting", { title: "Waiting for a decision" }, runList(waiting, session)),
       rollouts.length > 0 && card("rollouts", { title: "Rollouts" }, runList(rollouts, session)),
       card(
         "active",

@@ -18,14 +18,14 @@ import {
   statusLine,
   targetOf,
   triggerText,
-  wipes,
+  wipeNote,
 } from "./format.js";
 import { badge, bar, card, empty, memberGrid, meta, stateBadge, when } from "./parts.js";
 
 const PROOFS = {
-  probe: "The server itself passed a health gate.",
-  api: "The cloud's API showed the change.",
-  accepted: "The cloud accepted the call, and never shows its effect.",
+  probe: "the server itself passed a health gate",
+  api: "the cloud's API showed the change",
+  accepted: "the cloud accepted the call, and never shows its effect",
 };
 
 /** @type {Record<string, string>} */
@@ -53,7 +53,7 @@ function stepItem(step, run) {
       {},
       h("strong", { title: fullTime(step.started_at) }, step.name),
       meta(
-        step.state.replace("_", " "),
+        step.state !== "done" && step.state.replace("_", " "),
         step.kind === "once" && "never resent on doubt",
         retries > 0 && `${retries} ${retries === 1 ? "retry" : "retries"}`,
       ),
@@ -121,6 +121,7 @@ function factList(facts) {
 
 /** @param {Run} run */
 function details(run) {
+  const written = run.state === "succeeded" ? "Yes" : "Yes, or it may have";
   const other = (/** @type {string | null} */ id) => id && h("a", { href: runLink(id) }, h("code", {}, id));
   const history = (/** @type {string} */ filter, /** @type {string | null} */ value) =>
     value && h("a", { href: pageLink("history", { [filter]: value }) }, value);
@@ -139,7 +140,7 @@ function details(run) {
       ["Server id", history("server", run.server_id)],
       ["Pool", history("pool", run.pool)],
       ["Account", `${run.account} (${CLOUDS[run.cloud] ?? run.cloud})`],
-      ["Wrote to the cloud", run.changed ? "Yes, or it may have" : "No"],
+      ["Wrote to the cloud", run.changed ? written : "No"],
       ["Revision", run.revision && h("code", {}, run.revision)],
       ["Created", fullTime(run.created_at)],
       ["Must start by", ["queued", "awaiting_approval"].includes(run.state) && fullTime(run.start_by)],
@@ -186,7 +187,7 @@ export function runPage(session, id) {
         meta(
           h("code", {}, actionOf(run)),
           run.input.dry_run === true && "dry run",
-          !run.finished_at && wipes(run, session) && "erases the disk",
+          wipeNote(run, session),
           triggerText(run.trigger),
           when(run.created_at),
           run.finished_at && `took ${duration(between(run.created_at, run.finished_at))}`,
