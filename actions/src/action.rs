@@ -19,6 +19,7 @@ pub fn catalog() -> &'static [Definition] {
             Definition::of::<server::Rebuild>(),
             Definition::of::<server::Reinstall>(),
             Definition::of::<server::SetPower>(),
+            Definition::of::<server::Networks>(),
         ];
         actions.push(Definition::rollout(&actions));
         actions

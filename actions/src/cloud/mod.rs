@@ -9,6 +9,7 @@ mod selector;
 mod server;
 
 pub(crate) mod hetzner;
+pub(crate) mod latitude;
 
 use std::sync::Arc;
 
@@ -32,12 +33,16 @@ pub(crate) type Classify = fn(&Reply) -> CloudError;
 /// One account's client, which all of its runs share.
 pub(crate) enum Cloud {
     Hetzner(hetzner::Hetzner),
+    Latitude(Box<latitude::Latitude>),
 }
 
 impl Cloud {
     fn connect(kind: CloudKind, transport: Arc<dyn Transport>, _scope: &Scope) -> Option<(Self, Classify)> {
         match kind {
             CloudKind::Hetzner => Some((Self::Hetzner(hetzner::Hetzner::new(transport)), hetzner::classify)),
+            CloudKind::Latitude => {
+                Some((Self::Latitude(Box::new(latitude::Latitude::new(transport))), latitude::classify))
+            }
             _ => None,
         }
     }
@@ -45,6 +50,7 @@ impl Cloud {
     pub(crate) fn servers(&self) -> &dyn Servers {
         match self {
             Self::Hetzner(cloud) => cloud,
+            Self::Latitude(cloud) => cloud.as_ref(),
         }
     }
 }

@@ -2,15 +2,17 @@
 
 mod drift;
 mod gate;
+mod networks;
 mod power;
 mod rebuild;
 mod reinstall;
 mod wipe;
 
 pub(crate) use drift::Comparison;
+pub(crate) use networks::Networks;
 pub(crate) use power::{Operation, SetPower};
 pub(crate) use rebuild::Rebuild;
-pub(crate) use reinstall::Reinstall;
+pub(crate) use reinstall::{Disks, Reinstall};
 pub(crate) use wipe::{Wipe, Wiped, check_wiping};
 
 use crate::CloudKind;
@@ -19,7 +21,7 @@ use crate::input::InputError;
 use crate::user_data::{self, Checked, Delivery, Format};
 
 /// Checks `user_data` for this cloud, and gives it in the form to send. With no cloud, for the most lenient one.
-fn check_user_data(
+pub(crate) fn check_user_data(
     text: Option<&str>,
     format: Option<Format>,
     cloud: Option<CloudKind>,

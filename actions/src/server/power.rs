@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::CloudKind;
 use crate::action::{About, Action};
-use crate::cloud::{Cloud, Power};
+use crate::cloud::{Cloud, Power, latitude};
 use crate::run::{Context, Effect, Outcome, Stop};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -45,7 +45,7 @@ impl Action for SetPower {
         About {
             name: "server_power",
             summary: "Turns a server on or off, or restarts it",
-            clouds: &[CloudKind::Hetzner],
+            clouds: &[CloudKind::Hetzner, CloudKind::Latitude],
             wipes: false,
             changes_id: false,
             step_version: 1,
@@ -65,12 +65,16 @@ impl Action for SetPower {
             }
             _ => {}
         }
+        if let Cloud::Latitude(_) = ctx.cloud() {
+            latitude::check_power(ctx, operation)?;
+        }
         let effect = if operation == Operation::On { Effect::Minor } else { Effect::Disrupt };
         if let Some(dry_run) = ctx.admit(effect, &format!("{verb} {title}")).await? {
             return Ok(dry_run);
         }
         let proof = match ctx.cloud() {
             Cloud::Hetzner(cloud) => cloud.power(ctx, operation).await?,
+            Cloud::Latitude(cloud) => cloud.power(ctx, operation).await?,
         };
         let after = ctx
             .wait_for_server(&format!("wait for the server to be {state}"), &server.id, |now| now.power == ends)

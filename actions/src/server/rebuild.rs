@@ -49,6 +49,7 @@ impl Action for Rebuild {
         let user_data = checked.map(|checked| checked.text);
         match ctx.cloud() {
             Cloud::Hetzner(cloud) => wipe::run(ctx, &hetzner::Rebuild { cloud, input: self, user_data }).await,
+            _ => Err(ctx.unsupported()),
         }
     }
 }

@@ -6,8 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{check_user_data, user_data_revision};
+use super::{check_user_data, user_data_revision, wipe};
 use crate::action::{About, Action};
+use crate::cloud::{Cloud, latitude};
 use crate::input::InputError;
 use crate::run::{Context, Outcome, Stop};
 use crate::user_data::Format;
@@ -132,7 +133,7 @@ impl Action for Reinstall {
         About {
             name: "server_reinstall",
             summary: "Erases a bare-metal server's disks and installs a system again, keeping the machine",
-            clouds: &[],
+            clouds: &[CloudKind::Latitude],
             wipes: true,
             changes_id: false,
             step_version: 1,
@@ -152,11 +153,19 @@ impl Action for Reinstall {
 
     fn check(&self, cloud: Option<CloudKind>) -> Result<Vec<String>, InputError> {
         self.check_fields()?;
+        if cloud == Some(CloudKind::Latitude) {
+            latitude::check_input(self)?;
+        }
         let checked = check_user_data(self.user_data.as_deref(), self.user_data_format, cloud)?;
         Ok(checked.map(|checked| checked.warnings).unwrap_or_default())
     }
 
     async fn run(&self, ctx: &Context) -> Result<Outcome, Stop> {
-        Err(ctx.unsupported())
+        let checked = check_user_data(self.user_data.as_deref(), self.user_data_format, Some(ctx.kind()))?;
+        let user_data = checked.map(|checked| checked.text);
+        match ctx.cloud() {
+            Cloud::Latitude(cloud) => wipe::run(ctx, &latitude::Reinstall::new(cloud, self, user_data)).await,
+            _ => Err(ctx.unsupported()),
+        }
     }
 }

@@ -3,6 +3,7 @@
 mod command;
 mod history;
 mod image;
+mod networks;
 mod power;
 mod rebuild;
 mod servers;

@@ -97,6 +97,27 @@ pub(super) struct PrivateNet {
     pub alias_ips: Option<Vec<String>>,
 }
 
+#[derive(Deserialize)]
+pub(super) struct OneNetwork {
+    pub network: Network,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Network {
+    pub id: u64,
+    pub ip_range: String,
+    pub subnets: Vec<Subnet>,
+    pub servers: Vec<u64>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Subnet {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub ip_range: Option<String>,
+    pub gateway: String,
+}
+
 /// [`cloud::Server::details`] on Hetzner.
 #[derive(Deserialize, Serialize)]
 pub(super) struct Details {

@@ -1,0 +1,147 @@
+//! Sending a reinstall at most once, and watching it start and end.
+//!
+//! Just after the call a server may still read `on`, or the failure of an earlier attempt. So neither is a result
+//! until the install was seen to start.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use tokio::time::Instant;
+
+use super::plan::IPXE;
+use super::wire::Phase;
+use super::{Latitude, post};
+use crate::Reply;
+use crate::cloud::{CloudError, Server, Write};
+use crate::run::{Context, Due, Effect, Once, Pace, Seen, Sent, Stop};
+
+const FIRST_LOOK: Duration = Duration::from_millis(200);
+/// A whole install has been seen to fit into this time, so until then the server is read every second.
+const EAGER_FOR: Duration = Duration::from_secs(30);
+/// As long as a usual install. One that has not shown by then was missed, or never began.
+const START_WITHIN: Duration = Duration::from_secs(10 * 60);
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Accepted {
+    /// By the reply. The server had this status before.
+    From(String),
+    /// By the server, which showed this status.
+    Showing(String),
+}
+
+struct Call<'a> {
+    cloud: &'a Latitude,
+    server_id: &'a str,
+    attributes: Map<String, Value>,
+    looked: Mutex<Looked>,
+}
+
+/// What the last look before the call found.
+#[derive(Clone, Default)]
+struct Looked {
+    status: String,
+    /// The server's own iPXE script. It may hold a credential, so it is read here and never journaled.
+    ipxe: Option<String>,
+}
+
+impl Call<'_> {
+    fn looked(&self) -> Looked {
+        self.looked.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+#[async_trait]
+impl Once for Call<'_> {
+    /// The server's status.
+    type Baseline = String;
+    type Accepted = Accepted;
+
+    async fn baseline(&self, ctx: &Context) -> Result<String, CloudError> {
+        let mut ipxe = None;
+        if self.attributes["operating_system"] == IPXE && !self.attributes.contains_key("ipxe") {
+            ipxe = self.cloud.deploy_config(self.server_id).await?.ipxe();
+        }
+        let status = self.cloud.last_look(ctx).await?.status;
+        *self.looked.lock().unwrap_or_else(PoisonError::into_inner) = Looked { status: status.clone(), ipxe };
+        Ok(status)
+    }
+
+    fn write(&self) -> Write {
+        let mut attributes = self.attributes.clone();
+        attributes.extend(self.looked().ipxe.map(|script| ("ipxe".to_owned(), script.into())));
+        post(format!("/servers/{}/reinstall", self.server_id), "reinstalls", attributes.into())
+    }
+
+    /// The reply has no body to read. Another 2xx than the documented one may be a proxy's.
+    fn accepted(&self, reply: &Reply) -> Option<Accepted> {
+        (reply.status == 201).then(|| Accepted::From(self.looked().status))
+    }
+
+    async fn evidence(&self, before: &String) -> Result<Option<Accepted>, CloudError> {
+        let now = self.cloud.watch(self.server_id, Due(Instant::now())).await?;
+        Ok(has_started(before, &now).then_some(Accepted::Showing(now.status)))
+    }
+}
+
+/// `off` and `unknown` are no evidence, and neither is a failure that was there before.
+fn has_started(before: &str, now: &Server) -> bool {
+    match Phase::of(now) {
+        Phase::Installing => true,
+        Phase::Failed => now.status != before,
+        Phase::Idle | Phase::Switching => false,
+    }
+}
+
+impl Latitude {
+    /// Returns the server once it is `on` again.
+    pub(super) async fn deploy(&self, ctx: &Context, attributes: Map<String, Value>) -> Result<Server, Stop> {
+        let id = &ctx.server().id;
+        let call = Call { cloud: self, server_id: id, attributes, looked: Mutex::default() };
+        let shown = match ctx.once("reinstall", Effect::Wipe, &call).await? {
+            Sent::Accepted(Accepted::From(before)) => Some(self.wait_for_start(ctx, &before).await?),
+            Sent::Accepted(Accepted::Showing(status)) => Some(status),
+            Sent::Vouched => None,
+        };
+        if let Some(status) = shown {
+            ctx.witness(format!("the reinstall was seen to start: the server read {status}"));
+        }
+        let watch = |(), due| async move {
+            let now = self.watch(id, due).await?;
+            // The machine is powered off and on during an install, so `off` is not its end.
+            Ok(if now.status == "on" || Phase::of(&now) == Phase::Failed {
+                Seen::Done(now)
+            } else {
+                Seen::pending(format!("reinstall: the server reads {}", now.status), Pace::Easing)
+            })
+        };
+        let after: Server = ctx.wait("wait for the reinstall to end", watch).await?;
+        if Phase::of(&after) == Phase::Failed {
+            return Err(Stop::Failed(format!(
+                "the reinstall of {} ended in {}, and its disks may be erased. Latitude.sh gives no reason; check the \
+                 system, disks and iPXE script, then reinstall again or ask its support",
+                after.title(),
+                after.status
+            )));
+        }
+        Ok(after)
+    }
+
+    async fn wait_for_start(&self, ctx: &Context, before: &str) -> Result<String, Stop> {
+        let began = Instant::now();
+        let watch = |(), due| async move {
+            let now = self.watch(&ctx.server().id, due).await?;
+            if has_started(before, &now) {
+                return Ok(Seen::Done(now.status));
+            }
+            // Easing begins with two polls a second.
+            let eager = (Duration::from_secs(1)..EAGER_FOR).contains(&began.elapsed());
+            let message = format!("the reinstall was accepted, but the server still reads {}", now.status);
+            Ok(Seen::pending(message, if eager { Pace::Eager } else { Pace::Easing }))
+        };
+        ctx.wait_within("wait for the reinstall to start", START_WITHIN, Some(FIRST_LOOK), watch).await
+    }
+}

@@ -1,0 +1,199 @@
+//! What a reinstall will send: the request's values over the server's present ones, checked against the system.
+//!
+//! Whether Latitude keeps an omitted value is not documented, and its spec says that an omitted `raid` means none.
+//! So every value that the server has is sent again.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::Latitude;
+use super::user_data::mark;
+use super::wire::{DeployConfig, Details, Resource, System};
+use crate::cloud::CloudError;
+use crate::input::quote;
+use crate::run::Context;
+use crate::server::{self, Disks, check_user_data};
+
+/// The slug of the system that boots from a script.
+pub(super) const IPXE: &str = "ipxe";
+
+/// It is journaled, so the iPXE script and the user data are not part of it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Plan {
+    pub(super) system: String,
+    pub(super) project: Option<String>,
+    /// None where the system takes no keys.
+    pub(super) ssh_keys: Option<BTreeSet<String>>,
+    pub(super) disks: Disks,
+    /// An object that exists already, and its mark.
+    pub(super) user_data: Option<(String, String)>,
+    /// The reinstall's attributes, except for `user_data` and `ipxe`.
+    pub(super) attributes: Map<String, Value>,
+}
+
+fn refuse<T>(reason: String) -> Result<T, CloudError> {
+    Err(CloudError::Refused(reason))
+}
+
+pub(super) struct Planner<'a> {
+    pub cloud: &'a Latitude,
+    pub ctx: &'a Context,
+    pub input: &'a server::Reinstall,
+    pub config: &'a DeployConfig,
+}
+
+impl Planner<'_> {
+    pub(super) async fn plan(&self) -> Result<Plan, CloudError> {
+        let (server, input) = (self.ctx.server(), self.input);
+        let details: Details = server.details()?;
+        let current = details.system.or_else(|| self.config.system());
+        let Some(slug) = input.operating_system.clone().or(current.clone()) else {
+            return refuse(format!(
+                "{} reports no operating system; choose one with `operating_system`",
+                server.title()
+            ));
+        };
+        let systems = self.cloud.systems.get().await?;
+        let system = self.fitting_system(&systems, &slug, details.plan.as_deref())?;
+        self.check_ipxe(&slug)?;
+        let disks = self.disks(system, &slug, current.as_ref() == Some(&slug))?;
+        let (ssh_keys, user_data) = futures::try_join!(self.ssh_keys(system, &slug), self.user_data(system, &slug))?;
+
+        let mut attributes = Map::new();
+        let mut set = |name: &str, value: Value, needed: bool| attributes.extend(needed.then(|| (name.into(), value)));
+        let (hostname, before) = (input.hostname.as_ref().unwrap_or(&server.name), self.config.disks());
+        set("operating_system", json!(slug), true);
+        set("hostname", json!(hostname), !hostname.is_empty());
+        // An empty value is sent only to clear one.
+        let keys = ssh_keys.clone().unwrap_or_default();
+        set("ssh_keys", json!(keys), !keys.is_empty() || !self.config.ssh_keys().is_empty());
+        set("user_data", Value::Null, self.config.user_data().is_some());
+        set("raid", json!(disks.raid), disks.raid.is_some() || before.raid.is_some());
+        let layout = Some(&disks.layout).filter(|layout| !layout.is_empty());
+        set("disk_layout", json!(layout), layout.is_some() || !before.layout.is_empty());
+        set("persistent_netboot", json!(true), slug == IPXE && self.config.persistent_netboot == Some(true));
+        Ok(Plan { system: slug, project: details.project, ssh_keys, disks, user_data, attributes })
+    }
+
+    fn fitting_system<'s>(
+        &self,
+        systems: &'s [Resource<System>],
+        slug: &str,
+        plan: Option<&str>,
+    ) -> Result<&'s System, CloudError> {
+        let systems = || systems.iter().map(|system| &system.attributes);
+        let fault = match systems().find(|system| system.slug.as_deref() == Some(slug)) {
+            Some(system) if system.runs_on(plan) => return Ok(system),
+            Some(_) => {
+                let (title, plan) = (self.ctx.server().title(), plan.unwrap_or_default());
+                format!("{slug} cannot be installed on {title}, whose plan is {plan}")
+            }
+            None if self.input.operating_system.is_none() => format!("Latitude.sh no longer offers {slug}"),
+            None => format!("Latitude.sh has no operating system {}", quote(slug)),
+        };
+        let fitting = systems().filter(|system| system.runs_on(plan)).filter_map(|system| system.slug.as_deref());
+        refuse(format!("{fault}; set `operating_system` to one of {}", fitting.collect::<Vec<_>>().join(", ")))
+    }
+
+    fn check_ipxe(&self, slug: &str) -> Result<(), CloudError> {
+        match (slug == IPXE, &self.input.ipxe_url) {
+            (true, None) if self.config.ipxe().is_none() => {
+                refuse(format!("the operating system {IPXE} boots from a script; give its URL as `ipxe_url`"))
+            }
+            (false, Some(_)) => {
+                refuse(format!("{slug} would ignore `ipxe_url`; leave it out, or set `operating_system` to {IPXE}"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn disks(&self, system: &System, slug: &str, same_system: bool) -> Result<Disks, CloudError> {
+        let given = self.input.disks();
+        let disks = given.clone().unwrap_or_else(|| self.config.disks());
+        let uses_raid = disks.raid.is_some() || disks.layout.iter().any(|group| !group["raid_level"].is_null());
+        let lacks_raid =
+            if given.is_some() { system.has("raid") != Some(true) } else { system.has("raid") == Some(false) };
+        let unfit = (uses_raid && lacks_raid) || (slug == IPXE && !disks.layout.is_empty());
+        match given {
+            _ if !unfit => Ok(disks),
+            Some(_) => refuse(format!(
+                "Latitude.sh does not set up these disks for {slug}; set `raid` to none, or choose another system"
+            )),
+            // The system that runs now cannot have had them.
+            None if same_system => Ok(Disks::default()),
+            None => refuse(format!(
+                "{} has RAID or a disk layout, which Latitude.sh does not set up for {slug}; to go without, set \
+                 `raid` to none",
+                self.ctx.server().title()
+            )),
+        }
+    }
+
+    /// Whether to send a value. One that was asked for needs a system that is known to take it, since the wipe could
+    /// otherwise succeed without it. One that the server merely has is dropped only where it is known not to.
+    fn takes(&self, system: &System, slug: &str, feature: &str, asked: bool) -> Result<bool, CloudError> {
+        match system.has(feature) {
+            Some(true) => Ok(true),
+            _ if asked => refuse(format!(
+                "Latitude.sh does not list `{feature}` as a feature of {slug}; leave it out, or choose another system"
+            )),
+            Some(false) => {
+                self.ctx.warn(format!("{slug} takes no `{feature}`, so what the server has now is left out"));
+                Ok(false)
+            }
+            None => Ok(true),
+        }
+    }
+
+    async fn ssh_keys(&self, system: &System, slug: &str) -> Result<Option<BTreeSet<String>>, CloudError> {
+        let (asked, present) = (self.input.ssh_keys.is_some(), self.config.ssh_keys());
+        let keys = self.input.ssh_keys.as_ref().unwrap_or(&present);
+        if keys.is_empty() {
+            if !present.is_empty() {
+                self.ctx.warn(
+                    "Latitude.sh does not document that an empty `ssh_keys` removes keys; the run fails if any stay",
+                );
+            }
+            return Ok(Some(BTreeSet::new()));
+        } else if !self.takes(system, slug, "ssh_keys", asked)? {
+            return Ok(None);
+        }
+        let known = self.cloud.ssh_keys.get().await?;
+        match keys.iter().find(|key| !known.iter().any(|known| known.id == **key)) {
+            None => Ok(Some(keys.clone())),
+            Some(key) if asked => refuse(format!(
+                "Latitude.sh has no SSH key {}; `ssh_keys` takes the ids of the team's keys, which begin with ssh_",
+                quote(key)
+            )),
+            Some(key) => refuse(format!("the server's SSH key {key} no longer exists; choose keys with `ssh_keys`")),
+        }
+    }
+
+    async fn user_data(&self, system: &System, slug: &str) -> Result<Option<(String, String)>, CloudError> {
+        let input = self.input;
+        if input.user_data.is_some() {
+            return self.takes(system, slug, "user_data", true).and(Ok(None));
+        }
+        let asked = input.user_data_id.is_some();
+        let Some(id) = input.user_data_id.clone().or_else(|| self.config.user_data()) else { return Ok(None) };
+        if !self.takes(system, slug, "user_data", asked)? {
+            return Ok(None);
+        }
+        let Some(text) = self.cloud.user_data_text(&id).await? else {
+            return refuse(if asked {
+                format!("Latitude.sh has no user data {id}; check `user_data_id`, or give the text as `user_data`")
+            } else {
+                format!("the server's user data {id} no longer exists; give `user_data` or `user_data_id`")
+            });
+        };
+        if asked {
+            let checked = check_user_data(Some(&text), input.user_data_format, Some(self.ctx.kind()))
+                .or_else(|problem| refuse(format!("in {id}, {problem}")))?;
+            checked.into_iter().flat_map(|checked| checked.warnings).for_each(|warning| self.ctx.warn(warning));
+        }
+        let mark = mark(&id, &text);
+        Ok(Some((id, mark)))
+    }
+}
