@@ -18,6 +18,7 @@ const INBOX_PREFIX: &str = "_INBOX.rekindle";
 /// Returns at once, also while NATS is down, and reconnects for ever. It fails only on what the config names: a
 /// secret or a file that cannot be read.
 pub async fn connect(nats: &Nats) -> anyhow::Result<Client> {
+    let last_event = tokio::sync::watch::Sender::new(String::new());
     let mut options = ConnectOptions::new()
         .name("rekindle")
         .custom_inbox_prefix(INBOX_PREFIX)
@@ -27,11 +28,16 @@ pub async fn connect(nats: &Nats) -> anyhow::Result<Client> {
         .connection_timeout(Duration::from_secs(3))
         // A server that hangs without closing the socket is left after three missed pings.
         .ping_interval(Duration::from_secs(3))
-        .event_callback(|event| async move {
+        .event_callback(move |event| {
+            // Each failed attempt is an event, and an outage should not fill the log.
+            let text = event.to_string();
+            let previous = last_event.send_replace(text.clone());
             match event {
-                Event::Connected | Event::Closed => tracing::debug!("NATS: {event}"),
-                _ => tracing::warn!("NATS: {event}"),
+                Event::Connected | Event::Closed => tracing::debug!("NATS: {text}"),
+                _ if text != previous => tracing::warn!("NATS: {text}"),
+                _ => {}
             }
+            std::future::ready(())
         });
     if let Some(path) = &nats.creds_file {
         let unusable = || format!("nats.creds_file: cannot use {}", path.display());

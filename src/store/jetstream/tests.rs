@@ -158,13 +158,58 @@ async fn losing_the_leader_loses_nothing_and_losing_the_quorum_stops_writes() {
     eventually("the store is back", async || store.get("lock.a").await == Ok(Some(held.clone()))).await;
 }
 
+#[tokio::test]
+async fn no_two_writers_win_one_revision_while_the_leader_dies_and_markers_are_swept() {
+    let mut cluster = NatsServer::cluster();
+    let stores = [open(&cluster).await, open(&cluster).await];
+    let won = std::cell::RefCell::new(BTreeSet::new());
+    let race = async |store: &JetStreamStore| loop {
+        let Ok(Some(entry)) = store.get("race").await else {
+            let _ = store.put("race", "x".into(), None).await;
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            continue;
+        };
+        let outcome = match entry.revision % 3 {
+            0 => store.delete("race", entry.revision).await,
+            _ => store.put("race", "x".into(), Some(entry.revision)).await.map(drop),
+        };
+        assert!(outcome.is_err() || won.borrow_mut().insert(entry.revision), "two won revision {}", entry.revision);
+    };
+    let sweep = async {
+        let mut swept = 0;
+        loop {
+            let _ = upkeep::sweep(&stores[0].shared.bucket, &mut swept, Revision::MAX).await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    let writes_go_on = async || {
+        let before = won.borrow().len();
+        eventually("writes go on", async || won.borrow().len() > before + 100).await;
+    };
+    let kill_and_restart_the_leader = async {
+        writes_go_on().await;
+        let leader = cluster.leader_of(STREAM).await.unwrap();
+        cluster.kill(leader);
+        writes_go_on().await;
+        cluster.start(leader);
+        writes_go_on().await;
+    };
+    tokio::select! {
+        _ = futures::future::join_all([0, 1, 0, 1].map(|n| race(&stores[n]))) => {}
+        () = sweep => {}
+        () = kill_and_restart_the_leader => {}
+    }
+}
+
 /// `HISTORY=50000` with `--nocapture` times the same at full size.
 #[tokio::test]
 async fn a_scan_fetches_only_the_values_that_it_returns_and_only_once() {
     let size = std::env::var("HISTORY").map_or(1000, |size| size.parse().unwrap());
     let server = NatsServer::single(NEW);
     let writer = open(&server).await;
-    let put = async |n: usize| drop(writer.put(&format!("history.{n:07}"), vec![0; 500].into(), None).await.unwrap());
+    let put = async |n: usize| {
+        writer.put(&format!("history.{n:07}"), vec![0; 500].into(), None).await.unwrap();
+    };
     iter(0..size).for_each_concurrent(64, put).await;
 
     let reader = open(&server).await;
@@ -185,8 +230,9 @@ async fn a_scan_fetches_only_the_values_that_it_returns_and_only_once() {
 async fn a_backup_moves_everything_from_sqlite() {
     let dir = tempfile::tempdir().unwrap();
     let sqlite = SqliteStore::open(dir.path()).unwrap();
-    let put =
-        async |n: u16| drop(sqlite.put(&format!("run.{n}"), n.to_be_bytes().to_vec().into(), None).await.unwrap());
+    let put = async |n: u16| {
+        sqlite.put(&format!("run.{n}"), n.to_be_bytes().to_vec().into(), None).await.unwrap();
+    };
     iter(0..1200).for_each_concurrent(None, put).await;
     let (mut from_sqlite, mut from_jetstream) = (Vec::new(), Vec::new());
     assert_eq!(backup::export(&sqlite, &mut from_sqlite).await.unwrap(), 1200);

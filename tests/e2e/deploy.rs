@@ -1,0 +1,88 @@
+//! The files in `deploy/`, each checked by the tool that would read it.
+
+use std::fs::read_to_string;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::support::{BINARY, Run, World, repository, tool};
+
+/// NATS would read this password as a number, were it not quoted.
+const PASSWORD: &str = "12mb";
+const SECRETS: [&str; 6] = [
+    "NATS_ROUTE_PASSWORD",
+    "NATS_REKINDLE_PASSWORD",
+    "NATS_CLIENT_PASSWORD",
+    "HCLOUD_TOKEN",
+    "REKINDLE_TOKEN",
+    "REKINDLE_KEY",
+];
+
+fn shipped(name: &str) -> String {
+    read_to_string(repository("deploy").join(name)).expect(name)
+}
+
+fn compose_config(world: &World) -> Command {
+    let mut command = world.program(tool("docker-compose"));
+    command.arg("--env-file").arg(world.write("empty.env", "")).arg("--file").arg(repository("deploy/compose.yaml"));
+    command.args(["config", "--format", "json"]).envs(SECRETS.map(|name| (name, PASSWORD)));
+    command
+}
+
+#[test]
+fn systemd_accepts_the_unit_and_rates_it_hardened() {
+    let world = World::new();
+    let unit = world.write("rekindle.service", shipped("rekindle.service").replace("/usr/local/bin/rekindle", BINARY));
+    let analyze = |arguments: &[&str]| world.program("systemd-analyze").args(arguments).arg(&unit).finish().exits(0);
+    // It only warns of a setting that it does not know.
+    let warnings = analyze(&["verify"]).stderr;
+    assert!(!warnings.contains("rekindle.service"), "{warnings}");
+    analyze(&["security", "--offline=true", "--threshold=15"]);
+}
+
+#[test]
+fn compose_gives_each_nats_node_a_config_that_nats_accepts() {
+    let world = World::new();
+    let project = compose_config(&world).finish().exits(0).json();
+    for node in ["nats-1", "nats-2", "nats-3"] {
+        let service = &project["services"][node];
+        let version = service["image"].as_str().unwrap().strip_prefix("nats:").unwrap();
+        let variables = service["environment"].as_object().unwrap().iter();
+        world
+            .program(tool(&format!("nats-server-{version}")))
+            .envs(variables.map(|(name, value)| (name, value.as_str().unwrap())))
+            .args(["-t", "--config", service["volumes"][0]["source"].as_str().unwrap()])
+            .finish()
+            .exits(0)
+            .says("is valid");
+    }
+    for daemon in ["rekindle-1", "rekindle-2"] {
+        assert_eq!(project["services"][daemon]["ports"][0]["host_ip"], "127.0.0.1");
+    }
+}
+
+#[test]
+fn compose_starts_nothing_while_a_secret_is_empty() {
+    let world = World::new();
+    for name in SECRETS {
+        compose_config(&world).env(name, "").finish().exits(1).says(name);
+    }
+}
+
+/// Building the image takes a Docker engine. Cargo can still tell whether the build stage gets the whole workspace.
+#[test]
+fn the_dockerfile_copies_the_workspace_for_its_rust_version() {
+    let world = World::new();
+    let (dockerfile, allowed) = (shipped("Dockerfile"), shipped("Dockerfile.dockerignore"));
+    let copies =
+        dockerfile.lines().filter_map(|line| line.strip_prefix("COPY ")).filter(|it| !it.starts_with("--from"));
+    for source in copies.flat_map(|copy| copy.split(' ').rev().skip(1)) {
+        assert!(allowed.lines().any(|line| line == format!("!{source}")), "{source} is not in the build context");
+        world.program("cp").arg("-R").arg(repository(source)).arg(".").finish().exits(0);
+    }
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["metadata", "--format-version=1", "--no-deps", "--offline"]).current_dir(world.path("."));
+    let workspace: Value = cargo.finish().exits(0).json();
+    let rust = workspace["packages"][0]["rust_version"].as_str().unwrap();
+    assert!(dockerfile.contains(&format!("FROM rust:{rust}-")), "the workspace needs Rust {rust}");
+}
