@@ -18,6 +18,8 @@ pub fn catalog() -> &'static [Definition] {
         let mut actions = vec![
             Definition::of::<server::Rebuild>(),
             Definition::of::<server::Reinstall>(),
+            Definition::of::<server::UpdateUserData>(),
+            Definition::of::<server::SetIso>(),
             Definition::of::<server::SetPower>(),
             Definition::of::<server::Networks>(),
         ];

@@ -10,6 +10,7 @@ mod server;
 
 pub(crate) mod hetzner;
 pub(crate) mod latitude;
+pub(crate) mod vultr;
 
 use std::sync::Arc;
 
@@ -34,6 +35,7 @@ pub(crate) type Classify = fn(&Reply) -> CloudError;
 pub(crate) enum Cloud {
     Hetzner(hetzner::Hetzner),
     Latitude(Box<latitude::Latitude>),
+    Vultr(Box<vultr::Vultr>),
 }
 
 impl Cloud {
@@ -43,6 +45,7 @@ impl Cloud {
             CloudKind::Latitude => {
                 Some((Self::Latitude(Box::new(latitude::Latitude::new(transport))), latitude::classify))
             }
+            CloudKind::Vultr => Some((Self::Vultr(Box::new(vultr::Vultr::new(transport))), vultr::classify)),
             _ => None,
         }
     }
@@ -51,6 +54,7 @@ impl Cloud {
         match self {
             Self::Hetzner(cloud) => cloud,
             Self::Latitude(cloud) => cloud.as_ref(),
+            Self::Vultr(cloud) => cloud.as_ref(),
         }
     }
 }

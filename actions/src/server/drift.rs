@@ -18,6 +18,8 @@ pub(crate) struct Comparison {
     pub reported: BTreeMap<String, bool>,
     /// The same on the user's word, which counts only where the store knows nothing.
     pub suggested: BTreeMap<String, bool>,
+    /// Omitted fields that carry forward only until the next wipe, which does not apply them again.
+    pub lapsing: Vec<String>,
 }
 
 impl Comparison {

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::CloudKind;
 use crate::action::{About, Action};
-use crate::cloud::{Cloud, Power, latitude};
+use crate::cloud::{Cloud, Power, latitude, vultr};
+use crate::input::InputError;
 use crate::run::{Context, Effect, Outcome, Stop};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -45,11 +46,16 @@ impl Action for SetPower {
         About {
             name: "server_power",
             summary: "Turns a server on or off, or restarts it",
-            clouds: &[CloudKind::Hetzner, CloudKind::Latitude],
+            clouds: &[CloudKind::Hetzner, CloudKind::Latitude, CloudKind::Vultr],
             wipes: false,
             changes_id: false,
             step_version: 1,
         }
+    }
+
+    fn check(&self, cloud: Option<CloudKind>) -> Result<Vec<String>, InputError> {
+        let warning = vultr::power_warning(self.operation).filter(|_| cloud == Some(CloudKind::Vultr));
+        Ok(warning.into_iter().map(str::to_owned).collect())
     }
 
     async fn run(&self, ctx: &Context) -> Result<Outcome, Stop> {
@@ -68,14 +74,22 @@ impl Action for SetPower {
         if let Cloud::Latitude(_) = ctx.cloud() {
             latitude::check_power(ctx, operation)?;
         }
-        let effect = if operation == Operation::On { Effect::Minor } else { Effect::Disrupt };
+        let blind = ctx.kind() == CloudKind::Vultr && vultr::hides_power(server);
+        if blind && operation == Operation::On {
+            ctx.warn(format!("Vultr does not say whether {title} is on; if it is, this may restart it"));
+        }
+        let effect = if operation == Operation::On && !blind { Effect::Minor } else { Effect::Disrupt };
         if let Some(dry_run) = ctx.admit(effect, &format!("{verb} {title}")).await? {
             return Ok(dry_run);
         }
         let proof = match ctx.cloud() {
             Cloud::Hetzner(cloud) => cloud.power(ctx, operation).await?,
             Cloud::Latitude(cloud) => cloud.power(ctx, operation).await?,
+            Cloud::Vultr(cloud) => cloud.power(ctx, operation).await?,
         };
+        if blind {
+            return Ok(Outcome::done(format!("{verb}: Vultr does not say whether {title} is {state}"), proof));
+        }
         let after = ctx
             .wait_for_server(&format!("wait for the server to be {state}"), &server.id, |now| now.power == ends)
             .await?;

@@ -2,9 +2,10 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{check_user_data, user_data_revision, wipe};
+use super::snapshot::Snapshots;
+use super::{Comparison, Disc, Drive, Wipe, Wiped, check_user_data, refuse_bare_metal, user_data_revision, wipe};
 use crate::action::{About, Action};
-use crate::cloud::{Cloud, hetzner};
+use crate::cloud::{Cloud, CloudError, Power, hetzner, vultr};
 use crate::input::InputError;
 use crate::run::{Context, Outcome, Stop};
 use crate::user_data::Format;
@@ -18,6 +19,11 @@ pub(crate) struct Rebuild {
     pub user_data: Option<String>,
     /// `raw` skips the cloud-init checks, for Ignition and other consumers. Default: `cloud-init`.
     pub user_data_format: Option<Format>,
+    /// An ISO to attach afterwards and restart into, by name or id.
+    iso: Option<String>,
+    /// Takes a snapshot, and erases nothing until it is complete. It is billed until you delete it.
+    #[serde(default)]
+    snapshot_first: bool,
 }
 
 #[async_trait]
@@ -26,7 +32,7 @@ impl Action for Rebuild {
         About {
             name: "server_rebuild",
             summary: "Erases a server's disk and installs an image again, keeping its id and addresses",
-            clouds: &[CloudKind::Hetzner],
+            clouds: &[CloudKind::Hetzner, CloudKind::Vultr],
             wipes: true,
             changes_id: false,
             step_version: 1,
@@ -37,6 +43,7 @@ impl Action for Rebuild {
         Build::default()
             .field("image", self.image.clone())
             .field("user_data", user_data_revision(self.user_data.as_deref(), self.user_data_format))
+            .field("iso", self.iso.clone())
     }
 
     fn check(&self, cloud: Option<CloudKind>) -> Result<Vec<String>, InputError> {
@@ -47,9 +54,82 @@ impl Action for Rebuild {
     async fn run(&self, ctx: &Context) -> Result<Outcome, Stop> {
         let checked = check_user_data(self.user_data.as_deref(), self.user_data_format, Some(ctx.kind()))?;
         let user_data = checked.map(|checked| checked.text);
+        refuse_bare_metal(ctx, "which server_rebuild cannot rebuild; use server_reinstall")?;
         match ctx.cloud() {
-            Cloud::Hetzner(cloud) => wipe::run(ctx, &hetzner::Rebuild { cloud, input: self, user_data }).await,
+            Cloud::Hetzner(cloud) => {
+                let install = hetzner::Rebuild { cloud, input: self, user_data };
+                wipe::run(ctx, &Sequence { input: self, cloud, install }).await
+            }
+            Cloud::Vultr(cloud) => {
+                let install = vultr::Install { cloud, image: self.image.as_deref(), hostname: None, user_data };
+                wipe::run(ctx, &Sequence { input: self, cloud: cloud.as_ref(), install }).await
+            }
             _ => Err(ctx.unsupported()),
         }
+    }
+}
+
+/// A cloud's own install, with the snapshot before it and the ISO after it.
+struct Sequence<'a, C, W> {
+    input: &'a Rebuild,
+    cloud: &'a C,
+    install: W,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Plan<P> {
+    #[serde(flatten)]
+    install: P,
+    iso: Option<Disc>,
+}
+
+#[async_trait]
+impl<C: Drive + Snapshots, W: Wipe> Wipe for Sequence<'_, C, W> {
+    type Plan = Plan<W::Plan>;
+
+    async fn compare(&self, ctx: &Context, mark: Option<&str>) -> Result<Comparison, CloudError> {
+        let mut comparison = self.install.compare(ctx, mark).await?;
+        match &self.input.iso {
+            None => comparison.lapsing.push("iso".into()),
+            Some(wanted) if self.cloud.attached(ctx.server()).await?.is_some_and(|disc| disc.is(wanted)) => {
+                comparison.report("iso", true);
+            }
+            // Ejecting the installer is the last step of an install from it, and must not lead to another wipe.
+            Some(_) => {}
+        }
+        Ok(comparison)
+    }
+
+    async fn check(&self, ctx: &Context) -> Result<Self::Plan, CloudError> {
+        let install = self.install.check(ctx).await?;
+        if let Some(wanted) = &self.input.iso {
+            return Ok(Plan { install, iso: Some(self.cloud.fitting_iso(ctx, wanted).await?) });
+        }
+        if let Some(attached) = self.cloud.attached(ctx.server()).await? {
+            let attached = Disc::describe(Some(&attached));
+            ctx.warn(format!("the attached {attached} will boot instead of the new disk; eject it with server_iso"));
+        }
+        Ok(Plan { install, iso: None })
+    }
+
+    fn describe(&self, plan: &Self::Plan) -> String {
+        let image = self.install.describe(&plan.install);
+        if plan.iso.is_some() { format!("{image}, booting from {}", Disc::describe(plan.iso.as_ref())) } else { image }
+    }
+
+    async fn apply(&self, ctx: &Context, plan: &Self::Plan) -> Result<Wiped, Stop> {
+        if self.input.snapshot_first {
+            self.cloud.snapshot(ctx).await?;
+        }
+        let wiped = self.install.apply(ctx, &plan.install).await?;
+        let Some(iso) = &plan.iso else { return Ok(wiped) };
+        // One that stayed attached has already been booted from.
+        let attached = ctx.read("read the attached ISO", || self.cloud.attached(&wiped.after)).await?;
+        if attached.is_some_and(|attached| attached.id == iso.id) {
+            return Ok(wiped);
+        }
+        self.cloud.change_iso(ctx, Some(iso), true).await?;
+        let after = ctx.wait_for_server("wait for the ISO to boot", &wiped.after.id, |now| now.power == Power::On);
+        Ok(Wiped { after: after.await?, mark: wiped.mark })
     }
 }

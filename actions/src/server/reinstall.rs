@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{check_user_data, user_data_revision, wipe};
 use crate::action::{About, Action};
-use crate::cloud::{Cloud, latitude};
+use crate::cloud::{Cloud, latitude, vultr};
 use crate::input::InputError;
 use crate::run::{Context, Outcome, Stop};
 use crate::user_data::Format;
@@ -133,7 +133,7 @@ impl Action for Reinstall {
         About {
             name: "server_reinstall",
             summary: "Erases a bare-metal server's disks and installs a system again, keeping the machine",
-            clouds: &[CloudKind::Latitude],
+            clouds: &[CloudKind::Latitude, CloudKind::Vultr],
             wipes: true,
             changes_id: false,
             step_version: 1,
@@ -155,6 +155,8 @@ impl Action for Reinstall {
         self.check_fields()?;
         if cloud == Some(CloudKind::Latitude) {
             latitude::check_input(self)?;
+        } else if cloud == Some(CloudKind::Vultr) {
+            vultr::check_reinstall(self)?;
         }
         let checked = check_user_data(self.user_data.as_deref(), self.user_data_format, cloud)?;
         Ok(checked.map(|checked| checked.warnings).unwrap_or_default())
@@ -165,6 +167,14 @@ impl Action for Reinstall {
         let user_data = checked.map(|checked| checked.text);
         match ctx.cloud() {
             Cloud::Latitude(cloud) => wipe::run(ctx, &latitude::Reinstall::new(cloud, self, user_data)).await,
+            Cloud::Vultr(_) if !ctx.server().bare_metal => Err(Stop::Refused(format!(
+                "{} is an instance, not bare metal; use server_rebuild",
+                ctx.server().title()
+            ))),
+            Cloud::Vultr(cloud) => {
+                let (image, hostname) = (self.operating_system.as_deref(), self.hostname.as_deref());
+                wipe::run(ctx, &vultr::Install { cloud, image, hostname, user_data }).await
+            }
             _ => Err(ctx.unsupported()),
         }
     }

@@ -78,6 +78,7 @@ pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop
         }
     }
 
+    let build = build.without(|name| comparison.lapsing.iter().any(|lapsing| lapsing == name));
     let plan = ctx.read("check", || wipe.check(ctx)).await?;
     let gates = Gates::new(ctx)?;
     if ctx.wanted.get("user_data").is_none() {
@@ -97,10 +98,9 @@ pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop
         return Err(Stop::Failed(format!("{title} was wiped but did not come back as it was: its {differences}")));
     }
     let kept = if after.id == server.id { "id, addresses" } else { "addresses" };
-    ctx.witness(format!(
-        "the server reads {}, and its {kept}, private networks, labels and volumes are as before",
-        after.status
-    ));
+    // Not every cloud lists a server's volumes.
+    let rest = if after.volumes.is_empty() { " and labels" } else { ", labels and volumes" };
+    ctx.witness(format!("the server reads {}, and its {kept}, private networks{rest} are as before", after.status));
     let proof = if gates.pass().await? { Proof::Probe } else { Proof::Api };
     ctx.host.reach(&build, mark.as_deref()).await?;
     let message = format!("{} now runs a fresh install of {installed}", after.title());

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use http::Method;
 use serde_json::Value;
 
-use super::history::{REBUILD, Recent};
+use super::history::{REBUILD, Recent, SNAPSHOT};
 use super::{Hetzner, wire};
 use crate::Reply;
 use crate::cloud::{CloudError, Write};
@@ -53,7 +53,7 @@ impl Once for Call<'_> {
             Some(checked) if ctx.just_checked() => checked.clone(),
             _ => self.cloud.recent(server).await?,
         };
-        if self.command.command == REBUILD {
+        if [REBUILD, SNAPSHOT].contains(&self.command.command) {
             recent.refuse_rebuild_under_way(server)?;
         }
         recent.wait_if_busy(server)?;

@@ -8,6 +8,7 @@ use super::{Hetzner, list, page, wire};
 use crate::cloud::{CloudError, Reader, Server};
 
 pub(super) const REBUILD: &str = "rebuild_server";
+pub(super) const SNAPSHOT: &str = "create_image";
 const NEWEST_FIRST: [(&str, &str); 1] = [("sort", "id:desc")];
 
 #[derive(Clone, Default, Serialize, Deserialize)]

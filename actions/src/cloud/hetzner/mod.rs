@@ -3,10 +3,12 @@
 mod command;
 mod history;
 mod image;
+mod iso;
 mod networks;
 mod power;
 mod rebuild;
 mod servers;
+mod snapshot;
 mod wire;
 
 use std::collections::HashMap;

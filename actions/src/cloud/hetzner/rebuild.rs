@@ -69,12 +69,6 @@ impl Wipe for Rebuild<'_> {
         let image = self.cloud.fitting_image(ctx, &details, self.input.image.as_deref());
         let (image, recent) = futures::try_join!(image, self.cloud.recent(server))?;
         recent.refuse_rebuild_under_way(server)?;
-        if let Some(iso) = &details.iso {
-            ctx.warn(format!(
-                "the attached ISO {} will boot instead of the new disk; eject it first with server_iso",
-                iso.title()
-            ));
-        }
         Ok(Plan { image, recent })
     }
 

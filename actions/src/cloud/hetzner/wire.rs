@@ -19,6 +19,11 @@ pub(super) struct OneImage {
 }
 
 #[derive(Deserialize)]
+pub(super) struct OneIso {
+    pub iso: Iso,
+}
+
+#[derive(Deserialize)]
 pub(super) struct OneAction {
     pub action: Action,
 }
@@ -203,6 +208,13 @@ impl Image {
     pub(super) fn title(&self) -> String {
         self.name.clone().unwrap_or_else(|| format!("image {}", self.id))
     }
+}
+
+#[derive(Deserialize)]
+pub(super) struct Snapshot {
+    pub id: u64,
+    pub status: String,
+    pub labels: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Deserialize, Serialize)]

@@ -1,0 +1,107 @@
+//! `server_rebuild` on an instance and `server_reinstall` on bare metal, which take the same calls.
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use super::image::{self, Image};
+use super::reinstall::Reinstall;
+use super::wire::{Details, Source};
+use super::{Vultr, watch};
+use crate::cloud::{CloudError, Power, Server};
+use crate::input::InputError;
+use crate::run::{Context, Stop};
+use crate::server::{self, Comparison, Operation, Wipe, Wiped};
+
+pub(crate) struct Install<'a> {
+    pub cloud: &'a Vultr,
+    pub image: Option<&'a str>,
+    pub hostname: Option<&'a str>,
+    /// Checked, and as it is to be stored.
+    pub user_data: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Plan {
+    image: Image,
+    current: Source,
+}
+
+/// Refuses the fields of `server_reinstall` that Vultr's reinstall does not take.
+pub(crate) fn check_reinstall(input: &server::Reinstall) -> Result<(), InputError> {
+    let others = [
+        ("ssh_keys", input.ssh_keys.is_some(), "install keys through `user_data`"),
+        ("user_data_id", input.user_data_id.is_some(), "give the text as `user_data`"),
+        ("raid", input.raid.is_some(), "the server's disk mode at Vultr applies"),
+        ("disk_layout", input.disk_layout.is_some(), "the server's disk mode at Vultr applies"),
+        ("ipxe_url", input.ipxe_url.is_some(), "choose an `operating_system`"),
+    ];
+    match others.iter().find(|(_, given, _)| *given) {
+        Some((field, _, instead)) => {
+            Err(InputError::new(format!("a reinstall on Vultr takes no `{field}`; leave it out: {instead}")))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Vultr keeps no history. A change of image is the only wipe by someone else that leaves a trace.
+fn mark_of(details: &Details) -> String {
+    serde_json::json!(details.source).to_string()
+}
+
+#[async_trait]
+impl Wipe for Install<'_> {
+    type Plan = Plan;
+
+    async fn compare(&self, ctx: &Context, mark: Option<&str>) -> Result<Comparison, CloudError> {
+        let details: Details = ctx.server().details()?;
+        let now = mark_of(&details);
+        let wiped_since_mark = mark.is_some_and(|mark| mark != now);
+        let mut comparison = Comparison { wiped_since_mark, mark: Some(now), ..Comparison::default() };
+        if let Some(wanted) = self.image
+            && let Some(same) = self.cloud.runs(&details, wanted).await?
+        {
+            comparison.report(image::field(ctx.server()), same);
+        }
+        if let Some(text) = &self.user_data {
+            comparison.report("user_data", self.cloud.has_user_data(ctx.server(), text).await?);
+        }
+        Ok(comparison)
+    }
+
+    async fn check(&self, ctx: &Context) -> Result<Plan, CloudError> {
+        let server = ctx.server();
+        let details: Details = server.details()?;
+        watch::refuse_suspended(server)?;
+        watch::refuse_install_under_way(ctx, server)?;
+        let image = self.cloud.fitting_image(ctx, &details, self.image).await?;
+        if self.hostname.is_some() && image.source != details.source {
+            return Err(CloudError::Refused(format!(
+                "Vultr cannot change the operating system and the `hostname` of {} in one reinstall; leave out \
+                 `hostname`, and set it in `user_data`",
+                server.title()
+            )));
+        }
+        Ok(Plan { image, current: details.source })
+    }
+
+    fn describe(&self, plan: &Plan) -> String {
+        plan.image.title.clone()
+    }
+
+    async fn apply(&self, ctx: &Context, plan: &Plan) -> Result<Wiped, Stop> {
+        let (cloud, hostname, user_data) = (self.cloud, self.hostname, self.user_data.as_deref());
+        if let Some(text) = user_data {
+            cloud.store_user_data(ctx, text, true).await?;
+        }
+        let reinstall = Reinstall { cloud, ctx, image: &plan.image, current: &plan.current, hostname, user_data };
+        let mut after = reinstall.perform().await?;
+        // Whether a reinstall starts a server that was stopped is not documented.
+        if after.power == Power::Off {
+            cloud.power(ctx, Operation::On).await?;
+            let runs = |now: &Server| now.power == Power::On;
+            after = ctx.wait_for_server("wait for the server to run", &after.id, runs).await?;
+        }
+        let mark = after.details().ok().as_ref().map(mark_of);
+        Ok(Wiped { after, mark })
+    }
+}

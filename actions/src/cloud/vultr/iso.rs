@@ -1,0 +1,102 @@
+//! An instance's ISO. Attaching and detaching both restart the instance.
+
+use async_trait::async_trait;
+use http::Method;
+use serde_json::json;
+
+use super::Vultr;
+use super::servers::path;
+use super::watch::is_back;
+use super::wire::{Iso, IsoStatus, One};
+use crate::Reply;
+use crate::cloud::{CloudError, Server, Write};
+use crate::input::quote;
+use crate::run::{Context, Effect, Once, Pace, Seen, Stop};
+use crate::server::{Disc, Drive};
+
+struct Change<'a> {
+    cloud: &'a Vultr,
+    ctx: &'a Context,
+    /// None ejects.
+    wanted: Option<&'a str>,
+}
+
+#[async_trait]
+impl Once for Change<'_> {
+    type Baseline = ();
+    type Accepted = ();
+
+    async fn baseline(&self, ctx: &Context) -> Result<(), CloudError> {
+        self.cloud.unlocked(ctx, false).await.map(drop)
+    }
+
+    fn write(&self) -> Write {
+        let call = if self.wanted.is_some() { "/iso/attach" } else { "/iso/detach" };
+        Write::new(Method::POST, path(self.ctx.server(), call), self.wanted.map(|id| json!({"iso_id": id})))
+    }
+
+    fn accepted(&self, _reply: &Reply) -> Option<()> {
+        Some(())
+    }
+
+    async fn evidence(&self, (): &()) -> Result<Option<()>, CloudError> {
+        let status = self.cloud.iso_status(self.ctx.server()).await?;
+        Ok((status.is_changing() || status.attached().as_deref() == self.wanted).then_some(()))
+    }
+}
+
+impl Vultr {
+    async fn iso_status(&self, server: &Server) -> Result<IsoStatus, CloudError> {
+        Ok(self.reader.get::<One<IsoStatus>>(&path(server, "/iso")).await?.item)
+    }
+
+    /// The account's own ISOs and the public ones.
+    async fn isos(&self, matches: impl Fn(&Iso) -> bool) -> Result<Vec<Iso>, CloudError> {
+        let (own, public) = futures::try_join!(self.own_isos.all(), self.public_isos.all())?;
+        Ok(own.iter().chain(public.iter()).filter(|iso| matches(iso)).cloned().collect())
+    }
+}
+
+#[async_trait]
+impl Drive for Vultr {
+    async fn attached(&self, server: &Server) -> Result<Option<Disc>, CloudError> {
+        let Some(id) = self.iso_status(server).await?.attached() else { return Ok(None) };
+        let name = self.isos(|iso| iso.id == id).await?.pop().map(|iso| iso.name);
+        Ok(Some(Disc { id, name }))
+    }
+
+    async fn fitting_iso(&self, _ctx: &Context, wanted: &str) -> Result<Disc, CloudError> {
+        let found = self.isos(|iso| iso.id == wanted || iso.name == wanted).await?;
+        let wanted = quote(wanted);
+        Err(CloudError::Refused(match found.as_slice() {
+            [Iso { status: Some(status), .. }] if status != "complete" => {
+                format!("the ISO {wanted} is {status}; wait until it is complete")
+            }
+            [iso] => return Ok(Disc { id: iso.id.clone(), name: Some(iso.name.clone()) }),
+            [] => format!("Vultr has no ISO {wanted}; choose one from `vultr-cli iso list` or `vultr-cli iso public`"),
+            several => {
+                let ids: Vec<_> = several.iter().map(|iso| iso.id.as_str()).collect();
+                format!("{} ISOs are named {wanted} ({}); choose one by its id", ids.len(), ids.join(", "))
+            }
+        }))
+    }
+
+    /// Vultr restarts the instance whether asked or not.
+    async fn change_iso(&self, ctx: &Context, disc: Option<&Disc>, _restart: bool) -> Result<(), Stop> {
+        let wanted = disc.map(|disc| disc.id.as_str());
+        ctx.once(Disc::step(disc), Effect::Disrupt, &Change { cloud: self, ctx, wanted }).await?;
+        self.see_restart(ctx).await?;
+        ctx.wait("wait for the ISO to change", |(), due| async move {
+            let (now, details) = self.poll_server(ctx, due).await?;
+            if !is_back(ctx, &now, &details) {
+                return Ok(Seen::pending(format!("the server reads {}", now.status), Pace::Easing));
+            }
+            let status = self.iso_status(&now).await?;
+            let done = !status.is_changing() && status.attached().as_deref() == wanted;
+            Ok(if done { Seen::Done(()) } else { Seen::pending("Vultr does not show the change yet", Pace::Easing) })
+        })
+        .await?;
+        ctx.witness(format!("Vultr shows {} attached", Disc::describe(disc)));
+        Ok(())
+    }
+}

@@ -1,0 +1,212 @@
+//! The one call that erases the disk, and watching it.
+//!
+//! The reply to a reinstall reads exactly like a finished one, and nothing counts reinstalls. So the server must be
+//! seen to leave its idle status and to come back, or the run asks a person.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use chrono::{DateTime, Utc};
+use http::Method;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::Vultr;
+use super::image::Image;
+use super::servers::path;
+use super::watch::{is_back, shows_install};
+use super::wire::{self, Details, JobReply, Phase, Source};
+use crate::Reply;
+use crate::cloud::{CloudError, Server, Write};
+use crate::run::{Context, Effect, Once, Pace, Seen, Sent, Stop};
+
+/// How long an install may take to show in the status.
+const INSTANCE_GRACE: Duration = Duration::from_secs(60);
+const BARE_METAL_GRACE: Duration = Duration::from_secs(5 * 60);
+/// Idle readings in a row that show the end, since one may fall between two phases.
+const IDLE_READINGS: u32 = 2;
+/// Idle readings in a row after which the reported image is taken as final.
+const IMAGE_READINGS: u32 = 10;
+
+pub(super) struct Reinstall<'a> {
+    pub cloud: &'a Vultr,
+    pub ctx: &'a Context,
+    pub image: &'a Image,
+    /// What the checks found on the server.
+    pub current: &'a Source,
+    pub hostname: Option<&'a str>,
+    /// What Vultr must still have stored.
+    pub user_data: Option<&'a str>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Accepted {
+    at: DateTime<Utc>,
+    /// Only an instance's change of image has any.
+    jobs: Vec<String>,
+    /// The status in which the install was found after doubt.
+    seen: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Start {
+    Seen(String),
+    /// The status showed nothing, but the server reports the new image.
+    ImageChanged,
+    Unseen,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum End {
+    Idle(Box<Server>),
+    Failed(String),
+}
+
+#[async_trait]
+impl Once for Reinstall<'_> {
+    type Baseline = DateTime<Utc>;
+    type Accepted = Accepted;
+
+    async fn baseline(&self, ctx: &Context) -> Result<DateTime<Utc>, CloudError> {
+        let meddled = |what: &str| {
+            let title = ctx.server().title();
+            CloudError::Refused(format!("someone else has just changed the {what} of {title}; look, then ask again"))
+        };
+        if let Some(text) = self.user_data
+            && !self.cloud.has_exact_user_data(ctx.server(), text).await?
+        {
+            return Err(meddled("user data"));
+        }
+        let now: Details = self.cloud.unlocked(ctx, true).await?.details()?;
+        if now.source != *self.current {
+            return Err(meddled("image"));
+        }
+        Ok(ctx.host.now())
+    }
+
+    /// A PATCH of the image is itself the wipe, and what it does with the present image is not documented.
+    fn write(&self) -> Write {
+        let server = self.ctx.server();
+        let post = |call, body| Write::new(Method::POST, path(server, call), body);
+        let patch = |body| Write::new(Method::PATCH, path(server, ""), Some(body));
+        match &self.image.source {
+            Source::Snapshot(id) => post("/restore", Some(json!({"snapshot_id": id}))),
+            source if source == self.current => post("/reinstall", self.hostname.map(|name| json!({"hostname": name}))),
+            Source::Os(id) => patch(json!({"os_id": id})),
+            Source::Application(id) => patch(json!({"app_id": id})),
+            Source::Marketplace(id) => patch(json!({"image_id": id})),
+        }
+    }
+
+    /// The status in the reply is ignored: on bare metal it reads `pending` after any PATCH.
+    fn accepted(&self, reply: &Reply) -> Option<Accepted> {
+        let jobs = serde_json::from_slice::<wire::Started>(&reply.body).ok()?.job_ids.unwrap_or_default();
+        Some(Accepted { at: self.ctx.host.now(), jobs, seen: None })
+    }
+
+    async fn evidence(&self, at: &DateTime<Utc>) -> Result<Option<Accepted>, CloudError> {
+        let now = self.ctx.read_server(&self.ctx.server().id).await?;
+        let details = now.details()?;
+        let seen = shows_install(self.ctx, &details).then_some(now.status);
+        Ok((seen.is_some() || self.shows_new_image(&details)).then(|| Accepted { at: *at, jobs: Vec::new(), seen }))
+    }
+}
+
+impl Reinstall<'_> {
+    /// Returns the server once it is idle again, with the new image.
+    pub(super) async fn perform(&self) -> Result<Server, Stop> {
+        let (ctx, title) = (self.ctx, self.ctx.server().title());
+        let mut jobs = Vec::new();
+        if let Sent::Accepted(accepted) = ctx.once("reinstall", Effect::Wipe, self).await? {
+            if accepted.jobs.is_empty() {
+                self.see_start(&accepted).await?;
+            }
+            jobs = accepted.jobs;
+        }
+        match self.see_end(&jobs).await? {
+            End::Failed(reason) => Err(Stop::Failed(format!("the reinstall of {title} failed: {reason}"))),
+            End::Idle(after) => {
+                jobs.iter().for_each(|job| ctx.witness(format!("Vultr's job {job} was seen to succeed")));
+                Ok(*after)
+            }
+        }
+    }
+
+    fn shows_new_image(&self, now: &Details) -> bool {
+        now.source != *self.current && now.source == self.image.source
+    }
+
+    async fn see_start(&self, accepted: &Accepted) -> Result<(), Stop> {
+        let (ctx, began) = (self.ctx, Instant::now());
+        let grace = if ctx.server().bare_metal { BARE_METAL_GRACE } else { INSTANCE_GRACE };
+        let watch = |(), due| async move {
+            let (now, details) = self.cloud.poll_closely(ctx, began, due).await?;
+            let is_late = (ctx.host.now() - accepted.at).to_std().is_ok_and(|age| age >= grace);
+            Ok(match details.phase {
+                Phase::Busy | Phase::Installing | Phase::Booting => Seen::Done(Start::Seen(now.status)),
+                // The new image may be reported before the work begins, so it counts only after the grace period.
+                _ if is_late && self.shows_new_image(&details) => Seen::Done(Start::ImageChanged),
+                _ if is_late => Seen::Done(Start::Unseen),
+                _ => {
+                    Seen::pending(format!("Vultr accepted the reinstall, but still reads {}", now.status), Pace::Eager)
+                }
+            })
+        };
+        let start = match &accepted.seen {
+            Some(status) => Start::Seen(status.clone()),
+            None => ctx.wait("wait for the reinstall to start", watch).await?,
+        };
+        match start {
+            Start::Seen(status) => ctx.witness(format!("the reinstall was seen to start: the server read {status}")),
+            Start::ImageChanged => {
+                ctx.witness(format!("the server's image was seen to change to {}", self.image.title))
+            }
+            Start::Unseen => {
+                return Err(Stop::Attention(format!(
+                    "Vultr accepted the reinstall of {}, but it was not seen to start within {}, so nothing shows \
+                     whether the disk was erased. It was not sent again",
+                    ctx.server().title(),
+                    humantime::format_duration(grace)
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    async fn see_end(&self, jobs: &[String]) -> Result<End, Stop> {
+        let ctx = self.ctx;
+        let watch = |idle_readings: u32, due| async move {
+            let busy = |message| Seen::Pending { state: 0, message, pace: Pace::Easing };
+            let (now, details) = self.cloud.poll_server(ctx, due).await?;
+            // Jobs cannot be read together, so they are read only when the server is not at work.
+            for job in jobs.iter().filter(|_| idle_readings == 0 && details.phase == Phase::Idle) {
+                let (JobReply::Wrapped { job: found } | JobReply::Bare(found)) =
+                    self.cloud.reader.get(&format!("/instances/jobs/{job}")).await?;
+                // The names of the failed states are not documented.
+                let state = found.state.to_lowercase();
+                if ["fail", "error", "cancel"].iter().any(|word| state.contains(word)) {
+                    return Ok(Seen::Done(End::Failed(format!("Vultr's job {job} ended as {state}"))));
+                } else if state != "success" {
+                    return Ok(busy(format!("Vultr's job {job} is {state}")));
+                }
+            }
+            if details.phase != Phase::Idle || !is_back(ctx, &now, &details) {
+                return Ok(busy(format!("the server reads {}", now.status)));
+            }
+            let has_image = matches!(self.image.source, Source::Snapshot(_)) || details.source == self.image.source;
+            Ok(match idle_readings + 1 {
+                IDLE_READINGS.. if has_image => Seen::Done(End::Idle(now.into())),
+                IMAGE_READINGS.. => {
+                    Seen::Done(End::Failed(format!("it reports {}, not {}", details.os_name, self.image.title)))
+                }
+                state => {
+                    Seen::Pending { state, message: "the server reads as ready; confirming".into(), pace: Pace::Eager }
+                }
+            })
+        };
+        ctx.wait("wait for the reinstall to end", watch).await
+    }
+}

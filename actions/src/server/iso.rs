@@ -1,0 +1,119 @@
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::refuse_bare_metal;
+use crate::action::{About, Action};
+use crate::cloud::{Cloud, CloudError, Power};
+use crate::input::InputError;
+use crate::run::{Context, Effect, Outcome, Stop};
+use crate::{CloudKind, Proof, Server};
+
+/// An ISO, in terms that all clouds share.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Disc {
+    pub id: String,
+    pub name: Option<String>,
+}
+
+impl Disc {
+    pub(super) fn is(&self, name_or_id: &str) -> bool {
+        self.id == name_or_id || self.name.as_deref() == Some(name_or_id)
+    }
+
+    pub(crate) fn describe(disc: Option<&Self>) -> String {
+        disc.map_or("no ISO".into(), |disc| format!("ISO {}", disc.name.as_ref().unwrap_or(&disc.id)))
+    }
+
+    /// Names the step that puts `disc` into the drive.
+    pub(crate) fn step(disc: Option<&Self>) -> &'static str {
+        if disc.is_some() { "attach the ISO" } else { "eject the ISO" }
+    }
+}
+
+/// A server's ISO drive on one cloud.
+#[async_trait]
+pub(crate) trait Drive: Sync {
+    /// `server` is a recent reading.
+    async fn attached(&self, server: &Server) -> Result<Option<Disc>, CloudError>;
+
+    /// Finds the ISO, and checks that the server can boot it.
+    async fn fitting_iso(&self, ctx: &Context, wanted: &str) -> Result<Disc, CloudError>;
+
+    /// Returns once the cloud shows `disc` in the drive, or none, and any restart is over.
+    async fn change_iso(&self, ctx: &Context, disc: Option<&Disc>, restart: bool) -> Result<(), Stop>;
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub(crate) struct SetIso {
+    /// The ISO to attach, by name or id. It boots before the disk for as long as it is attached.
+    iso: Option<String>,
+    /// Removes the attached ISO. Give exactly one of `iso` and `eject`.
+    #[serde(default)]
+    eject: bool,
+    /// Resets the server after the change. Vultr always does, so there it must be true.
+    #[serde(default)]
+    reboot: bool,
+}
+
+#[async_trait]
+impl Action for SetIso {
+    fn about() -> About {
+        About {
+            name: "server_iso",
+            summary: "Attaches an ISO to a server, or ejects it",
+            clouds: &[CloudKind::Hetzner, CloudKind::Vultr],
+            wipes: false,
+            changes_id: false,
+            step_version: 1,
+        }
+    }
+
+    fn check(&self, cloud: Option<CloudKind>) -> Result<Vec<String>, InputError> {
+        if self.iso.is_some() == self.eject {
+            return Err(InputError::new("give exactly one of `iso` and `eject = true`"));
+        } else if cloud == Some(CloudKind::Vultr) && !self.reboot {
+            return Err(InputError::new(
+                "Vultr reboots an instance whenever its ISO changes; allow that with `reboot`",
+            ));
+        }
+        Ok(Vec::new())
+    }
+
+    async fn run(&self, ctx: &Context) -> Result<Outcome, Stop> {
+        refuse_bare_metal(ctx, "which has no ISO drive; only instances do")?;
+        let drive: &dyn Drive = match ctx.cloud() {
+            Cloud::Hetzner(cloud) => cloud,
+            Cloud::Vultr(cloud) => cloud.as_ref(),
+            _ => return Err(ctx.unsupported()),
+        };
+        let (server, title) = (ctx.server(), ctx.server().title());
+        let attached = ctx.read("read the attached ISO", || drive.attached(server)).await?;
+        let disc = match (&self.iso, &attached) {
+            (Some(wanted), _) if !attached.as_ref().is_some_and(|disc| disc.is(wanted)) => {
+                Some(ctx.read("find the ISO", || drive.fitting_iso(ctx, wanted)).await?)
+            }
+            (None, Some(_)) => None,
+            _ => {
+                let rest = if self.reboot { ", so it was not restarted; server_power does that" } else { "" };
+                let has = Disc::describe(attached.as_ref());
+                return Ok(Outcome::skipped(format!("{title} already has {has} attached{rest}")));
+            }
+        };
+        let restart = self.reboot && server.power != Power::Off;
+        if self.reboot && !restart {
+            ctx.warn(format!("{title} is off, and rekindle does not start it; server_power does that"));
+        }
+        let plan = match &disc {
+            Some(disc) => format!("attach {} to {title}", Disc::describe(Some(disc))),
+            None => format!("eject {} from {title}", Disc::describe(attached.as_ref())),
+        };
+        let plan = if restart { format!("{plan} and reset it") } else { plan };
+        if let Some(dry_run) = ctx.admit(if self.reboot { Effect::Disrupt } else { Effect::Minor }, &plan).await? {
+            return Ok(dry_run);
+        }
+        drive.change_iso(ctx, disc.as_ref(), restart).await?;
+        let when = if restart { "and was restarted" } else { "which takes effect at its next boot" };
+        Ok(Outcome::done(format!("{title} has {} attached, {when}", Disc::describe(disc.as_ref())), Proof::Api))
+    }
+}
