@@ -1,7 +1,11 @@
+mod api;
+mod clock;
 mod config;
+mod connect;
+mod engine;
+mod metrics;
 mod nats;
 mod store;
-
-mod api;
+mod transport;
 
 fn main() {}

@@ -79,7 +79,9 @@ impl Rollout {
             (None, Some(pool), None) => Fleet::Pool(pool),
             (None, None, Some(selector)) => Fleet::Selector(selector),
             _ => {
-                return Err(InputError::new("name the servers with exactly one of `server_ids`, `pool` and `selector`"));
+                return Err(InputError::new(
+                    "name the servers with exactly one of `server_ids`, `pool` and `selector`",
+                ));
             }
         };
         let mut member = fields.clone();
@@ -112,9 +114,10 @@ impl Rollout {
     }
 
     /// The request for one member.
-    pub fn member(&self, server_id: &str) -> Result<Request, InputError> {
+    pub fn member(&self, account: &str, server_id: &str, dry_run: bool) -> Result<Request, InputError> {
         let mut input = self.sample.fields.clone();
-        input.insert("server_id".into(), server_id.into());
+        input.extend([("account".into(), account.into()), ("server_id".into(), server_id.into())]);
+        input.extend(dry_run.then(|| ("dry_run".into(), true.into())));
         self.sample.definition.parse(input.into())
     }
 }

@@ -1,0 +1,32 @@
+//! Wall-clock time, which tests tie to Tokio's so that they can pause it.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Clock {
+    System,
+    #[cfg(test)]
+    Paused(DateTime<Utc>, tokio::time::Instant),
+}
+
+impl Clock {
+    pub fn now(self) -> DateTime<Utc> {
+        match self {
+            Self::System => Utc::now(),
+            #[cfg(test)]
+            Self::Paused(origin, began) => origin + began.elapsed(),
+        }
+    }
+
+    /// Zero for a time in the future.
+    pub fn since(self, time: DateTime<Utc>) -> Duration {
+        (self.now() - time).to_std().unwrap_or_default()
+    }
+
+    /// Zero for a time in the past.
+    pub fn until(self, time: DateTime<Utc>) -> Duration {
+        (time - self.now()).to_std().unwrap_or_default()
+    }
+}

@@ -1,0 +1,225 @@
+//! From a request to exactly one run. The write of the run, under an id derived from its key, is what decides.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use rekindle_actions::{Fleet, Request};
+use tokio::time::Instant;
+
+use super::record::{Marker, Order, Record, Stored};
+use super::vault::Secrets;
+use super::{Engine, Role, key};
+use crate::api::{Error, State, Submission, Submitted};
+use crate::config::Pool;
+
+const DEFAULT_START_WITHIN: Duration = Duration::from_secs(3600);
+const SUBMIT_PATIENCE: Duration = Duration::from_secs(2);
+
+/// A run that is not stored yet.
+pub struct Draft {
+    pub record: Record,
+    pub request: Request,
+    secrets: Secrets,
+}
+
+impl Draft {
+    /// Gives a retry or a rollout's member an id that a repeat arrives at again.
+    pub fn derive_id(&mut self, parts: &[&str]) {
+        (self.record.id, self.record.order.keyed) = (key::derive_id(parts), true);
+    }
+}
+
+pub fn start_by(order: &Order, pool: Option<&Pool>) -> DateTime<Utc> {
+    let window_end = pool.and_then(|pool| pool.window.as_ref()?.next_close(order.published_at));
+    match order.start_within {
+        Some(span) => order.published_at + span,
+        None => window_end.unwrap_or(order.published_at + DEFAULT_START_WITHIN),
+    }
+}
+
+impl Engine {
+    pub(super) async fn submit_request(&self, mut submission: Submission) -> Result<Submitted, Error> {
+        let request = rekindle_actions::find(&submission.action)?.parse(submission.input.take())?;
+        let draft = self.draft(request, &submission)?;
+        let (record, created) = self.enter_draft(draft, submission.detach).await?;
+        Ok(Submitted { run: self.view(&record).await, created })
+    }
+
+    /// Settles everything that needs neither the store nor the cloud. `submission` gives the circumstances only.
+    pub(super) fn draft(&self, request: Request, submission: &Submission) -> Result<Draft, Error> {
+        let (config, now) = (self.config(), self.now());
+        let required_pool = match request.rollout().map(|rollout| &rollout.fleet) {
+            Some(Fleet::Pool(name)) => Some(name.clone()),
+            _ => submission.pool.clone(),
+        };
+        let pool = required_pool.as_deref().map(|name| super::pool::configured(&config, name)).transpose()?;
+        let account = self.account(request.account().or(pool.map(|pool| pool.account.as_str())))?;
+        if let Some(pool) = pool.filter(|pool| pool.account != account.name) {
+            return Err(Error::Invalid(format!("that pool belongs to account {}; leave out `account`", pool.account)));
+        }
+        let idempotency_key = request.idempotency_key().or(submission.default_key.as_deref());
+        let id = match idempotency_key {
+            // A dry run uses up no key, yet one that is redelivered should not be recorded twice.
+            Some(key) if request.is_dry_run() => {
+                submission.default_key.as_deref().map(|_| key::derive_id(&["dry run", key, request.fingerprint()]))
+            }
+            key => key.map(|key| key::derive_id(&["key", key])),
+        };
+        let (input, secret_input) = request.split_secrets();
+        let order = Order {
+            action: request.definition.name.to_owned(),
+            step_version: request.definition.step_version,
+            endpoint: config.accounts.get(&account.name).map(|account| account.endpoint.clone()).unwrap_or_default(),
+            fingerprint: key::derive_id(&[&account.name, request.fingerprint()]),
+            account: account.name,
+            cloud: account.kind,
+            input,
+            secret_fields: secret_input.keys().cloned().collect(),
+            dry_run: request.is_dry_run(),
+            keyed: id.is_some(),
+            trigger: submission.trigger.clone(),
+            members_only: self.0.role == Role::Daemon,
+            required_pool,
+            parent: None,
+            retry_of: None,
+            created_at: now,
+            published_at: submission.published_at.map_or(now, |published| published.min(now)),
+            start_within: request.start_within(),
+        };
+        let start_by = start_by(&order, pool);
+        let mut record = Record::new(id.unwrap_or_else(key::random_id), order, start_by);
+        match (&submission.skip, request.check(Some(account.kind))) {
+            (Some(reason), _) => record.enter(State::Skipped, reason, now),
+            (None, Err(refusal)) => record.enter(State::Refused, refusal.to_string(), now),
+            (None, Ok(warnings)) => record.journal.warnings = warnings,
+        }
+        Ok(Draft { record, request, secrets: Secrets { input: secret_input, ..Secrets::default() } })
+    }
+
+    /// Stores the draft, unless it repeats or joins a run. Returns the run, and whether it is new.
+    pub(super) async fn enter_draft(&self, draft: Draft, detach: bool) -> Result<(Record, bool), Error> {
+        let Draft { mut record, request, secrets } = draft;
+        let joins = !record.state.is_final() && !record.order.dry_run;
+        let _turn = self.documents().turns.take(&key::join(&record.order.fingerprint)).await;
+        loop {
+            if record.order.keyed
+                && let Some(first) = self.find_record(&record.id).await?
+            {
+                return self.attach(first, &record, detach).await;
+            }
+            if joins && let Some(unfinished) = self.unfinished_equal(&mut record).await? {
+                let needs_alias = record.order.keyed && unfinished.id != record.id;
+                if needs_alias && !self.create_alias(&record.id, &unfinished.id).await? {
+                    continue;
+                }
+                return self.attach(unfinished, &record, detach).await;
+            }
+            self.refuse_when_full(&record)?;
+            let drives = !detach || record.state.is_final() || self.0.role == Role::Daemon;
+            if drives {
+                record.owner = Some(self.alive_node().await?.to_owned());
+            }
+            if self.create_run(&record, &secrets).await? {
+                if drives {
+                    self.start_worker(record.clone(), Some(request));
+                }
+                return Ok((record, true));
+            }
+        }
+    }
+
+    /// Finds the unfinished run with the same fingerprint, or else makes `record` the one that others will find.
+    async fn unfinished_equal(&self, record: &mut Record) -> Result<Option<Record>, Error> {
+        let key = key::join(&record.order.fingerprint);
+        let mut stale = None;
+        loop {
+            let claim = |named: &mut Option<String>| {
+                if named.is_none() || *named == stale {
+                    *named = Some(record.id.clone());
+                }
+                named.clone().unwrap_or_default()
+            };
+            let named = self.documents().update(&key, claim).await?;
+            if named == record.id {
+                return Ok(None);
+            }
+            match self.await_record(&named).await? {
+                Some(other) if !other.state.is_final() && other.order.fingerprint == record.order.fingerprint => {
+                    return Ok(Some(other));
+                }
+                Some(_) => stale = Some(named),
+                // Both requests now race to create one run under that id, and the loser joins it.
+                None if !record.order.keyed => {
+                    (record.id, record.order.keyed) = (named, true);
+                    return Ok(None);
+                }
+                None => stale = Some(named),
+            }
+        }
+    }
+
+    /// A submitter may be between its two writes, or may have died there.
+    async fn await_record(&self, id: &str) -> Result<Option<Record>, Error> {
+        let (key, deadline) = (key::run(id), Instant::now() + SUBMIT_PATIENCE);
+        let mut written = self.documents().listen(&key);
+        loop {
+            match self.find_record(id).await? {
+                None if Instant::now() < deadline => {
+                    written.wait(deadline.saturating_duration_since(Instant::now())).await
+                }
+                record => return Ok(record),
+            }
+        }
+    }
+
+    async fn attach(&self, run: Record, asked: &Record, detach: bool) -> Result<(Record, bool), Error> {
+        if run.order.fingerprint != asked.order.fingerprint {
+            return Err(Error::Conflict(format!(
+                "this idempotency key belongs to run {}, which had another input; use a new key for a new request",
+                run.id
+            )));
+        }
+        Ok((if detach { run } else { self.want(run).await? }, false))
+    }
+
+    async fn create_alias(&self, id: &str, target: &str) -> Result<bool, Error> {
+        let created = self.documents().create(&key::run(id), &Stored::Alias(target.to_owned())).await?;
+        if created {
+            self.forget_key_later(id).await?;
+        }
+        Ok(created)
+    }
+
+    /// What the run refers to is written first, so a crash in between leaves only litter, which is swept up.
+    async fn create_run(&self, record: &Record, secrets: &Secrets) -> Result<bool, Error> {
+        let marker =
+            Marker { created_at: record.order.created_at, fingerprint: record.order.fingerprint.clone(), nudges: 0 };
+        let stores_secrets = !secrets.input.is_empty() && !record.state.is_final();
+        let secrets =
+            async { if stores_secrets { self.store_new_secrets(record, secrets.clone()).await } else { Ok(()) } };
+        let marker_key = key::open(&record.id);
+        futures::try_join!(self.documents().create(&marker_key, &marker), secrets)?;
+        if self.documents().create(&key::run(&record.id), &Stored::Run(Box::new(record.clone()))).await? {
+            return Ok(true);
+        }
+        let winner = self.find_record(&record.id).await?;
+        if winner.is_none_or(|winner| winner.id != record.id || winner.order.fingerprint != record.order.fingerprint) {
+            self.documents().delete(&key::secrets(&record.id, &record.order.fingerprint)).await?;
+        }
+        Ok(false)
+    }
+
+    fn refuse_when_full(&self, record: &Record) -> Result<(), Error> {
+        let limit = self.config().server.max_queued_runs;
+        if self.0.closing.is_cancelled() {
+            return Err(Error::Unavailable("rekindle is shutting down; send the request again".into()));
+        }
+        // A rollout that was let in may finish.
+        if record.order.parent.is_none() && !record.state.is_final() && self.unfinished_count() >= limit {
+            return Err(Error::Full(format!(
+                "{limit} runs are unfinished, which is the limit; wait, cancel some, or raise `max_queued_runs`"
+            )));
+        }
+        Ok(())
+    }
+}

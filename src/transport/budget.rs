@@ -1,0 +1,192 @@
+//! One account's request allowance, shared by all of its runs.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use http::{HeaderMap, StatusCode};
+use rekindle_actions::CloudKind;
+use tokio::time::{Instant, sleep};
+
+use crate::api::Allowance;
+
+const HOUR: f64 = 3600.0;
+/// A reply's count of what remains does not know of the requests sent after it.
+const UNCOUNTED: f64 = 150.0;
+/// Left for other clients of the project, and for our own requests in flight.
+const SPARE: f64 = 2.0;
+const LONGEST_PAUSE: Duration = Duration::from_secs(120);
+const MOST_SCARCITY: f64 = 12.0;
+
+pub struct Budget {
+    state: Mutex<State>,
+    /// Reads and writes each wait their turn, in order.
+    turns: [tokio::sync::Mutex<()>; 2],
+    daemons: Arc<AtomicUsize>,
+}
+
+struct State {
+    limit: Limit,
+    paused_until: Instant,
+}
+
+enum Limit {
+    /// Refills steadily over an hour. The cloud reports what remains, so other clients' use counts too.
+    Hourly { size: f64, left: f64, at: Instant },
+    /// So many requests per period, by our own count.
+    Counted { reads: Window, writes: Option<Window> },
+}
+
+struct Window {
+    size: usize,
+    period: Duration,
+    sent: VecDeque<Instant>,
+}
+
+impl Window {
+    /// The period is padded, since a request reaches the cloud a little after it was counted.
+    fn new(size: usize, period: Duration) -> Self {
+        Self { size, period: period + (period / 10).min(Duration::from_secs(5)), sent: VecDeque::new() }
+    }
+
+    fn share(&self, daemons: usize) -> usize {
+        (self.size / daemons).max(1)
+    }
+
+    fn left(&mut self, daemons: usize) -> usize {
+        while self.sent.pop_front_if(|sent| sent.elapsed() >= self.period).is_some() {}
+        self.share(daemons).saturating_sub(self.sent.len())
+    }
+}
+
+impl Budget {
+    pub fn new(cloud: CloudKind, daemons: Arc<AtomicUsize>) -> Self {
+        let (second, minute) = (Duration::from_secs(1), Duration::from_secs(60));
+        let limit = match cloud {
+            CloudKind::Hetzner => Limit::Hourly { size: HOUR, left: HOUR, at: Instant::now() },
+            CloudKind::Latitude => {
+                Limit::Counted { reads: Window::new(60, minute), writes: Some(Window::new(20, minute)) }
+            }
+            // Vultr allows 30 a second. STACKIT publishes no limit, and gets the same restraint.
+            CloudKind::Vultr | CloudKind::Stackit => Limit::Counted { reads: Window::new(25, second), writes: None },
+        };
+        Self { state: Mutex::new(State { limit, paused_until: Instant::now() }), turns: Default::default(), daemons }
+    }
+
+    /// Waits until one request fits, and counts it.
+    pub async fn take(&self, write: bool) {
+        let _turn = self.turns[usize::from(write)].lock().await;
+        while let Some(pause) = self.try_take(write) {
+            sleep(pause.max(Duration::from_millis(1))).await;
+        }
+    }
+
+    fn try_take(&self, write: bool) -> Option<Duration> {
+        let (mut state, daemons) = (self.state(), self.daemons());
+        if state.paused_until > Instant::now() {
+            return Some(state.paused_until - Instant::now());
+        }
+        match &mut state.limit {
+            Limit::Hourly { size, left, .. } if *left < SPARE + 1.0 => {
+                Some(Duration::from_secs_f64((SPARE + 1.0 - *left) * HOUR * daemons as f64 / *size).min(LONGEST_PAUSE))
+            }
+            Limit::Hourly { left, .. } => {
+                *left -= 1.0;
+                None
+            }
+            Limit::Counted { reads, writes } => {
+                let window = writes.as_mut().filter(|_| write).unwrap_or(reads);
+                if window.left(daemons) == 0 {
+                    return window.sent.front().map(|oldest| window.period.saturating_sub(oldest.elapsed()));
+                }
+                window.sent.push_back(Instant::now());
+                None
+            }
+        }
+    }
+
+    pub fn observe(&self, status: StatusCode, headers: &HeaderMap) {
+        let number = |name: &str| headers.get(name)?.to_str().ok()?.parse::<u32>().ok();
+        let mut state = self.state();
+        if let (Limit::Hourly { size, left, .. }, Some(limit), Some(remaining)) =
+            (&mut state.limit, number("ratelimit-limit"), number("ratelimit-remaining"))
+        {
+            *size = f64::from(limit).max(SPARE + 1.0);
+            *left = left.clamp(f64::from(remaining) - UNCOUNTED, f64::from(remaining));
+        }
+        if status == StatusCode::TOO_MANY_REQUESTS {
+            let pause = Duration::from_secs(number("retry-after").unwrap_or(1).into()).min(LONGEST_PAUSE);
+            state.paused_until = Instant::now() + pause;
+        }
+    }
+
+    /// Of reads, where they are counted apart from writes; and this daemon's share, where we count ourselves.
+    pub fn allowance(&self) -> Allowance {
+        let daemons = self.daemons();
+        match &mut self.state().limit {
+            Limit::Hourly { size, left, .. } => Allowance { remaining: *left as u32, limit: *size as u32 },
+            Limit::Counted { reads, .. } => {
+                Allowance { remaining: reads.left(daemons) as u32, limit: reads.share(daemons) as u32 }
+            }
+        }
+    }
+
+    /// 1 down to half of the allowance, then rising, so that polls leave room for writes and for other clients.
+    pub fn scarcity(&self) -> f64 {
+        if matches!(&self.state().limit, Limit::Counted { writes: None, .. }) {
+            // An allowance per second is whole again before the next poll.
+            return 1.0;
+        }
+        let Allowance { remaining, limit } = self.allowance();
+        (f64::from(limit) / 2.0 / f64::from(remaining.max(1))).clamp(1.0, MOST_SCARCITY)
+    }
+
+    fn daemons(&self) -> usize {
+        self.daemons.load(Ordering::Relaxed).max(1)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Limit::Hourly { size, left, at } = &mut state.limit {
+            *left = (*left + at.elapsed().as_secs_f64() * *size / HOUR / self.daemons() as f64).min(*size);
+            *at = Instant::now();
+        }
+        state
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn times_of(budget: &Budget, write: bool, count: usize) -> Vec<Duration> {
+        let (began, mut times) = (Instant::now(), Vec::new());
+        for _ in 0..count {
+            budget.take(write).await;
+            times.push(began.elapsed());
+        }
+        times
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn daemons_divide_a_counted_allowance() {
+        for (daemons, write, per_minute) in [(1, false, 60), (1, true, 20), (3, false, 20)] {
+            let budget = Budget::new(CloudKind::Latitude, Arc::new(daemons.into()));
+            let times = times_of(&budget, write, 150).await;
+            assert!(times[per_minute - 1].is_zero());
+            assert!(times.windows(per_minute + 1).all(|run| run[per_minute] - run[0] >= Duration::from_secs(60)));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn what_other_clients_spend_slows_us_down() {
+        let budget = Budget::new(CloudKind::Hetzner, Arc::default());
+        assert_eq!(budget.scarcity(), 1.0);
+        let headers = [("ratelimit-limit", 3600), ("ratelimit-remaining", 0)];
+        let headers = headers.into_iter().map(|(name, value)| (name.parse().unwrap(), value.into())).collect();
+        budget.observe(StatusCode::OK, &headers);
+        assert_eq!(budget.scarcity(), MOST_SCARCITY);
+        assert!(times_of(&budget, false, 10).await[9] >= Duration::from_secs(10));
+    }
+}

@@ -1,0 +1,120 @@
+//! The only HTTP client for clouds. It adds the credential and keeps to the request budget.
+
+mod budget;
+mod wire;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
+use http::{HeaderValue, Request};
+use rekindle_actions::{Call, CloudKind, Reply, SendError, Transport};
+use secrecy::{ExposeSecret, SecretString};
+
+use self::budget::Budget;
+pub use self::wire::{Http, Wire};
+use crate::api::Allowance;
+use crate::config::{self, Credential};
+use crate::metrics::Metrics;
+
+pub struct CloudTransport {
+    name: String,
+    account: config::Account,
+    wire: Arc<dyn Wire>,
+    budget: Budget,
+    metrics: Metrics,
+}
+
+impl CloudTransport {
+    /// `daemons` counts the live daemons, which divide the allowance among them.
+    pub fn new(
+        name: &str,
+        account: config::Account,
+        wire: Arc<dyn Wire>,
+        daemons: Arc<AtomicUsize>,
+        metrics: Metrics,
+    ) -> Self {
+        Self { name: name.to_owned(), budget: Budget::new(account.cloud, daemons), account, wire, metrics }
+    }
+
+    pub fn allowance(&self) -> Allowance {
+        self.budget.allowance()
+    }
+
+    /// Whether a reloaded account can keep this transport, and with it its budget.
+    pub fn serves(&self, other: &config::Account) -> bool {
+        let identity = |account: &config::Account| {
+            let secrets = match &account.credential {
+                Credential::Token(token) => vec![token.expose_secret().to_owned()],
+                Credential::ServiceAccountKey { key_json, private_key, token_url } => {
+                    let keys = [key_json].into_iter().chain(private_key).map(|key| key.expose_secret().to_owned());
+                    keys.chain(token_url.clone()).collect()
+                }
+            };
+            (account.cloud, account.endpoint.clone(), account.project_id.clone(), account.region.clone(), secrets)
+        };
+        identity(&self.account) == identity(other)
+    }
+
+    fn token(&self) -> Result<SecretString, SendError> {
+        match &self.account.credential {
+            Credential::Token(token) => Ok(token.clone()),
+            Credential::ServiceAccountKey { .. } => {
+                Err(SendError::Denied("service-account keys are not supported".into()))
+            }
+        }
+    }
+
+    fn request(&self, call: Call, token: &SecretString) -> Result<Request<Bytes>, SendError> {
+        let unusable =
+            |what: &str| SendError::Denied(format!("the {what} of account {} holds invalid characters", self.name));
+        let mut bearer =
+            HeaderValue::from_str(&format!("Bearer {}", token.expose_secret())).map_err(|_| unusable("token"))?;
+        bearer.set_sensitive(true);
+        let accept =
+            if self.account.cloud == CloudKind::Latitude { "application/vnd.api+json" } else { "application/json" };
+        let mut request = Request::builder()
+            .method(call.method)
+            .uri(format!("{}{}", self.account.endpoint, call.path))
+            .header(AUTHORIZATION, bearer)
+            .header(ACCEPT, accept)
+            .header(USER_AGENT, concat!("rekindle/", env!("CARGO_PKG_VERSION")));
+        if call.body.is_some() {
+            request = request.header(CONTENT_TYPE, "application/json");
+        }
+        request
+            .body(call.body.map(|body| body.to_string()).unwrap_or_default().into())
+            .map_err(|_| unusable("endpoint"))
+    }
+}
+
+#[async_trait]
+impl Transport for CloudTransport {
+    async fn reserve(&self, write: bool) -> Result<(), SendError> {
+        self.budget.take(write).await;
+        Ok(())
+    }
+
+    async fn send(&self, call: Call) -> Result<Reply, SendError> {
+        let (method, path, token) = (call.method.clone(), call.path.clone(), self.token()?);
+        let response = self.wire.exchange(self.request(call, &token)?).await;
+        let status = response.as_ref().ok().map(|response| response.status().as_u16());
+        tracing::debug!(account = self.name, %method, path, status, "cloud request");
+        self.metrics.cloud_request(&self.name, method.as_str(), status);
+        let (head, body) = response?.into_parts();
+        self.budget.observe(head.status, &head.headers);
+        let body = if head.status.is_success() {
+            body.into()
+        } else {
+            // An error's text reaches messages, and a gateway may quote the header that it did not like.
+            String::from_utf8_lossy(&body).replace(token.expose_secret(), "[token]").into_bytes()
+        };
+        Ok(Reply { status: head.status.as_u16(), headers: head.headers, body })
+    }
+
+    fn scarcity(&self) -> f64 {
+        self.budget.scarcity()
+    }
+}
