@@ -2,6 +2,7 @@
 
 mod fleet;
 mod run;
+pub mod wire;
 
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};

@@ -1,0 +1,43 @@
+//! The dashboard's files, compiled into the binary as they are written.
+
+use axum::Router;
+use axum::http::header;
+use axum::routing::get;
+
+use super::App;
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const STYLE: &str = "text/css; charset=utf-8";
+
+macro_rules! asset {
+    ($name:literal, $media_type:expr) => {
+        (concat!("/assets/", $name), $media_type, include_str!(concat!("dashboard/", $name)))
+    };
+}
+
+const FILES: &[(&str, &str, &str)] = &[
+    ("/", "text/html; charset=utf-8", include_str!("dashboard/index.html")),
+    asset!("icon.svg", "image/svg+xml"),
+    asset!("base.css", STYLE),
+    asset!("pages.css", STYLE),
+    asset!("phone.css", STYLE),
+    asset!("api.js", SCRIPT),
+    asset!("confirm.js", SCRIPT),
+    asset!("controls.js", SCRIPT),
+    asset!("dom.js", SCRIPT),
+    asset!("fleet.js", SCRIPT),
+    asset!("format.js", SCRIPT),
+    asset!("frame.js", SCRIPT),
+    asset!("history.js", SCRIPT),
+    asset!("main.js", SCRIPT),
+    asset!("overview.js", SCRIPT),
+    asset!("parts.js", SCRIPT),
+    asset!("run.js", SCRIPT),
+    asset!("servers.js", SCRIPT),
+];
+
+pub fn router() -> Router<App> {
+    FILES.iter().fold(Router::new(), |router, &(path, media_type, text)| {
+        router.route(path, get(([(header::CONTENT_TYPE, media_type)], text)))
+    })
+}

@@ -1,0 +1,107 @@
+//! Handlers for pools, schedules, accounts, the freeze, and the daemon itself.
+
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Path, Query, State};
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::{Extension, Json};
+use rekindle_actions::{CloudKind, catalog};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::App;
+use super::auth::Caller;
+use super::problem::{Reply, bad_request};
+use crate::api::wire::{Accounts, Pools, Problem, Schedules, Servers, StatusQuery};
+use crate::api::{Freeze, PoolStatus, Service};
+
+pub const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+#[derive(Serialize, JsonSchema)]
+pub struct Actions {
+    actions: Vec<Action>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Action {
+    name: &'static str,
+    summary: &'static str,
+    /// Whether it erases the disk. A rollout does if its members' action does.
+    wipes: bool,
+    clouds: &'static [CloudKind],
+    /// The JSON Schema of its input.
+    schema: &'static Value,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Health {
+    /// `ok`.
+    status: &'static str,
+}
+
+pub async fn me(Extension(caller): Extension<Caller>) -> Json<Caller> {
+    Json(caller)
+}
+
+pub async fn actions() -> Json<Actions> {
+    let actions = catalog().iter().map(|action| Action {
+        name: action.name,
+        summary: action.summary,
+        wipes: action.wipes,
+        clouds: action.clouds,
+        schema: action.schema(),
+    });
+    Json(Actions { actions: actions.collect() })
+}
+
+pub async fn status(State(app): State<App>, query: Result<Query<StatusQuery>, QueryRejection>) -> Reply<Servers> {
+    let Query(StatusQuery { pool }) = query.map_err(|rejection| bad_request(rejection.body_text()))?;
+    Ok(Json(Servers { servers: app.engine.status(pool.as_deref()).await? }))
+}
+
+pub async fn pools(State(app): State<App>) -> Reply<Pools> {
+    Ok(Json(Pools { pools: app.engine.pools().await? }))
+}
+
+pub async fn reset_pool(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<String>,
+) -> Reply<PoolStatus> {
+    Ok(Json(app.engine.reset_pool(&name, &caller.name).await?))
+}
+
+pub async fn schedules(State(app): State<App>) -> Reply<Schedules> {
+    Ok(Json(Schedules { schedules: app.engine.schedules().await? }))
+}
+
+pub async fn accounts(State(app): State<App>) -> Reply<Accounts> {
+    Ok(Json(Accounts { accounts: app.engine.accounts().await? }))
+}
+
+pub async fn frozen(State(app): State<App>) -> Reply<Freeze> {
+    Ok(Json(app.engine.freeze().await?))
+}
+
+pub async fn freeze(State(app): State<App>, Extension(caller): Extension<Caller>) -> Reply<Freeze> {
+    Ok(Json(app.engine.set_freeze(true, &caller.name).await?))
+}
+
+pub async fn unfreeze(State(app): State<App>, Extension(caller): Extension<Caller>) -> Reply<Freeze> {
+    Ok(Json(app.engine.set_freeze(false, &caller.name).await?))
+}
+
+pub async fn alive() -> Json<Health> {
+    Json(Health { status: "ok" })
+}
+
+pub async fn ready(State(app): State<App>) -> Reply<Health> {
+    let ready = app.engine.ready().and_then(|()| app.triggers.ready());
+    ready.map_err(|reason| Problem::new(StatusCode::SERVICE_UNAVAILABLE, reason))?;
+    Ok(alive().await)
+}
+
+pub async fn metrics(State(app): State<App>) -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, OPEN_METRICS)], app.engine.render_metrics().await)
+}

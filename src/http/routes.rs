@@ -1,0 +1,175 @@
+//! The API's routes: each one's handler, who may call it, and what it takes and gives.
+
+use axum::handler::Handler;
+use axum::http::Method;
+use axum::routing::{MethodRouter, delete, get, post, put};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde_json::{Map, Value};
+
+use super::auth::{Caller, needs_token};
+use super::fleet::{self, Actions, Health};
+use super::{App, openapi, runs};
+use crate::api::wire::{Accounts, Pools, ResolveRequest, RunRequest, Runs, Schedules, Servers, StatusQuery};
+use crate::api::{Freeze, PoolStatus, Run, RunPage, RunQuery};
+
+pub fn all() -> Vec<Route> {
+    type Object = Map<String, Value>;
+    vec![
+        Route::post("/v1/runs", runs::submit)
+            .named("submitRun", "Start a run, or find the one that this request repeats or joins")
+            .takes::<RunRequest>()
+            .creates::<Run>(),
+        Route::get("/v1/runs", runs::list)
+            .named("listRuns", "List runs, newest first")
+            .filters::<RunQuery>()
+            .gives::<RunPage>(),
+        Route::get("/v1/runs/{id}", runs::show).named("getRun", "Show a run").gives::<Run>(),
+        Route::get("/v1/runs/{id}/events", runs::events)
+            .named("followRun", "Stream a run as `run` events until it is final or needs attention")
+            .gives_text("text/event-stream"),
+        Route::post("/v1/runs/{id}/cancel", runs::cancel)
+            .named("cancelRun", "Stop a run before its next call to the cloud")
+            .gives::<Run>(),
+        Route::post("/v1/runs/{id}/approve", runs::approve)
+            .named("approveRun", "Let a run that awaits approval start")
+            .gives::<Run>(),
+        Route::post("/v1/runs/{id}/retry", runs::retry)
+            .named("retryRun", "Start a new run with the same input, and give that run")
+            .gives::<Run>(),
+        Route::post("/v1/runs/{id}/resolve", runs::resolve)
+            .named("resolveRun", "Say what became of the call that a run is in doubt about")
+            .takes::<ResolveRequest>()
+            .gives::<Run>(),
+        Route::post("/v1/runs/{id}/resume", runs::resume_one)
+            .named("resumeRun", "Drive a run as soon as no live process does")
+            .gives::<Runs>(),
+        Route::post("/v1/resume", runs::resume_all)
+            .named("resumeRuns", "Drive every unfinished run as soon as no live process does")
+            .gives::<Runs>(),
+        Route::post("/v1/preview", runs::preview)
+            .named("previewRun", "Make every check of a run, with no write and no record")
+            .takes::<RunRequest>()
+            .gives::<Run>(),
+        Route::post("/hooks/{rule}", runs::hook)
+            .named("receiveWebhook", "Start a run for each event that a rule matches")
+            .takes::<Object>()
+            .creates::<Runs>(),
+        Route::get("/v1/status", fleet::status)
+            .named("listServers", "Compare each server with its pool's input; this reads the clouds")
+            .filters::<StatusQuery>()
+            .gives::<Servers>(),
+        Route::get("/v1/pools", fleet::pools).named("listPools", "Show each pool's limits in use").gives::<Pools>(),
+        Route::post("/v1/pools/{name}/reset", fleet::reset_pool)
+            .named("resetPool", "Clear a pool's breaker and the slots of its broken servers")
+            .gives::<PoolStatus>(),
+        Route::get("/v1/schedules", fleet::schedules)
+            .named("listSchedules", "Show each schedule's next times")
+            .gives::<Schedules>(),
+        Route::get("/v1/accounts", fleet::accounts)
+            .named("listAccounts", "Show the requests that each account has left")
+            .gives::<Accounts>(),
+        Route::get("/v1/freeze", fleet::frozen).named("getFreeze", "Show whether wipes are frozen").gives::<Freeze>(),
+        Route::put("/v1/freeze", fleet::freeze).named("freeze", "Stop all new wipes").gives::<Freeze>(),
+        Route::delete("/v1/freeze", fleet::unfreeze).named("unfreeze", "Allow wipes again").gives::<Freeze>(),
+        Route::get("/v1/actions", fleet::actions)
+            .named("listActions", "List the actions, each with the schema of its input")
+            .gives::<Actions>(),
+        Route::get("/v1/me", fleet::me).named("getCaller", "Show the token's name and role").gives::<Caller>(),
+        Route::get("/healthz", fleet::alive).named("getHealth", "Answer while the process lives").gives::<Health>(),
+        Route::get("/readyz", fleet::ready)
+            .named("getReadiness", "Answer 503 unless the store takes writes and NATS, if configured, is connected")
+            .gives::<Health>(),
+        Route::get("/metrics", fleet::metrics)
+            .named("getMetrics", "Give metrics for Prometheus")
+            .gives_text(fleet::OPEN_METRICS),
+        Route::get("/openapi.json", openapi::serve).named("getOpenApi", "Describe this API").gives::<Object>(),
+    ]
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Anyone,
+    Viewer,
+    Operator,
+}
+
+pub type Describe = fn(&mut SchemaGenerator) -> Schema;
+
+pub struct Route {
+    pub method: Method,
+    pub path: &'static str,
+    pub handler: MethodRouter<App>,
+    pub access: Access,
+    pub name: &'static str,
+    pub summary: &'static str,
+    pub query: Option<Describe>,
+    pub body: Option<Describe>,
+    pub media_type: &'static str,
+    pub reply: Describe,
+    /// It takes an idempotency key, and answers 201 when it makes a run.
+    pub creates: bool,
+}
+
+impl Route {
+    /// Access follows from the method and path, so no route can forget it: whatever is not a GET needs an operator.
+    fn new(method: Method, path: &'static str, handler: MethodRouter<App>) -> Self {
+        let access = match method {
+            Method::GET if needs_token(path) => Access::Viewer,
+            Method::GET => Access::Anyone,
+            _ => Access::Operator,
+        };
+        Self {
+            method,
+            path,
+            handler,
+            access,
+            name: "",
+            summary: "",
+            query: None,
+            body: None,
+            media_type: "application/json",
+            reply: String::json_schema,
+            creates: false,
+        }
+    }
+
+    fn get<T: 'static>(path: &'static str, handler: impl Handler<T, App>) -> Self {
+        Self::new(Method::GET, path, get(handler))
+    }
+
+    fn post<T: 'static>(path: &'static str, handler: impl Handler<T, App>) -> Self {
+        Self::new(Method::POST, path, post(handler))
+    }
+
+    fn put<T: 'static>(path: &'static str, handler: impl Handler<T, App>) -> Self {
+        Self::new(Method::PUT, path, put(handler))
+    }
+
+    fn delete<T: 'static>(path: &'static str, handler: impl Handler<T, App>) -> Self {
+        Self::new(Method::DELETE, path, delete(handler))
+    }
+
+    fn named(self, name: &'static str, summary: &'static str) -> Self {
+        Self { name, summary, ..self }
+    }
+
+    fn filters<T: JsonSchema>(self) -> Self {
+        Self { query: Some(T::json_schema), ..self }
+    }
+
+    fn takes<T: JsonSchema>(self) -> Self {
+        Self { body: Some(SchemaGenerator::subschema_for::<T>), ..self }
+    }
+
+    fn gives<T: JsonSchema>(self) -> Self {
+        Self { reply: SchemaGenerator::subschema_for::<T>, ..self }
+    }
+
+    fn creates<T: JsonSchema>(self) -> Self {
+        Self { creates: true, ..self.gives::<T>() }
+    }
+
+    fn gives_text(self, media_type: &'static str) -> Self {
+        Self { media_type, ..self }
+    }
+}

@@ -1,0 +1,138 @@
+//! Handlers that start, show and steer runs.
+
+use std::convert::Infallible;
+
+use axum::body::Bytes;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Path, Query, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use futures::StreamExt;
+use serde_json::json;
+
+use super::App;
+use super::auth::Caller;
+use super::problem::{Reply, bad_request, parse};
+use crate::api::wire::{Client, IDEMPOTENCY_KEY, Problem, ResolveRequest, RunRequest, Runs};
+use crate::api::{Control, Run, RunPage, RunQuery, Service, Submission, Submitted, Trigger};
+use crate::trigger::webhook;
+
+type Who = Extension<Caller>;
+
+fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, Problem> {
+    let Some(key) = headers.get(IDEMPOTENCY_KEY) else { return Ok(None) };
+    match str::from_utf8(key.as_bytes()) {
+        Ok(key) if !key.is_empty() => Ok(Some(key)),
+        _ => Err(bad_request("the Idempotency-Key header is empty or not UTF-8: give it a value, or leave it out")),
+    }
+}
+
+fn submission(caller: Caller, headers: &HeaderMap, body: &[u8]) -> Result<Submission, Problem> {
+    let shape = r#"{"action": "NAME", "input": {...}}, and at most a "trigger" of "http", "cli" or "terraform""#;
+    let RunRequest { action, input, trigger } = parse(body, shape)?;
+    let trigger = Trigger { by: Some(caller.name), ..Trigger::new(trigger.unwrap_or(Client::Http).kind()) };
+    let default_key = idempotency_key(headers)?.map(str::to_owned);
+    Ok(Submission { default_key, ..Submission::new(action, input, trigger) })
+}
+
+fn created_or_ok(created: bool) -> StatusCode {
+    if created { StatusCode::CREATED } else { StatusCode::OK }
+}
+
+pub async fn submit(
+    State(app): State<App>,
+    Extension(caller): Who,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Result<Response, Problem> {
+    let Submitted { run, created } = app.engine.submit(submission(caller, &headers, &body)?).await?;
+    // Relative, so that it also holds under a proxy's prefix.
+    let location = [(header::LOCATION, format!("runs/{}", run.id))];
+    Ok((created_or_ok(created), location, Json(run)).into_response())
+}
+
+pub async fn preview(State(app): State<App>, Extension(caller): Who, headers: HeaderMap, body: Bytes) -> Reply<Run> {
+    Ok(Json(app.engine.preview(submission(caller, &headers, &body)?).await?))
+}
+
+pub async fn hook(
+    State(app): State<App>,
+    Extension(caller): Who,
+    Path(rule): Path<String>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Result<(StatusCode, Json<Runs>), Problem> {
+    let submitted = webhook::receive(&app.engine, &rule, &body, idempotency_key(&headers)?, &caller.name).await?;
+    let status = created_or_ok(submitted.iter().any(|one| one.created));
+    // Senders of webhooks log the replies that they get.
+    Ok((status, Json(Runs { runs: submitted.into_iter().map(|one| one.run.without_hook_output()).collect() })))
+}
+
+pub async fn list(
+    State(app): State<App>,
+    Extension(caller): Who,
+    query: Result<Query<RunQuery>, QueryRejection>,
+) -> Reply<RunPage> {
+    let Query(query) = query.map_err(|rejection| bad_request(rejection.body_text()))?;
+    let RunPage { runs, next } = app.engine.runs(query).await?;
+    Ok(Json(RunPage { runs: runs.into_iter().map(|run| caller.view(run)).collect(), next }))
+}
+
+pub async fn show(State(app): State<App>, Extension(caller): Who, Path(id): Path<String>) -> Reply<Run> {
+    Ok(Json(caller.view(app.engine.run(&id).await?)))
+}
+
+/// The stream also ends when the daemon stops, and when a reload withdraws the caller's token or changes its role.
+pub async fn events(
+    State(app): State<App>,
+    Extension(caller): Who,
+    Path(id): Path<String>,
+    headers: HeaderMap,
+) -> Result<Response, Problem> {
+    let mut keyring = app.keyring;
+    let admitted = Some(caller.clone());
+    let ended = app.stop.run_until_cancelled_owned(async move {
+        let _ = keyring.wait_for(|keyring| keyring.identify(&headers) != admitted).await;
+    });
+    let events = app.engine.follow(&id).await?.take_until(ended).map(move |update| {
+        let (name, data) = match update {
+            Ok(run) => ("run", json!(caller.view(run))),
+            Err(error) => ("problem", json!(Problem::from(error))),
+        };
+        Ok::<_, Infallible>(Event::default().event(name).data(data.to_string()))
+    });
+    // The header keeps nginx from holding events back.
+    Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::new())).into_response())
+}
+
+pub async fn cancel(State(app): State<App>, Extension(caller): Who, Path(id): Path<String>) -> Reply<Run> {
+    Ok(Json(app.engine.control(&id, Control::Cancel, &caller.name).await?))
+}
+
+pub async fn approve(State(app): State<App>, Extension(caller): Who, Path(id): Path<String>) -> Reply<Run> {
+    Ok(Json(app.engine.control(&id, Control::Approve, &caller.name).await?))
+}
+
+pub async fn retry(State(app): State<App>, Extension(caller): Who, Path(id): Path<String>) -> Reply<Run> {
+    Ok(Json(app.engine.control(&id, Control::Retry, &caller.name).await?))
+}
+
+pub async fn resolve(
+    State(app): State<App>,
+    Extension(caller): Who,
+    Path(id): Path<String>,
+    body: Bytes,
+) -> Reply<Run> {
+    let ResolveRequest { resolution } = parse(&body, r#"{"as": "applied"}, {"as": "resend"} or {"as": "abandon"}"#)?;
+    Ok(Json(app.engine.control(&id, Control::Resolve(resolution), &caller.name).await?))
+}
+
+pub async fn resume_one(State(app): State<App>, Path(id): Path<String>) -> Reply<Runs> {
+    Ok(Json(Runs { runs: app.engine.resume(Some(&id)).await? }))
+}
+
+pub async fn resume_all(State(app): State<App>) -> Reply<Runs> {
+    Ok(Json(Runs { runs: app.engine.resume(None).await? }))
+}
