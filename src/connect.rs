@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 
 use crate::api::{Error, Service};
 use crate::config::Config;
 use crate::engine::{Engine, Role};
+use crate::remote::Remote;
 
 /// The environment fills the gaps.
 #[derive(Clone, Default)]
@@ -25,8 +26,21 @@ pub struct Connection {
 }
 
 pub async fn connect(options: Options) -> Result<Connection, Error> {
+    if let Some(url) = daemon_url(&options) {
+        let token = options.daemon_token.or_else(|| std::env::var("REKINDLE_TOKEN").ok().map(Into::into));
+        let token = token.filter(|token| !token.expose_secret().trim().is_empty()).ok_or_else(|| {
+            Error::Invalid("a daemon's URL is set but its token is not: set REKINDLE_TOKEN (or daemon_token)".into())
+        })?;
+        return Ok(Connection { service: Arc::new(Remote::new(&url, &token)?), daemon_url: Some(url) });
+    }
     let engine = Engine::open(local_config(&options)?, Role::OneShot).await?;
     Ok(Connection { service: Arc::new(engine), daemon_url: None })
+}
+
+/// An empty variable is an unset one, as in a shell. Any other value, however wrong, rules out a local run.
+fn daemon_url(options: &Options) -> Option<String> {
+    let variable = || std::env::var_os("REKINDLE_URL").filter(|url| !url.is_empty());
+    options.daemon_url.clone().or_else(|| Some(variable()?.to_string_lossy().into_owned()))
 }
 
 fn local_config(options: &Options) -> Result<Config, Error> {

@@ -5,6 +5,7 @@ mod connect;
 mod engine;
 mod metrics;
 mod nats;
+mod remote;
 mod store;
 mod transport;
 
