@@ -1,5 +1,6 @@
 //! Chooses where an entry point's work goes: to the engine in this process, or to a daemon.
 
+use std::io::{BufRead, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,6 +10,8 @@ use crate::api::{Error, Service};
 use crate::config::Config;
 use crate::engine::{Engine, Role};
 use crate::remote::Remote;
+use crate::store::backup::{self, BackupError};
+use crate::store::{self, Store};
 
 /// The environment fills the gaps.
 #[derive(Clone, Default)]
@@ -52,4 +55,30 @@ fn local_config(options: &Options) -> Result<Config, Error> {
 /// Who asked, for the record of a local run.
 pub fn local_user() -> String {
     std::env::var("USER").ok().filter(|user| !user.is_empty()).unwrap_or_else(|| "local user".into())
+}
+
+/// Writes the configured store out, and gives the number of its documents.
+pub async fn export(options: Options, out: impl Write) -> Result<usize, Error> {
+    backup::export(&*open_store(&options).await?, out).await.map_err(backup_error)
+}
+
+/// Reads an export into the configured store, and gives the number of its documents.
+pub async fn import(options: Options, input: impl BufRead) -> Result<usize, Error> {
+    let imported = backup::import(&*open_store(&options).await?, input).await.map_err(backup_error)?;
+    Ok(imported.written + imported.unchanged)
+}
+
+async fn open_store(options: &Options) -> Result<Arc<dyn Store>, Error> {
+    if daemon_url(options).is_some() {
+        let advice = "a daemon's store is not reached over HTTP: unset REKINDLE_URL, and use the daemon's config file";
+        return Err(Error::Invalid(advice.into()));
+    }
+    store::open(&local_config(options)?).await.map_err(|error| Error::Unavailable(format!("{error:#}")))
+}
+
+fn backup_error(error: BackupError) -> Error {
+    match error {
+        BackupError::Invalid(_) | BackupError::Differs(_) => Error::Invalid(error.to_string()),
+        BackupError::Store(_) | BackupError::Io(_) => Error::Unavailable(error.to_string()),
+    }
 }

@@ -1,12 +1,27 @@
+//! One binary: the command line, the daemon, the simulator and, when Terraform starts it, the provider.
+
 mod api;
+mod cli;
 mod clock;
 mod config;
 mod connect;
 mod engine;
+mod logging;
 mod metrics;
 mod nats;
 mod remote;
 mod store;
+mod terraform;
 mod transport;
 
-fn main() {}
+use std::process::ExitCode;
+
+fn main() -> std::io::Result<ExitCode> {
+    // Terraform's provisioners and data sources can inherit the cookie, and they pass arguments.
+    let is_plugin = std::env::var_os("TF_PLUGIN_MAGIC_COOKIE").is_some() && std::env::args_os().len() == 1;
+    let runtime = tokio::runtime::Runtime::new()?;
+    let code = if is_plugin { runtime.block_on(terraform::serve()) } else { runtime.block_on(cli::main()) };
+    // Dropping the runtime would wait for a question that was left unanswered.
+    runtime.shutdown_background();
+    Ok(code)
+}

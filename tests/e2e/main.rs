@@ -1,5 +1,6 @@
 //! The real executable against real Terraform, real NATS and the simulator.
 
+mod cli;
 mod deploy;
 mod sdk;
 mod spec;

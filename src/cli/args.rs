@@ -1,0 +1,351 @@
+//! The command tree. `fields` adds a subcommand to `run` and `rollout` for each action of the catalog.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use chrono::{DateTime, Utc};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::fields;
+use crate::api::{Resolution, RunQuery, State, TriggerKind};
+
+pub fn command() -> clap::Command {
+    let with_actions = |actions: Vec<clap::Command>| {
+        |command: clap::Command| {
+            command
+                .subcommands(actions)
+                .subcommand_required(true)
+                .arg_required_else_help(true)
+                .disable_help_subcommand(true)
+                .subcommand_value_name("ACTION")
+                .subcommand_help_heading("Actions")
+        }
+    };
+    Cli::command()
+        .mut_subcommand("run", with_actions(fields::run_commands()))
+        .mut_subcommand("rollout", with_actions(fields::rollout_commands()))
+}
+
+pub const EXAMPLES: &str = "Examples:";
+
+pub fn examples(lines: &[&str]) -> String {
+    lines.iter().fold(EXAMPLES.to_owned(), |text, line| format!("{text}\n  {line}"))
+}
+
+/// Rebuilds cloud servers in place, from Terraform, events and schedules, and never twice
+#[derive(Parser)]
+#[command(name = "rekindle", bin_name = "rekindle", version, max_term_width = 120, after_help = examples(&[
+    "rekindle demo",
+    "rekindle run server_rebuild --server-name web-1 --image debian-12",
+    "rekindle runs list",
+]))]
+pub struct Cli {
+    /// The config file. Default: REKINDLE_CONFIG, else ./rekindle.toml if present
+    #[arg(long, global = true, value_name = "FILE", display_order = 900)]
+    pub config: Option<PathBuf>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show the product at work on the built-in simulator; needs nothing else
+    #[command(after_help = examples(&["rekindle demo", "rekindle demo --serve"]))]
+    Demo {
+        /// Keep a simulated fleet busy behind the dashboard, until Ctrl-C
+        #[arg(long)]
+        serve: bool,
+        /// The dashboard's loopback address. Default: a free port
+        #[arg(long, value_name = "ADDR", requires = "serve", value_parser = loopback)]
+        listen: Option<SocketAddr>,
+    },
+    /// List the actions, or show one's fields; with --json, each input's JSON Schema
+    #[command(after_help = examples(&["rekindle actions", "rekindle actions server_rebuild --json"]))]
+    Actions {
+        /// The action to show
+        name: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Run an action on one server
+    #[command(after_help = examples(&[
+        "rekindle run server_rebuild --server-name web-1 --image debian-12 --dry-run",
+        "rekindle run server_rebuild --server-id 42 --user-data-file cloud-init.yaml --if-changed --yes",
+    ]))]
+    Run(Submit),
+    /// Run an action on many servers: a canary first, then in batches
+    #[command(after_help = examples(&[
+        "rekindle rollout server_rebuild --selector role=worker --image debian-12 --batch 2 --ready-tcp-port 22",
+        "rekindle rollout server_rebuild --server-id 42 43 44 --user-data-file cloud-init.yaml --pause 5m --yes",
+    ]))]
+    Rollout(Submit),
+    /// Look at runs and act on them
+    #[command(after_help = examples(&["rekindle runs list --unfinished", "rekindle runs show ID --json"]))]
+    Runs {
+        #[command(subcommand)]
+        command: Runs,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show each server's reached and wanted revision
+    #[command(after_help = examples(&["rekindle status --pool workers"]))]
+    Status {
+        /// Only this pool's servers
+        #[arg(long)]
+        pool: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Run the daemon: NATS, schedules, webhooks, HTTP API and dashboard
+    #[command(after_help = examples(&["rekindle serve --config /etc/rekindle/rekindle.toml"]))]
+    Serve,
+    /// Validate the config and its credentials, and preview each schedule's next five times
+    #[command(after_help = examples(&["rekindle check", "rekindle check --now 2027-03-27T12:00:00Z --json"]))]
+    Check {
+        /// Preview the schedules from this time
+        #[arg(long, value_name = "RFC3339", value_parser = instant)]
+        now: Option<DateTime<Utc>>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Stop all new wipes that use this store or daemon
+    #[command(after_help = examples(&["rekindle freeze"]))]
+    Freeze(Format),
+    /// Allow wipes again
+    #[command(after_help = examples(&["rekindle unfreeze"]))]
+    Unfreeze(Format),
+    /// Show the pools' limits in use, or reset them
+    #[command(after_help = examples(&["rekindle pools list", "rekindle pools reset workers"]))]
+    Pools {
+        #[command(subcommand)]
+        command: Option<Pools>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Back the store up, or move it to another backend
+    #[command(subcommand, after_help = examples(&["rekindle store export backup.jsonl"]))]
+    Store(Store),
+    /// Serve the four clouds' APIs on loopback, and print the variables to export
+    #[command(after_help = examples(&["rekindle sim", "rekindle sim --listen 127.0.0.1:7421"]))]
+    Sim {
+        /// A loopback address. Default: a free port
+        #[arg(long, value_name = "ADDR", value_parser = loopback)]
+        listen: Option<SocketAddr>,
+    },
+    /// Set up the provider for Terraform and OpenTofu
+    #[command(subcommand, after_help = examples(&["rekindle terraform install"]))]
+    Terraform(Terraform),
+    /// Print the completion script for a shell
+    #[command(after_help = examples(&["rekindle completions bash", "rekindle completions zsh"]))]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Format {
+    /// Print one JSON document to stdout
+    #[arg(long, global = true, display_order = 802)]
+    pub json: bool,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Submit {
+    /// Do not ask before erasing a disk. Required for that without a terminal
+    #[arg(long, short, global = true, display_order = 800)]
+    pub yes: bool,
+    /// Return once the run is stored. The daemon drives it, or else a background process
+    #[arg(long, global = true, display_order = 801)]
+    pub detach: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Subcommand)]
+pub enum Runs {
+    /// List runs, newest first
+    #[command(after_help = examples(&["rekindle runs list --server web-1", "rekindle runs list --state failed --json"]))]
+    List(Filters),
+    /// Show a run: its input, steps and evidence
+    #[command(after_help = examples(&["rekindle runs show ID"]))]
+    Show(Id),
+    /// Watch a run until it ends or needs attention
+    #[command(after_help = examples(&["rekindle runs follow ID"]))]
+    Follow(Id),
+    /// Stop a run before its next call. A call that was sent cannot be recalled
+    #[command(after_help = examples(&["rekindle runs cancel ID"]))]
+    Cancel(Id),
+    /// Let a run that awaits approval start
+    #[command(after_help = examples(&["rekindle runs approve ID"]))]
+    Approve(Id),
+    /// Run the same input again; for a rollout, on its unfinished members
+    #[command(after_help = examples(&["rekindle runs retry ID"]))]
+    Retry {
+        #[command(flatten)]
+        run: Id,
+        /// On a terminal, do not ask before erasing a disk
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Drive the unfinished runs whose process has died
+    #[command(after_help = examples(&["rekindle runs resume", "rekindle runs resume ID"]))]
+    Resume {
+        /// Only this run
+        id: Option<String>,
+    },
+    /// Settle a run that needs attention, after a look at the cloud's console
+    #[command(after_help = examples(&["rekindle runs resolve ID --applied", "rekindle runs resolve ID --resend"]))]
+    Resolve {
+        #[command(flatten)]
+        run: Id,
+        #[command(flatten)]
+        finding: Finding,
+        /// On a terminal, do not ask before erasing a disk
+        #[arg(long, short)]
+        yes: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Id {
+    /// The run's id
+    pub id: String,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct Finding {
+    /// The call took effect: go on and verify
+    #[arg(long)]
+    applied: bool,
+    /// The call did not take effect: send it once more
+    #[arg(long)]
+    resend: bool,
+    /// End the run as failed
+    #[arg(long)]
+    abandon: bool,
+}
+
+impl From<Finding> for Resolution {
+    fn from(finding: Finding) -> Self {
+        match finding {
+            Finding { applied: true, .. } => Self::Applied,
+            Finding { resend: true, .. } => Self::Resend,
+            Finding { .. } => Self::Abandon,
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Filters {
+    /// Only runs on the server with this id or name
+    #[arg(long)]
+    server: Option<String>,
+    /// Only runs in this pool
+    #[arg(long)]
+    pool: Option<String>,
+    /// Only runs of this action
+    #[arg(long, hide_possible_values = true, value_parser = PossibleValuesParser::new(fields::action_names()))]
+    action: Option<String>,
+    /// Only runs in this state
+    #[arg(long, value_parser = variant::<State>())]
+    state: Option<State>,
+    /// Only runs that this started
+    #[arg(long, value_parser = variant::<TriggerKind>())]
+    trigger: Option<TriggerKind>,
+    /// Only runs that are not final
+    #[arg(long)]
+    unfinished: bool,
+    /// Runs per page: 50 unless given, 500 at most
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=500))]
+    limit: Option<u16>,
+    /// Go on where the page before ended
+    #[arg(long)]
+    cursor: Option<String>,
+}
+
+impl From<Filters> for RunQuery {
+    fn from(Filters { server, pool, action, state, trigger, unfinished, limit, cursor }: Filters) -> Self {
+        let (unfinished, limit) = (unfinished.then_some(true), limit.map(usize::from));
+        Self { server, pool, action, state, trigger, unfinished, cursor, limit }
+    }
+}
+
+#[derive(Subcommand)]
+pub enum Pools {
+    /// Show each pool's limits in use
+    #[command(after_help = examples(&["rekindle pools list --json"]))]
+    List,
+    /// Clear a tripped breaker and the slots of broken servers
+    #[command(after_help = examples(&["rekindle pools reset workers"]))]
+    Reset {
+        /// The pool's name
+        pool: String,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Store {
+    /// Write out every document. The export holds user data
+    #[command(after_help = examples(&["rekindle store export backup.jsonl"]))]
+    Export {
+        /// A new file, made with mode 0600. Default: stdout
+        file: Option<PathBuf>,
+    },
+    /// Read an export into the configured store
+    #[command(after_help = examples(&["rekindle store import backup.jsonl --config jetstream.toml"]))]
+    Import {
+        /// The export. Default: stdin
+        file: Option<PathBuf>,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Terraform {
+    /// Put this binary into a provider mirror, for both Terraform and OpenTofu
+    #[command(after_help = examples(&["rekindle terraform install", "rekindle terraform install --dir ./mirror"]))]
+    Install {
+        /// The mirror. Default: the user's implied one
+        #[arg(long, value_name = "MIRROR")]
+        dir: Option<PathBuf>,
+    },
+}
+
+/// Takes an enum's variants by their names in JSON.
+fn variant<T: JsonSchema + DeserializeOwned + Clone + Send + Sync + 'static>() -> impl TypedValueParser<Value = T> {
+    let schema = schemars::schema_for!(T).to_value();
+    let groups = schema["oneOf"].as_array().map_or(std::slice::from_ref(&schema), Vec::as_slice);
+    let names =
+        groups.iter().flat_map(|group| group["enum"].as_array().into_iter().flatten().chain(group.get("const")));
+    PossibleValuesParser::new(names.filter_map(Value::as_str).map(str::to_owned))
+        .try_map(|name| serde_json::from_value::<T>(name.into()))
+}
+
+fn instant(text: &str) -> Result<DateTime<Utc>, &'static str> {
+    DateTime::parse_from_rfc3339(text).map(|at| at.to_utc()).map_err(|_| "write a time like 2027-03-27T12:00:00Z")
+}
+
+fn loopback(text: &str) -> Result<SocketAddr, &'static str> {
+    let address: SocketAddr = text.parse().map_err(|_| "write an address like 127.0.0.1:7421")?;
+    if address.ip().is_loopback() {
+        Ok(address)
+    } else {
+        Err("only a loopback address is served, such as 127.0.0.1:7421")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_loopback_address_is_served() {
+        assert!(["127.0.0.1:0", "127.1.2.3:80", "[::1]:7421"].iter().all(|address| loopback(address).is_ok()));
+        assert!(["0.0.0.0:7421", "[::]:7421", "192.0.2.1:80", "7421"].iter().all(|address| loopback(address).is_err()));
+    }
+}

@@ -1,0 +1,157 @@
+//! `rekindle check`. It reads from the clouds and NATS, and creates nothing.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use chrono::{DateTime, Utc};
+use futures::future::join_all;
+use serde::Serialize;
+
+use super::output::{Exit, Failure, Outcome, Output};
+use super::show;
+use super::text::{self, Line, Tone, indented, labelled};
+use crate::api::Service;
+use crate::config::{Config, StoreKind};
+use crate::engine::Engine;
+
+const PREVIEWED_TIMES: usize = 5;
+
+#[derive(Default, Serialize)]
+struct Report {
+    ok: bool,
+    errors: Vec<String>,
+    warnings: Vec<String>,
+    accounts: Vec<Finding>,
+    pools: Vec<Finding>,
+    rules: Vec<Finding>,
+    schedules: Vec<Times>,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    name: String,
+    found: String,
+}
+
+#[derive(Serialize)]
+struct Times {
+    name: String,
+    next: Vec<DateTime<Utc>>,
+    /// The same times on the schedule's own clock.
+    #[serde(skip)]
+    local: Vec<String>,
+}
+
+pub async fn execute(file: Option<&Path>, now: Option<DateTime<Utc>>, output: Output) -> Outcome {
+    let mut report = Report::default();
+    match Config::load(file) {
+        Ok(config) => {
+            report.check_settings(&config);
+            report.preview_schedules(&config, now.unwrap_or_else(Utc::now));
+            report.check_clouds(config).await;
+        }
+        Err(mistake) if output.json => report.errors.push(mistake.to_string()),
+        Err(mistake) => return Err(Failure::refused(mistake)),
+    }
+    report.ok = report.errors.is_empty();
+    output.result(&report, || report.lines())?;
+    Ok(if report.ok { Exit::Done } else { Exit::Refused })
+}
+
+impl Report {
+    fn check_settings(&mut self, config: &Config) {
+        if config.accounts.is_empty() {
+            self.errors
+                .push("there is no account: set a credential such as HCLOUD_TOKEN, or add [accounts.NAME]".into());
+        }
+        let tokens = config.tokens.values().map(|token| &token.secret);
+        let secrets = tokens.chain(config.notify.iter().map(|notify| &notify.url));
+        self.errors.extend(secrets.filter_map(|secret| secret.read().err()).map(|error| error.to_string()));
+        if config.store.kind == StoreKind::JetStream && config.store.encryption_key.is_none() {
+            self.warnings.push(
+                "user data is stored in JetStream unencrypted, for any NATS user with access to read: \
+                 set [store] encryption_key_env"
+                    .into(),
+            );
+        }
+    }
+
+    fn preview_schedules(&mut self, config: &Config, now: DateTime<Utc>) {
+        for schedule in &config.schedules {
+            let cron = &schedule.cron;
+            let times = std::iter::successors(cron.next_after(now), |last| cron.next_after(*last));
+            let next: Vec<_> = times.take(PREVIEWED_TIMES).collect();
+            let local =
+                next.iter().map(|at| at.with_timezone(&cron.timezone()).format("%a %F %R %Z").to_string()).collect();
+            let window = config.pools.get(&schedule.pool).and_then(|pool| pool.window.as_ref());
+            if window.is_some_and(|window| !next.iter().any(|at| window.is_open(*at))) {
+                let (name, pool) = (&schedule.name, &schedule.pool);
+                self.warnings.push(format!("schedule {name}: none of its next times is in the window of pool {pool}"));
+            }
+            self.schedules.push(Times { name: schedule.name.clone(), next, local });
+        }
+    }
+
+    async fn check_clouds(&mut self, config: Config) {
+        let engine = match Engine::in_memory(config.clone()).await {
+            Ok(engine) => engine,
+            Err(error) => return self.errors.push(error.to_string()),
+        };
+        let answers = join_all(config.accounts.keys().map(|name| engine.check_account(name))).await;
+        for ((name, account), answer) in config.accounts.iter().zip(answers) {
+            match answer {
+                Ok(()) => {
+                    let found = format!("{} accepts its credential", account.cloud.title());
+                    self.accounts.push(Finding { name: name.clone(), found });
+                }
+                Err(error) => self.errors.push(format!("account {name}: {error}")),
+            }
+        }
+        self.check_pools(&engine, &config).await;
+        engine.close().await;
+    }
+
+    async fn check_pools(&mut self, engine: &Engine, config: &Config) {
+        // By cloud rather than by account, since two accounts can be one project.
+        let mut owners = BTreeMap::new();
+        for (name, pool) in &config.pools {
+            let works = self.accounts.iter().any(|account| account.name == pool.account);
+            let Some(account) = config.accounts.get(&pool.account).filter(|_| works) else { continue };
+            let servers = match engine.status(Some(name)).await {
+                Ok(servers) => servers,
+                Err(error) => {
+                    self.errors.push(format!("pool {name}: {error}"));
+                    continue;
+                }
+            };
+            if servers.is_empty() {
+                self.warnings.push(format!("pool {name} selects no server"));
+            }
+            self.pools.push(Finding { name: name.clone(), found: text::count(servers.len(), "server") });
+            for server in servers {
+                let shown = show::server(Some(&server.server_name), Some(&server.server_id));
+                if let Some(other) = owners.insert((account.cloud, server.server_id), name) {
+                    self.errors.push(format!("the pools {other} and {name} both select {shown}: narrow one of them"));
+                }
+            }
+        }
+    }
+
+    fn lines(&self) -> Vec<Line> {
+        let good = |kind: &str, name: &str| Line::new(Tone::Good, "ok ").text(format!("{kind} {name}: "));
+        let mut lines = Vec::new();
+        for (kind, findings) in [("account", &self.accounts), ("pool", &self.pools), ("rule", &self.rules)] {
+            lines.extend(findings.iter().map(|finding| good(kind, &finding.name).text(&finding.found)));
+        }
+        for schedule in &self.schedules {
+            lines.push(good("schedule", &schedule.name).text("next at"));
+            let times = schedule.local.iter().zip(&schedule.next);
+            lines.extend(indented(
+                times.map(|(local, at)| Line::from(format!("   {local}  ")).toned(Tone::Faint, text::time(*at))),
+            ));
+        }
+        lines.extend(self.warnings.iter().flat_map(|warning| text::warning(warning)));
+        lines.extend(self.errors.iter().flat_map(|error| labelled(Line::new(Tone::Bad, "error: "), error)));
+        lines
+    }
+}

@@ -1,0 +1,45 @@
+//! Asking before a disk is erased.
+
+use std::io::{self, IsTerminal, Write};
+
+use super::output::{Failure, note, notes};
+use super::session::Session;
+use super::show;
+use super::text::{self, Line, Tone, indented};
+use crate::api::Run;
+
+/// Whether a person can both read a question and answer it.
+pub fn can_ask() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+/// The servers whose disks `run` would erase.
+pub fn servers(run: &Run) -> Vec<String> {
+    if run.members.is_empty() { vec![show::target(run)] } else { run.members.iter().map(show::member).collect() }
+}
+
+/// Names the servers and what they lose, and fails unless the person agrees.
+pub async fn erase(session: &mut Session, run: &Run, servers: &[String]) -> Result<(), Failure> {
+    let action = run.input.get("action").map_or_else(|| run.action.clone(), text::plain);
+    let (cloud, account) = (run.cloud.title(), &run.account);
+    let disks = if servers.len() == 1 {
+        "the disk of this server".to_owned()
+    } else {
+        format!("the disks of these {} servers", servers.len())
+    };
+    note(
+        Line::from(format!("{action} will "))
+            .toned(Tone::Bad, "ERASE")
+            .text(format!(" {disks} at {cloud}, account {account}:")),
+    );
+    notes(indented(servers.iter().map(|server| Line::new(Tone::Strong, server))));
+    note("The operating system and every file stored there will be lost.");
+    let _ = io::stderr().write_all(b"Go on? [y/N] ");
+    let read = tokio::task::spawn_blocking(|| io::stdin().lines().next());
+    match session.interrupts.or(read).await {
+        Some(Ok(Some(Ok(answer)))) if matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") => return Ok(()),
+        Some(Ok(Some(_))) => {}
+        _ => note(""),
+    }
+    Err(Failure::refused("not confirmed, so nothing was changed"))
+}

@@ -1,0 +1,51 @@
+//! `rekindle demo`: the real engine against the built-in simulator. It reads none of the user's settings.
+
+mod tour;
+
+use std::collections::HashMap;
+
+use anyhow::Context;
+use rekindle_sim::{Options, Sim};
+use tempfile::TempDir;
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::tour::tour;
+use super::output::Failure;
+use crate::config::Config;
+
+/// The simulator on a free loopback port, and a store that is gone afterwards.
+struct Stage {
+    sim: Sim,
+    /// All that the demo's config sees of an environment.
+    env: HashMap<String, String>,
+    guest_port: u16,
+    folder: TempDir,
+    _serving: AbortOnDropHandle<()>,
+}
+
+impl Stage {
+    async fn new(options: Options) -> Result<Self, Failure> {
+        let (listener, address) = super::sim::listen(None).await?;
+        let guest_port = address.port();
+        let sim = Sim::new(Options { empty: true, guest_port: Some(guest_port), ..options });
+        let folder = TempDir::with_prefix("rekindle-demo-").context("cannot make a temporary folder")?;
+        let mut env: HashMap<_, _> = sim.env(&format!("http://{address}")).into_iter().collect();
+        env.insert("REKINDLE_STATE_DIR".into(), folder.path().display().to_string());
+        Ok(Self {
+            _serving: AbortOnDropHandle::new(tokio::spawn(sim.clone().serve(listener))),
+            sim,
+            env,
+            guest_port,
+            folder,
+        })
+    }
+
+    fn config(&self, text: &str) -> Result<Config, Failure> {
+        let path = self.folder.path().join("rekindle.toml");
+        Config::parse(text, path.as_path(), &|name| self.env.get(name).cloned()).map_err(Failure::failed)
+    }
+}
+
+fn cloud_config(command: &str) -> String {
+    format!("#cloud-config\nruncmd:\n  - {command}\n")
+}

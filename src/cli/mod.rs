@@ -1,0 +1,107 @@
+//! The command line.
+
+mod actions;
+mod args;
+mod check;
+mod confirm;
+mod demo;
+mod fields;
+mod fleet;
+#[cfg(test)]
+mod manual;
+mod output;
+mod runs;
+mod session;
+mod show;
+mod sim;
+mod store;
+mod submit;
+mod text;
+mod usage;
+mod view;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{ArgMatches, FromArgMatches};
+
+use self::args::{Cli, Command, Pools, Terraform};
+use self::output::{Exit, Failure, Outcome, Output};
+use self::session::Session;
+use self::submit::Request;
+use crate::connect::{self, Options};
+use crate::{logging, terraform};
+
+pub async fn main() -> ExitCode {
+    let arguments: Vec<_> = std::env::args_os().collect();
+    // Read from the raw arguments, so that a command line that does not parse is answered in JSON too.
+    let output = Output { json: arguments.iter().any(|argument| argument == "--json") };
+    let parsed = args::command()
+        .try_get_matches_from(&arguments)
+        .and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
+    match parsed {
+        Ok((cli, matches)) => execute(cli, &matches, output).await.unwrap_or_else(|failure| output.failure(&failure)),
+        Err(error) => usage::explain(error, &arguments, output),
+    }
+    .into()
+}
+
+async fn execute(Cli { config, command }: Cli, matches: &ArgMatches, output: Output) -> Outcome {
+    // The daemon's config chooses its log format.
+    if !matches!(command, Command::Serve) {
+        logging::init(false, "off");
+    }
+    let options = || Options { config_file: config.clone(), ..Options::default() };
+    let submit = async |request: Request| {
+        connected(options(), output, async |session| request.submit(session, config.as_deref()).await).await
+    };
+    match command {
+        Command::Run(flags) => submit(Request::run(matches, flags)?).await,
+        Command::Rollout(flags) => submit(Request::rollout(matches, flags)?).await,
+        Command::Runs { command, .. } => {
+            connected(options(), output, async |session| runs::execute(session, command).await).await
+        }
+        Command::Status { pool, .. } => {
+            connected(options(), output, async |session| fleet::status(session, pool.as_deref()).await).await
+        }
+        Command::Pools { command, .. } => {
+            connected(options(), output, async |session| fleet::pools(session, command.unwrap_or(Pools::List)).await)
+                .await
+        }
+        Command::Freeze(_) => {
+            connected(options(), output, async |session| fleet::set_freeze(session, true).await).await
+        }
+        Command::Unfreeze(_) => {
+            connected(options(), output, async |session| fleet::set_freeze(session, false).await).await
+        }
+        Command::Actions { name, .. } => actions::execute(name.as_deref(), output),
+        Command::Check { now, .. } => check::execute(config.as_deref(), now, output).await,
+        Command::Store(command) => store::execute(command, options()).await,
+        Command::Serve | Command::Demo { serve: true, .. } => Err(Failure::refused("this build has no daemon")),
+        Command::Demo { serve: false, .. } => demo::tour().await,
+        Command::Sim { listen } => sim::serve(listen).await,
+        Command::Terraform(Terraform::Install { dir }) => install_provider(dir),
+        Command::Completions { shell } => completions(shell),
+    }
+}
+
+/// Runs a command against the engine or a daemon, and closes that however the command ends.
+async fn connected(options: Options, output: Output, command: impl AsyncFnOnce(&mut Session) -> Outcome) -> Outcome {
+    let mut session = Session::new(connect::connect(options).await?, output)?;
+    let outcome = command(&mut session).await;
+    session.service.close().await;
+    outcome
+}
+
+fn install_provider(mirror: Option<PathBuf>) -> Outcome {
+    let installed = terraform::install(mirror)?;
+    output::print(installed.iter().map(|path| format!("Installed {}", path.display()).into()))?;
+    Ok(Exit::Done)
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<Exit, Failure> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut args::command(), "rekindle", &mut script);
+    output::write_stdout(&script)?;
+    Ok(Exit::Done)
+}

@@ -1,0 +1,101 @@
+//! `rekindle runs`.
+
+use super::args::{Id, Runs};
+use super::output::{Exit, Failure, Outcome, note};
+use super::session::{Part, Session};
+use super::text::Line;
+use super::{confirm, show};
+use crate::api::{Control, Resolution, Run, State};
+use crate::connect::local_user;
+
+pub async fn execute(session: &mut Session, command: Runs) -> Outcome {
+    match command {
+        Runs::List(filters) => {
+            let page = session.call(async |service| service.runs(filters.into()).await).await?;
+            session.output.result(&page.runs, || show::list(&page.runs))?;
+            if let Some(cursor) = page.next {
+                note(format!("There are older runs: add --cursor {cursor}"));
+            }
+            Ok(Exit::Done)
+        }
+        Runs::Show(Id { id }) => {
+            let run = read(session, &id).await?;
+            session.output.result(&run, || show::details(&run))?;
+            Ok(Exit::Done)
+        }
+        Runs::Follow(Id { id }) => {
+            let run = read(session, &id).await?;
+            session.see_through(run, Part::Watches).await
+        }
+        Runs::Cancel(Id { id }) => decide(session, &id, Control::Cancel).await,
+        Runs::Approve(Id { id }) => decide(session, &id, Control::Approve).await,
+        Runs::Retry { run: Id { id }, yes } => {
+            confirm_wipe(session, &id, yes, |state| state.is_final()).await?;
+            let run = session.service.control(&id, Control::Retry, &local_user()).await?;
+            session.see_through(run, Part::Started).await
+        }
+        Runs::Resolve { run: Id { id }, finding, yes } => {
+            let resolution = Resolution::from(finding);
+            confirm_wipe(session, &id, yes || resolution != Resolution::Resend, |state| state == State::NeedsAttention)
+                .await?;
+            let run = session.service.control(&id, Control::Resolve(resolution), &local_user()).await?;
+            session.see_through(run, Part::Joined).await
+        }
+        Runs::Resume { id: Some(id) } => {
+            session.call(async |service| service.resume(Some(&id)).await).await?;
+            let run = read(session, &id).await?;
+            session.see_through(run, Part::Joined).await
+        }
+        Runs::Resume { id: None } => resume_all(session).await,
+    }
+}
+
+async fn read(session: &mut Session, id: &str) -> Result<Run, Failure> {
+    session.call(async |service| service.run(id).await).await
+}
+
+/// The command's job is the decision, so it exits 0 once that is recorded, whatever becomes of the run.
+async fn decide(session: &mut Session, id: &str, control: Control) -> Outcome {
+    let run = session.call(async |service| service.control(id, control, &local_user()).await).await?;
+    let said = match control {
+        Control::Cancel if run.state.is_final() => format!("Run {id} is {}.", run.state),
+        Control::Cancel => format!("Run {id} will stop before its next call. A call that was sent cannot be recalled."),
+        _ => format!("Run {id} is approved."),
+    };
+    let hint = if run.orphaned { show::next_steps(&run) } else { Vec::new() };
+    session.output.result(&run, || [vec![Line::from(said)], hint].concat())?;
+    Ok(Exit::Done)
+}
+
+/// Naming a run is itself a decision about it, so only a terminal asks again. A state that `fits` rules out is left
+/// for the service to refuse.
+async fn confirm_wipe(session: &mut Session, id: &str, yes: bool, fits: impl Fn(State) -> bool) -> Result<(), Failure> {
+    if yes || !confirm::can_ask() {
+        return Ok(());
+    }
+    let mut run = read(session, id).await?;
+    let action = run.input.get("action").and_then(|name| name.as_str()).unwrap_or(&run.action);
+    let harmless = rekindle_actions::find(action).is_ok_and(|action| !action.wipes);
+    if harmless || !fits(run.state) || run.input.get("dry_run").is_some_and(|dry| dry == true) {
+        return Ok(());
+    }
+    run.members.retain(|member| !member.state.is_some_and(State::is_good));
+    confirm::erase(session, &run, &confirm::servers(&run)).await
+}
+
+/// The runs are all driven at once, and shown one after another.
+async fn resume_all(session: &mut Session) -> Outcome {
+    let resumed = session.call(async |service| service.resume(None).await).await?;
+    let (mut runs, mut exit) = (Vec::new(), Exit::Done);
+    for run in resumed {
+        if exit == Exit::Interrupted {
+            runs.push(run);
+            continue;
+        }
+        let watched = session.watch(run, Part::Joined).await;
+        exit = exit.max(watched.exit);
+        runs.push(watched.run);
+    }
+    session.output.result(&runs, || runs.is_empty().then(|| "No run is unfinished.".into()).into_iter().collect())?;
+    Ok(exit)
+}

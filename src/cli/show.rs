@@ -1,0 +1,160 @@
+//! A run as text.
+
+use super::text::{self, Line, Tone, indented, labelled, or_dash, table};
+use crate::api::{Member, Run, State, Step};
+
+pub fn server(name: Option<&str>, id: Option<&str>) -> String {
+    match (name, id) {
+        (Some(name), Some(id)) if !name.is_empty() => format!("{name} ({id})"),
+        (_, Some(only)) | (Some(only), None) => only.to_owned(),
+        (None, None) => "-".to_owned(),
+    }
+}
+
+pub fn member(member: &Member) -> String {
+    server(Some(&member.server_name), Some(&member.server_id))
+}
+
+/// What a run acts on, as far as it is known.
+pub fn target(run: &Run) -> String {
+    let given = |field: &str| run.input.get(field).map(text::plain);
+    if !run.members.is_empty() {
+        return text::count(run.members.len(), "server");
+    }
+    let name = run.server_name.clone().or_else(|| given("server_name"));
+    match (name, run.server_id.clone().or_else(|| given("server_id"))) {
+        (None, None) => given("pool").or_else(|| given("selector")).unwrap_or_else(|| "its servers".to_owned()),
+        (name, id) => server(name.as_deref(), id.as_deref()),
+    }
+}
+
+pub fn reason(run: &Run) -> Vec<Line> {
+    labelled(text::state(run.state).text(": "), &run.message)
+}
+
+/// The state and its reason, what the run made, and what a person can do next.
+pub fn verdict(run: &Run) -> Vec<Line> {
+    let mut lines = reason(run);
+    lines.extend(output(run));
+    lines.extend(next_steps(run));
+    lines
+}
+
+fn output(run: &Run) -> impl Iterator<Item = Line> {
+    indented(run.output.iter().flat_map(|(name, value)| labelled(format!("{name}: ").into(), &text::plain(value))))
+}
+
+pub fn next_steps(run: &Run) -> Vec<Line> {
+    let id = &run.id;
+    let offer = |what: &str, command: String| vec![Line::from(what), Line::new(Tone::Strong, command)];
+    let stuck = || run.members.iter().filter(|member| member.state == Some(State::NeedsAttention));
+    let offers = match run.state {
+        State::NeedsAttention if stuck().next().is_some() => stuck()
+            .filter_map(|one| Some(offer(&member(one), format!("rekindle runs show {}", one.run_id.as_ref()?))))
+            .collect(),
+        State::NeedsAttention => vec![
+            offer("If it took effect:", format!("rekindle runs resolve {id} --applied")),
+            offer("If it did not:", format!("rekindle runs resolve {id} --resend")),
+            offer("To give up:", format!("rekindle runs resolve {id} --abandon")),
+        ],
+        State::AwaitingApproval => vec![offer("To let it start:", format!("rekindle runs approve {id}"))],
+        State::Failed | State::Cancelled if !run.members.is_empty() => {
+            vec![offer("To go on with the unfinished servers:", format!("rekindle runs retry {id}"))]
+        }
+        State::Queued | State::Running if run.orphaned => {
+            vec![offer("No process drives this run. To go on:", format!("rekindle runs resume {id}"))]
+        }
+        _ => Vec::new(),
+    };
+    indented(table(&[], offers)).collect()
+}
+
+pub fn list(runs: &[Run]) -> Vec<Line> {
+    if runs.is_empty() {
+        return vec!["No runs match.".into()];
+    }
+    let row = |run: &Run| {
+        let state = text::state(run.state).toned(Tone::Warn, if run.orphaned { " (orphaned)" } else { "" });
+        let (created, trigger) = (text::time(run.created_at), text::word(run.trigger.kind));
+        vec![(&run.id).into(), created.into(), (&run.action).into(), target(run).into(), trigger.into(), state]
+    };
+    table(&["ID", "CREATED", "ACTION", "TARGET", "TRIGGER", "STATE"], runs.iter().map(row).collect())
+}
+
+pub fn details(run: &Run) -> Vec<Line> {
+    let mut lines = vec![Line::new(Tone::Strong, format!("{} on {}", run.action, target(run)))];
+    lines.extend(verdict(run));
+    let mut section = |title: &str, body: Vec<Line>| {
+        if !body.is_empty() {
+            lines.extend([Line::default(), Line::new(Tone::Strong, title)]);
+            lines.extend(indented(body));
+        }
+    };
+    let paragraphs = |texts: &[String]| texts.iter().flat_map(|text| labelled(Line::default(), text)).collect();
+    let input = run.input.iter().map(|(name, value)| vec![name.into(), text::plain(value).into()]);
+    let decisions = run.decisions.iter().map(|one| format!("{} {} by {}", text::time(one.at), one.what, one.by).into());
+    section("Run", facts(run));
+    section("Input", table(&[], input.collect()));
+    section("Servers", table(&[], run.members.iter().map(member_row).collect()));
+    section("Steps", table(&[], run.steps.iter().map(step_row).collect()));
+    section("Evidence", paragraphs(&run.evidence));
+    section("Warnings", paragraphs(&run.warnings));
+    section("Hooks", hooks(run));
+    section("Decisions", decisions.collect());
+    lines
+}
+
+fn facts(run: &Run) -> Vec<Line> {
+    let trigger = [
+        Some(text::word(run.trigger.kind)),
+        run.trigger.name.clone(),
+        run.trigger.by.as_ref().map(|by| format!("by {by}")),
+    ];
+    let facts = [
+        ("id", Some(run.id.clone())),
+        ("account", Some(format!("{} ({})", run.account, run.cloud.title()))),
+        ("pool", run.pool.clone()),
+        ("trigger", Some(trigger.into_iter().flatten().collect::<Vec<_>>().join(" "))),
+        ("rollout", run.parent.clone()),
+        ("retry of", run.retry_of.clone()),
+        ("revision", run.revision.clone()),
+        ("proof", run.proof.map(text::word)),
+        ("created", Some(text::time(run.created_at))),
+        ("finished", run.finished_at.map(text::time)),
+    ];
+    table(&[], facts.into_iter().filter_map(|(name, value)| Some(vec![name.into(), value?.into()])).collect())
+}
+
+fn member_row(one: &Member) -> Vec<Line> {
+    let state = one.state.map_or_else(|| Line::new(Tone::Faint, "untouched"), text::state);
+    vec![member(one).into(), state, or_dash(one.run_id.as_ref()), one.message.as_deref().unwrap_or_default().into()]
+}
+
+fn step_row(step: &Step) -> Vec<Line> {
+    let tone = match step.state.as_str() {
+        "done" => Tone::Good,
+        "running" => Tone::Busy,
+        "in_doubt" => Tone::Warn,
+        _ => Tone::Bad,
+    };
+    let took = step.finished_at.map(|end| text::duration(end - step.started_at));
+    let attempts = (step.attempts > 1).then(|| format!("{} attempts", step.attempts));
+    let notes = attempts.into_iter().chain(step.note.clone()).collect::<Vec<_>>().join("; ");
+    vec![
+        (&step.name).into(),
+        Line::new(Tone::Faint, &step.kind),
+        Line::new(tone, &step.state),
+        or_dash(took),
+        notes.into(),
+    ]
+}
+
+fn hooks(run: &Run) -> Vec<Line> {
+    let mut lines = Vec::new();
+    for hook in &run.hooks {
+        let (tone, result) = if hook.passed { (Tone::Good, "passed") } else { (Tone::Bad, "failed") };
+        let label = Line::from(&hook.name).text(" ").toned(tone, result);
+        lines.extend(labelled(label, &format!("\n{}", hook.output.as_deref().unwrap_or_default())));
+    }
+    lines
+}

@@ -1,0 +1,43 @@
+//! `rekindle store export` and `import`.
+
+use std::fs::File;
+use std::io::{self, BufReader, IsTerminal};
+use std::path::Path;
+
+use anyhow::Context;
+use tempfile::NamedTempFile;
+
+use super::args::Store;
+use super::output::{Exit, Failure, Outcome, note};
+use super::text::count;
+use crate::connect::{self, Options};
+
+pub async fn execute(command: Store, options: Options) -> Outcome {
+    let (verb, documents) = match command {
+        Store::Export { file: Some(path) } => ("Exported", export_to(&path, options).await?),
+        Store::Export { file: None } if io::stdout().is_terminal() => {
+            return Err(Failure::refused("an export holds user data: name a file for it, or redirect stdout"));
+        }
+        Store::Export { file: None } => ("Exported", connect::export(options, &mut io::stdout()).await?),
+        Store::Import { file: Some(path) } => {
+            let file = File::open(&path).map_err(|error| Failure::refused(format!("{}: {error}", path.display())))?;
+            ("Imported", connect::import(options, BufReader::new(file)).await?)
+        }
+        Store::Import { file: None } => ("Imported", connect::import(options, BufReader::new(io::stdin())).await?),
+    };
+    note(format!("{verb} {}.", count(documents, "document")));
+    Ok(Exit::Done)
+}
+
+/// The file appears whole or not at all, with a temporary file's mode of 0600, and never in place of an older one.
+async fn export_to(path: &Path, options: Options) -> Result<usize, Failure> {
+    if path.symlink_metadata().is_ok() {
+        return Err(Failure::refused(format!("{} exists: remove it, or name a new file", path.display())));
+    }
+    let unwritable = || format!("cannot write {}", path.display());
+    let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path)).with_context(unwritable)?;
+    let documents = connect::export(options, file.as_file_mut()).await?;
+    file.as_file().sync_all().with_context(unwritable)?;
+    file.persist_noclobber(path).with_context(unwritable)?;
+    Ok(documents)
+}

@@ -1,0 +1,61 @@
+//! `rekindle check`.
+
+use serde_json::json;
+
+use crate::support::World;
+
+const WEB: &str = "[pools.web]\naccount = 'prod'\nselector = 'role=web'\n";
+
+#[test]
+fn a_good_config_passes_with_its_schedule_previewed_and_nothing_created() {
+    let world = World::new();
+    world.config(&format!(
+        "{WEB}[[schedules]]\nname = 'nightly'\ncron = '30 2 * * *'\ntimezone = 'Europe/Berlin'\npool = 'web'\naction = 'server_rebuild'"
+    ));
+
+    let report = world.run("check --json --now 2027-03-26T13:00:00+01:00").exits(0).json();
+
+    // On the 28th the clocks in Berlin go from 02:00 to 03:00.
+    let next = ["27T01:30", "28T01:00", "29T00:30", "30T00:30", "31T00:30"].map(|time| format!("2027-03-{time}:00Z"));
+    assert_eq!(report["schedules"], json!([{"name": "nightly", "next": next}]));
+    world
+        .run("check --now 2027-03-26T12:00:00Z")
+        .exits(0)
+        .says("pool web: 3 servers")
+        .says("Sun 2027-03-28 03:00 CEST");
+    assert!(!world.path("state").exists());
+    world.assert_no_write();
+}
+
+#[test]
+fn every_kind_of_error_exits_2_and_is_named() {
+    let cases = [
+        ("[pools.web]\naccount = 'prod'\nselecter = 'role=web'".to_owned(), "selector"),
+        (format!("{WEB}[pools.front]\naccount = 'prod'\nserver_ids = ['43']"), "web-2 (43)"),
+        (
+            format!("{WEB}[[schedules]]\nname = 's'\ncron = '0 0 30 2 *'\npool = 'web'\naction = 'server_rebuild'"),
+            "cron",
+        ),
+        ("[server]\ntoken_env = 'UNSET_TOKEN'".to_owned(), "UNSET_TOKEN"),
+        ("[[notify]]\nurl_env = 'UNSET_URL'".to_owned(), "UNSET_URL"),
+    ];
+    let world = World::new();
+    for (config, cause) in cases {
+        world.config(&config);
+        world.run("check").exits(2).says(cause);
+        let report = world.run("check --json").exits(2).json();
+        assert!(report["errors"][0].as_str().unwrap().contains(cause) && report["schedules"].is_array(), "{report}");
+    }
+    world.run("check --config absent.toml").exits(2).says("absent.toml");
+    world.run("check --now tomorrow").exits(2).says("2027-03-27T12:00:00Z");
+}
+
+#[test]
+fn a_credential_that_is_wrong_or_missing_is_an_error() {
+    let mut world = World::new();
+    world.run("check").exits(0).says("account hetzner");
+    world.set_env("HCLOUD_TOKEN", "revoked");
+    world.run("check").exits(2).says("error: account hetzner");
+    world.env.remove("HCLOUD_TOKEN");
+    world.run("check").exits(2).says("HCLOUD_TOKEN");
+}
