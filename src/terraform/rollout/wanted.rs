@@ -77,7 +77,7 @@ fn own_fields(action: &'static Definition) -> impl Iterator<Item = &'static str>
 /// An action that does not wipe, such as `server_iso`, has a revision all the same: the change that it asks for.
 fn build(request: &Request) -> Result<Build, Diagnostic> {
     let Some(rollout) = request.rollout().filter(|_| !request.wipes()) else { return Ok(request.build().clone()) };
-    let member = rollout.member("0").map_err(invalid)?;
+    let member = rollout.member("any", "0", false).map_err(invalid)?;
     let asked: Build = serde_json::from_value(json!({"request": member.fingerprint()})).map_err(invalid)?;
     Ok(asked.with(request.build()))
 }
