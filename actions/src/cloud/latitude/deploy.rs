@@ -9,7 +9,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::plan::IPXE;
 use super::wire::Phase;
@@ -23,6 +23,11 @@ const FIRST_LOOK: Duration = Duration::from_millis(200);
 const EAGER_FOR: Duration = Duration::from_secs(30);
 /// As long as a usual install. One that has not shown by then was missed, or never began.
 const START_WITHIN: Duration = Duration::from_secs(10 * 60);
+
+/// Up to this, a fifth of the reads is left: enough to catch a start.
+const BEARABLE_SCARCITY: f64 = 2.5;
+/// By then the whole allowance has been renewed once.
+const LONGEST_WAIT_FOR_READS: Duration = Duration::from_secs(70);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -61,6 +66,7 @@ impl Once for Call<'_> {
     type Accepted = Accepted;
 
     async fn baseline(&self, ctx: &Context) -> Result<String, CloudError> {
+        self.cloud.wait_for_reads(ctx).await;
         let mut ipxe = None;
         if self.attributes["operating_system"] == IPXE && !self.attributes.contains_key("ipxe") {
             ipxe = self.cloud.deploy_config(self.server_id).await?.ipxe();
@@ -101,6 +107,8 @@ impl Latitude {
     pub(super) async fn deploy(&self, ctx: &Context, attributes: Map<String, Value>) -> Result<Server, Stop> {
         let id = &ctx.server().id;
         let call = Call { cloud: self, server_id: id, attributes, looked: Mutex::default() };
+        // Also before the write is counted, since writes that wait after that would go out in a bunch.
+        self.wait_for_reads(ctx).await;
         let shown = match ctx.once("reinstall", Effect::Wipe, &call).await? {
             Sent::Accepted(Accepted::From(before)) => Some(self.wait_for_start(ctx, &before).await?),
             Sent::Accepted(Accepted::Showing(status)) => Some(status),
@@ -130,10 +138,22 @@ impl Latitude {
         Ok(after)
     }
 
+    /// A short install that is sent when the reads have run out would be over before the next one.
+    async fn wait_for_reads(&self, ctx: &Context) {
+        let (began, limit) = (Instant::now(), LONGEST_WAIT_FOR_READS.min(ctx.timeout()));
+        let may_wait = || began.elapsed() < limit && !ctx.journal().wiped() && !ctx.host.is_cancelled();
+        while self.reader.scarcity() > BEARABLE_SCARCITY && may_wait() {
+            ctx.progress("reinstall: waiting until the rate limit leaves enough reads to watch it", None);
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+
     async fn wait_for_start(&self, ctx: &Context, before: &str) -> Result<String, Stop> {
         let began = Instant::now();
-        let watch = |(), due| async move {
-            let now = self.watch(&ctx.server().id, due).await?;
+        let watch = |(), Due(due)| async move {
+            // These are the reads that were waited for, so scarcity may stretch them only so far.
+            let latest = Instant::now() + (began.elapsed() / 2).max(Duration::from_secs(1));
+            let now = self.watch(&ctx.server().id, Due(due.min(latest))).await?;
             if has_started(before, &now) {
                 return Ok(Seen::Done(now.status));
             }

@@ -50,10 +50,10 @@ pub(crate) fn check_power(ctx: &Context, operation: Operation) -> Result<(), Sto
     free.map_err(|error| Stop::Refused(error.to_string()))?;
     let (title, status) = (server.title(), &server.status);
     match operation {
-        Operation::Shutdown => Err(Stop::Refused(format!(
-            "Latitude.sh has no call that is known to ask the operating system to shut down. Shut {title} down from \
-             within, or use the operation `off`, which may cut the power"
-        ))),
+        Operation::Shutdown => {
+            ctx.warn("Latitude.sh has one call for `shutdown` and `off`, and does not say whether it cuts the power");
+            Ok(())
+        }
         Operation::Reboot | Operation::Reset if Phase::of(server) == Phase::Failed => {
             Err(Stop::Refused(format!("{title} reads {status}, so it has no system to start; use server_reinstall")))
         }

@@ -24,7 +24,7 @@ pub(super) struct Watcher {
 impl Watcher {
     pub(super) fn new(reader: &Reader) -> Self {
         let pages = Arc::new(AtomicUsize::new(1));
-        let least = |watched| Duration::from_millis(if watched > 1 { 1000 } else { 200 });
+        let least = |watched| Duration::from_millis(if watched > 1 { 400 } else { 200 });
         let cadence = Cadence { least, fleet: |_| None };
         let merged = Merged::new(reader, cadence, move |reader, ids| fetch(reader, pages.clone(), ids));
         Self { merged, fresh: Mutex::default() }
