@@ -21,6 +21,8 @@ mod service;
 mod signals;
 mod status;
 mod submit;
+#[cfg(test)]
+mod tests;
 mod vault;
 mod worker;
 

@@ -92,7 +92,8 @@ impl Engine {
         let event = Event { run: run.id.clone(), at: self.now() };
         let is_new = |events: &[Event]| events.iter().all(|event| event.run != run.id);
         let change = |server: &mut ServerRecord| {
-            if is_new(&server.unsettled) {
+            // A worker that lost the run may get here after the run has succeeded.
+            if is_new(&server.unsettled) && server.reached.as_ref().is_none_or(|reached| reached.run != run.id) {
                 server.unsettled.truncate(1);
                 server.unsettled.push(event.clone());
             }

@@ -202,9 +202,11 @@ impl Engine {
         if self.documents().create(&key::run(&record.id), &Stored::Run(Box::new(record.clone()))).await? {
             return Ok(true);
         }
-        let winner = self.find_record(&record.id).await?;
-        if winner.is_none_or(|winner| winner.id != record.id || winner.order.fingerprint != record.order.fingerprint) {
-            self.documents().delete(&key::secrets(&record.id, &record.order.fingerprint)).await?;
+        let is_twin = |winner: &Record| winner.id == record.id && winner.order.fingerprint == record.order.fingerprint;
+        match self.find_record(&record.id).await?.filter(is_twin) {
+            Some(twin) if twin.state.is_final() => self.clean_up(&twin).await?,
+            Some(_) => {}
+            None => self.documents().delete(&key::secrets(&record.id, &record.order.fingerprint)).await?,
         }
         Ok(false)
     }

@@ -64,7 +64,12 @@ impl Engine {
         worker.announce();
         let stopped = self.0.stopped.clone();
         let work = async move {
-            stopped.run_until_cancelled(worker.drive(request).boxed()).await;
+            let drive = async {
+                if worker.drive(request).await.is_err() {
+                    worker.retract().await.ok();
+                }
+            };
+            stopped.run_until_cancelled(drive.boxed()).await;
             let mut workers = locked(&worker.engine.0.workers);
             if workers.get(&worker.id).is_some_and(|listed| Arc::ptr_eq(listed, &worker)) {
                 workers.remove(&worker.id);
@@ -141,6 +146,12 @@ impl Worker {
             return self.write(|record| record.owner = None).await;
         }
         self.patiently(|| self.engine.clean_up(&record)).await
+    }
+
+    /// A worker that woke to find its run ended by another may have taken a lock or a slot for it since.
+    async fn retract(&self) -> Result<(), Error> {
+        let record = self.engine.record(&self.id).await?;
+        if record.state.is_final() { self.engine.release(&record).await } else { Ok(()) }
     }
 
     async fn execute(self: &Arc<Self>, request: Option<Request>) -> (Result<Outcome, Stop>, Journal) {

@@ -1,0 +1,143 @@
+//! Stands between a process and both its store and its cloud, counts what passes, and makes one thing go wrong.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use rekindle_actions::SendError;
+use rekindle_sim::Sim;
+use tokio::sync::broadcast;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use crate::store::{Change, Entry, MemoryStore, Revision, Store, StoreError};
+use crate::transport::Wire;
+
+/// Each way. Without it, reads would never overlap and so never be merged.
+const LATENCY: Duration = Duration::from_millis(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mishap {
+    CrashBefore,
+    CrashAfter,
+    /// An error, and the write or request had no effect.
+    Lost,
+    /// An error, although it had its effect.
+    ReplyLost,
+    /// The whole process stands still for this long just before, as under SIGSTOP.
+    FrozenBefore(Duration),
+    FrozenAfter(Duration),
+}
+
+pub struct Fuse {
+    pub crashed: CancellationToken,
+    store: Arc<MemoryStore>,
+    sim: Sim,
+    /// The mishap, and the number of the event that it strikes.
+    plan: Option<(usize, Mishap)>,
+    events: Mutex<Vec<String>>,
+    frozen: tokio::sync::RwLock<()>,
+}
+
+impl Fuse {
+    pub fn new(store: Arc<MemoryStore>, sim: Sim, plan: Option<(usize, Mishap)>) -> Arc<Self> {
+        Arc::new(Self {
+            crashed: CancellationToken::new(),
+            store,
+            sim,
+            plan,
+            events: Mutex::default(),
+            frozen: Default::default(),
+        })
+    }
+
+    /// Every store write and cloud request so far, heartbeats aside.
+    pub fn events(&self) -> Vec<String> {
+        self.events.lock().unwrap().clone()
+    }
+
+    async fn alive(&self) {
+        drop(self.frozen.read().await);
+        if self.crashed.is_cancelled() {
+            std::future::pending::<()>().await;
+        }
+    }
+
+    async fn freeze(&self, span: Duration) {
+        let _frozen = self.frozen.write().await;
+        sleep(span).await;
+    }
+
+    async fn pass<T>(&self, event: String, effect: impl Future<Output = T>, error: T) -> T {
+        self.alive().await;
+        if event.contains(" node.") {
+            return effect.await;
+        }
+        let mishap = {
+            let mut events = self.events.lock().unwrap();
+            events.push(event);
+            self.plan.filter(|(at, _)| at + 1 == events.len()).map(|(_, mishap)| mishap)
+        };
+        match mishap {
+            Some(Mishap::CrashBefore) => self.crashed.cancel(),
+            Some(Mishap::FrozenBefore(span)) => self.freeze(span).await,
+            Some(Mishap::Lost) => return error,
+            _ => {}
+        }
+        self.alive().await;
+        let result = effect.await;
+        match mishap {
+            Some(Mishap::CrashAfter) => self.crashed.cancel(),
+            Some(Mishap::FrozenAfter(span)) => self.freeze(span).await,
+            Some(Mishap::ReplyLost) => return error,
+            _ => {}
+        }
+        self.alive().await;
+        result
+    }
+}
+
+fn outage<T>() -> Result<T, StoreError> {
+    Err(StoreError::Unavailable("injected".into()))
+}
+
+#[async_trait]
+impl Store for Fuse {
+    async fn get(&self, key: &str) -> Result<Option<Entry>, StoreError> {
+        self.alive().await;
+        self.store.get(key).await
+    }
+
+    async fn put(&self, key: &str, value: Bytes, expected: Option<Revision>) -> Result<Revision, StoreError> {
+        self.pass(format!("put {key}"), self.store.put(key, value, expected), outage()).await
+    }
+
+    async fn delete(&self, key: &str, expected: Revision) -> Result<(), StoreError> {
+        self.pass(format!("delete {key}"), self.store.delete(key, expected), outage()).await
+    }
+
+    async fn scan(&self, prefix: &str, after: Option<&str>, limit: usize) -> Result<Vec<Entry>, StoreError> {
+        self.alive().await;
+        self.store.scan(prefix, after, limit).await
+    }
+
+    fn changes(&self) -> broadcast::Receiver<Change> {
+        self.store.changes()
+    }
+}
+
+#[async_trait]
+impl Wire for Fuse {
+    async fn exchange(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, SendError> {
+        let reset = || SendError::Unclear("connection reset".into());
+        let event = format!("{} {}", request.method(), request.uri().path());
+        let exchange = async {
+            sleep(LATENCY).await;
+            let reply = tokio::time::timeout(Duration::from_secs(30), self.sim.handle(request)).await;
+            sleep(LATENCY).await;
+            reply.map_err(|_| SendError::Unclear("timed out".into()))?.map_err(|_| reset())
+        };
+        self.pass(event, exchange, Err(reset())).await
+    }
+}

@@ -1,0 +1,6 @@
+//! The engine, the actions and the transport against the simulator: in process, on paused time.
+
+mod cases;
+mod fuse;
+mod rig;
+mod sweep;

@@ -1,0 +1,158 @@
+//! One simulator and one store, and any number of processes that share them.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use rekindle_sim::{Cloud, Options, Sim};
+use serde_json::Value;
+
+use super::fuse::{Fuse, Mishap};
+use crate::api::{Control, Run, Service, State, Submission, Trigger, TriggerKind};
+use crate::clock::Clock;
+use crate::config::Config;
+use crate::engine::{Engine, Role};
+use crate::store::{MemoryStore, Store};
+
+/// Paused time passes at once, so this only turns a hang into a failure.
+const PATIENCE: Duration = Duration::from_secs(12 * 3600);
+
+pub struct Rig {
+    pub sim: Sim,
+    pub store: Arc<MemoryStore>,
+    pub clock: Clock,
+    /// When the simulator's elapsed time was zero.
+    pub started_at: chrono::DateTime<chrono::Utc>,
+    pub env: BTreeMap<String, String>,
+    /// The config file of processes started from now on.
+    pub config: String,
+}
+
+impl Rig {
+    /// The default fleet, and one account: that of `cloud`, named after it.
+    pub fn new(cloud: Cloud) -> Self {
+        Self::with(cloud, Options::default())
+    }
+
+    pub fn with(cloud: Cloud, options: Options) -> Self {
+        let sim = Sim::new(options);
+        // Nothing is sent there: the simulator is called directly.
+        let mut env: BTreeMap<_, _> = sim.env_for(cloud, "http://127.0.0.1:9").into_iter().collect();
+        env.insert("REKINDLE_STATE_DIR".into(), "unused".into());
+        let clock = Clock::Paused(chrono::Utc::now(), tokio::time::Instant::now());
+        Self { sim, store: Arc::default(), started_at: clock.now(), clock, env, config: String::new() }
+    }
+
+    pub fn configured(self, config: &str) -> Self {
+        Self { config: config.to_owned(), ..self }
+    }
+
+    pub fn parse_config(&self) -> Config {
+        Config::parse(&self.config, None, &|name| self.env.get(name).cloned()).unwrap()
+    }
+
+    pub fn command(&self) -> Process {
+        self.start(Role::OneShot, None)
+    }
+
+    pub fn daemon(&self) -> Process {
+        self.start(Role::Daemon, None)
+    }
+
+    pub fn start(&self, role: Role, plan: Option<(usize, Mishap)>) -> Process {
+        let fuse = Fuse::new(self.store.clone(), self.sim.clone(), plan);
+        Process { engine: Engine::assemble(self.parse_config(), role, fuse.clone(), fuse.clone(), self.clock), fuse }
+    }
+
+    /// As `rekindle run` does it: a process of its own, until the run settles.
+    pub async fn run(&self, action: &str, input: Value) -> Run {
+        let command = self.command();
+        let run = command.perform(action, input).await;
+        command.close().await;
+        run
+    }
+
+    /// As `rekindle runs resolve` and `retry` do it.
+    pub async fn control(&self, id: &str, control: Control) -> Run {
+        let command = self.command();
+        let run = command.settled(&command.control(id, control, "tester").await.unwrap().id).await;
+        command.close().await;
+        run
+    }
+
+    pub async fn keys(&self, prefix: &str) -> Vec<String> {
+        self.store.scan(prefix, None, usize::MAX).await.unwrap().into_iter().map(|entry| entry.key).collect()
+    }
+
+    /// Every stored byte, as text.
+    pub async fn dump(&self, prefix: &str) -> String {
+        let entries = self.store.scan(prefix, None, usize::MAX).await.unwrap();
+        entries.iter().map(|entry| format!("{} {}\n", entry.key, String::from_utf8_lossy(&entry.value))).collect()
+    }
+}
+
+/// Dropping it is a SIGKILL.
+pub struct Process {
+    pub engine: Engine,
+    pub fuse: Arc<Fuse>,
+}
+
+impl Process {
+    pub async fn begin(&self, action: &str, input: Value) -> Run {
+        self.begin_by(TriggerKind::Cli, action, input).await
+    }
+
+    pub async fn begin_by(&self, trigger: TriggerKind, action: &str, input: Value) -> Run {
+        self.submit(Submission::new(action, input, Trigger::new(trigger))).await.unwrap().run
+    }
+
+    pub async fn perform(&self, action: &str, input: Value) -> Run {
+        self.settled(&self.begin(action, input).await.id).await
+    }
+
+    pub async fn settled(&self, id: &str) -> Run {
+        self.until(id, |run| run.state.is_settled()).await
+    }
+
+    pub async fn until(&self, id: &str, holds: impl Fn(&Run) -> bool) -> Run {
+        let (mut runs, deadline, mut last) =
+            (self.follow(id).await.unwrap(), tokio::time::Instant::now() + PATIENCE, None);
+        while let Ok(Some(run)) = tokio::time::timeout_at(deadline, runs.next()).await {
+            match run.unwrap() {
+                run if holds(&run) => return run,
+                run => last = Some(run),
+            }
+        }
+        panic!("the run never came to the state that was waited for: {last:#?}");
+    }
+}
+
+impl Deref for Process {
+    type Target = Engine;
+
+    fn deref(&self) -> &Engine {
+        &self.engine
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.fuse.crashed.cancel();
+        self.engine.0.stopped.cancel();
+    }
+}
+
+pub trait Expect {
+    /// The state, and a part of the message.
+    fn is(&self, state: State, says: &str) -> &Self;
+}
+
+impl Expect for Run {
+    #[track_caller]
+    fn is(&self, state: State, says: &str) -> &Self {
+        assert!(self.state == state && self.message.contains(says), "expected {state} with {says:?}: {self:#?}");
+        self
+    }
+}
