@@ -73,7 +73,7 @@ impl Once for Reinstall<'_> {
     async fn baseline(&self, ctx: &Context) -> Result<DateTime<Utc>, CloudError> {
         let meddled = |what: &str| {
             let title = ctx.server().title();
-            CloudError::Refused(format!("someone else has just changed the {what} of {title}; look, then ask again"))
+            CloudError::Refused(format!("the {what} of {title} has changed since it was checked; look, then ask again"))
         };
         if let Some(text) = self.user_data
             && !self.cloud.has_exact_user_data(ctx.server(), text).await?
