@@ -7,6 +7,7 @@ import { send } from "./api.js";
 import { confirmThen } from "./confirm.js";
 import { h } from "./dom.js";
 import { actionOf, isRollout, plural, runLink, targetOf, triggerText, wipes } from "./format.js";
+import { prose } from "./parts.js";
 
 /**
  * @param {Session} session
@@ -108,7 +109,7 @@ const resolve = (run, session) => {
   const choices = [
     ["applied", "It took effect", "Nothing is sent again. The run goes on to verify the server."],
     ["resend", "It did not take effect", `The call is sent once more.${again}`],
-    ["abandon", "Give up", "The run ends as failed and releases the server, as it is."],
+    ["abandon", "Give up", "The run ends as failed, and the server counts as broken until it is repaired."],
   ].map(([value, label, effect]) =>
     h(
       "label",
@@ -121,7 +122,7 @@ const resolve = (run, session) => {
     title: "Resolve this run",
     body: [
       summary(run),
-      h("p", { class: "note" }, run.message),
+      h("p", { class: "note" }, prose(run.message)),
       h("fieldset", {}, h("legend", {}, "Look at the cloud's console. What became of the call?"), choices),
     ],
     verb: "Resolve",
@@ -129,6 +130,11 @@ const resolve = (run, session) => {
     act: (answers) => control(run, "resolve", { as: answers.get("as") }),
   };
 };
+
+/** @param {{state: string | null}} runOrMember */
+function wentWell({ state }) {
+  return state === "succeeded" || state === "skipped";
+}
 
 /**
  * The buttons that fit a run's state.
@@ -145,7 +151,7 @@ export function runControls(run, session) {
     run.state === "awaiting_approval" && offer("Approve", approve, "primary"),
     stuck && offer("Resolve", resolve, "primary"),
     !run.finished_at && !stuck && !run.cancel_requested && offer("Cancel", cancel),
-    ["failed", "cancelled", "refused"].includes(run.state) && offer("Retry", retry),
+    run.finished_at && !run.input.dry_run && ![run, ...run.members].every(wentWell) && offer("Retry", retry),
   );
 }
 
@@ -168,6 +174,7 @@ export function freezeControl({ frozen }, session) {
     title: "Freeze all wipes?",
     body: [
       h("p", {}, "No new wipe starts, whatever asks for it, until an operator unfreezes."),
+      h("p", {}, "Requests from the CLI and Terraform are refused, and all others wait."),
       h("p", {}, "Wipes that the cloud has already accepted go on to their end."),
     ],
     verb: "Freeze",

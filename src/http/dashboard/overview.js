@@ -18,7 +18,7 @@ import {
   triggerText,
   wipeNote,
 } from "./format.js";
-import { bar, card, empty, memberGrid, meta, runTable, stateBadge, when } from "./parts.js";
+import { bar, card, empty, memberGrid, meta, prose, runTable, stateBadge, when } from "./parts.js";
 import { fleetChanged, knownFleet } from "./servers.js";
 
 /** @type {State[]} Most urgent first. */
@@ -45,6 +45,15 @@ async function unfinished() {
   return { open: [...byId.values()], overflowing: UNFINISHED.filter((_, index) => pages[index]?.next) };
 }
 
+/** The newest runs, and the rollouts among or above them. A search by action might read the whole history. */
+async function past() {
+  const latest = (await runs({ limit: "40" })).runs;
+  const ids = new Set(latest.flatMap((run) => (isRollout(run) ? run.id : (run.parent ?? []))));
+  /** @type {PromiseSettledResult<Run>[]} */
+  const found = await Promise.allSettled([...ids].slice(0, 2).map((id) => get(`runs/${encodeURIComponent(id)}`)));
+  return { latest, latestRollouts: found.flatMap((result) => (result.status === "fulfilled" ? result.value : [])) };
+}
+
 /**
  * @param {Run} run
  * @param {Session} session
@@ -58,7 +67,7 @@ function runItem(run, session) {
       "div",
       { class: "about" },
       h("div", { class: "title" }, h("a", { class: "target", href: runLink(run.id) }, targetOf(run)), stateBadge(run)),
-      h("p", { class: "status" }, statusLine(run)),
+      h("p", { class: "status" }, prose(statusLine(run))),
       meta(
         h("code", {}, actionOf(run)),
         wipeNote(run, session),
@@ -118,7 +127,7 @@ function counters(open, overflowing) {
  * @returns {Page}
  */
 export function overviewPage(session) {
-  const readPast = cached(() => Promise.all([runs({ limit: "40" }), runs({ action: "server_rollout", limit: "2" })]));
+  const readPast = cached(past);
   /** @type {(maxAgeMs: number) => Promise<[{schedules: Schedule[]}, {accounts: Account[]}]>} */
   const readSlow = cached(() => Promise.all([get("schedules"), get("accounts")]));
   let openBefore = "";
@@ -132,7 +141,7 @@ export function overviewPage(session) {
     const openNow = open.map((run) => run.id).join();
     const changed = openNow !== openBefore;
     if (changed) fleetChanged();
-    const [latest, latestRollouts] = await readPast(changed ? 0 : SLOW_MS);
+    const { latest, latestRollouts } = await readPast(changed ? 0 : SLOW_MS);
     openBefore = openNow;
 
     const ended = (/** @type {Run} */ run) => run.finished_at && !open.some(({ id }) => id === run.id);
@@ -140,10 +149,10 @@ export function overviewPage(session) {
     const waiting = open.filter(needsPerson);
     const rollouts = [
       ...open.filter((run) => isRollout(run) && !needsPerson(run)),
-      ...latestRollouts.runs.filter((run) => ended(run) && between(run.finished_at ?? "", null) < ROLLOUT_LINGERS_MS),
+      ...latestRollouts.filter((run) => ended(run) && between(run.finished_at ?? "", null) < ROLLOUT_LINGERS_MS),
     ];
     const active = open.filter((run) => !isRollout(run) && !needsPerson(run));
-    const recent = latest.runs.filter(ended).slice(0, 6);
+    const recent = latest.filter(ended).slice(0, 6);
 
     const main = [
       waiting.length > 0 && card("waiting", { title: "Waiting for a decision" }, runList(waiting, session)),

@@ -30,6 +30,14 @@ export function stateBadge(run) {
   return badge(run.state, STATES[run.state]);
 }
 
+/**
+ * A message from the daemon, which sets commands and keys in backticks.
+ * @param {string} message
+ */
+export function prose(message) {
+  return message.split(/`([^`]+)`/).map((part, index) => (index % 2 === 1 ? h("code", {}, part) : part));
+}
+
 /** @param {string} time */
 export function when(time) {
   return h("time", { datetime: time, title: fullTime(time) }, relative(time));
@@ -107,7 +115,7 @@ export function runTable(runs) {
       stateBadge(run),
       [
         h("a", { class: "target", href: runLink(run.id) }, targetOf(run)),
-        h("p", { class: "note clamp" }, statusLine(run)),
+        h("p", { class: "note clamp" }, prose(statusLine(run))),
       ],
       [h("code", {}, actionOf(run)), run.input.dry_run === true && h("p", { class: "note" }, "dry run")],
       triggerText(run.trigger),

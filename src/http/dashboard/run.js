@@ -20,7 +20,7 @@ import {
   triggerText,
   wipeNote,
 } from "./format.js";
-import { badge, bar, card, empty, memberGrid, meta, stateBadge, when } from "./parts.js";
+import { badge, bar, card, empty, memberGrid, meta, prose, stateBadge, when } from "./parts.js";
 
 const PROOFS = {
   probe: "the server itself passed a health gate",
@@ -86,7 +86,7 @@ function evidence(run) {
     h(
       "ul",
       { class: "bullets" },
-      lines.map((line) => h("li", {}, line)),
+      lines.map((line) => h("li", {}, prose(line))),
     ),
   );
 }
@@ -198,11 +198,11 @@ export function runPage(session, id) {
     const verdict = h(
       "div",
       { class: "verdict", id: "verdict", "data-state": run.state },
-      h("p", {}, statusLine(run)),
-      run.orphaned && h("p", { class: "note" }, "The process that drove this run has gone. A daemon takes it over."),
+      h("p", {}, prose(statusLine(run))),
+      run.orphaned && h("p", { class: "note" }, "No live process drives this run, and this daemon lacks its account."),
       percent != null && bar([{ state: "running", from: 0, size: percent / 100 }]),
     );
-    const warnings = run.warnings.map((warning) => h("li", {}, warning));
+    const warnings = run.warnings.map((warning) => h("li", {}, prose(warning)));
     const main = [
       warnings.length > 0 && card("warnings", { title: "Warnings" }, h("ul", { class: "bullets" }, warnings)),
       run.members.length > 0 && card("servers", { title: "Servers" }, h("div", { class: "padded" }, memberGrid(run))),
