@@ -101,12 +101,13 @@ impl Session {
         view.say(vec![heading(&run, part)]);
         let mut followed = self.interrupts.or(follow(&*self.service, &mut run, &mut view, part)).await;
         if followed.is_none() {
+            view.go_plain();
             followed = self.wind_down(&mut run, &mut view, part).await;
         }
         view.finish(&run);
         let exit = match followed {
             _ if part == Part::Shown => {
-                let _ = print(show::reason(&run));
+                let _ = print(show::outcome(&run));
                 return Watched { exit: Exit::of(run.state), run };
             }
             _ if run.state.is_settled() => {
@@ -146,7 +147,7 @@ impl Session {
 
     /// A good verdict is the result. Any other goes where errors go, as does every verdict beside a JSON document.
     fn announce(&self, run: &Run) {
-        let verdict = show::verdict(run);
+        let verdict = [show::outcome(run), show::next_steps(run)].concat();
         if self.output.json || Exit::of(run.state) != Exit::Done || print(verdict.clone()).is_err() {
             notes(verdict);
         }

@@ -28,45 +28,40 @@ pub fn target(run: &Run) -> String {
     }
 }
 
-pub fn reason(run: &Run) -> Vec<Line> {
+/// The state and its reason, what proves a success, and what the run made.
+pub fn outcome(run: &Run) -> Vec<Line> {
+    let evidence = run.evidence.iter().filter(|_| run.state == State::Succeeded);
+    let evidence = evidence.flat_map(|seen| labelled(Line::new(Tone::Faint, "seen: "), seen));
+    reason(run).into_iter().chain(indented(evidence.chain(output(run)))).collect()
+}
+
+fn reason(run: &Run) -> Vec<Line> {
+    if run.message == run.state.as_str() {
+        return vec![text::state(run.state)];
+    }
     labelled(text::state(run.state).text(": "), &run.message)
 }
 
-/// The state and its reason, what the run made, and what a person can do next.
-pub fn verdict(run: &Run) -> Vec<Line> {
-    let mut lines = reason(run);
-    lines.extend(output(run));
-    lines.extend(next_steps(run));
-    lines
+fn output(run: &Run) -> Vec<Line> {
+    run.output.iter().flat_map(|(name, value)| labelled(format!("{name}: ").into(), &text::plain(value))).collect()
 }
 
-fn output(run: &Run) -> impl Iterator<Item = Line> {
-    indented(run.output.iter().flat_map(|(name, value)| labelled(format!("{name}: ").into(), &text::plain(value))))
-}
-
+/// The commands with which a person can move a run that is stuck.
 pub fn next_steps(run: &Run) -> Vec<Line> {
     let id = &run.id;
-    let offer = |what: &str, command: String| vec![Line::from(what), Line::new(Tone::Strong, command)];
-    let stuck = || run.members.iter().filter(|member| member.state == Some(State::NeedsAttention));
     let offers = match run.state {
-        State::NeedsAttention if stuck().next().is_some() => stuck()
-            .filter_map(|one| Some(offer(&member(one), format!("rekindle runs show {}", one.run_id.as_ref()?))))
-            .collect(),
         State::NeedsAttention => vec![
-            offer("If it took effect:", format!("rekindle runs resolve {id} --applied")),
-            offer("If it did not:", format!("rekindle runs resolve {id} --resend")),
-            offer("To give up:", format!("rekindle runs resolve {id} --abandon")),
+            ("If it took effect:", format!("rekindle runs resolve {id} --applied")),
+            ("If it did not:", format!("rekindle runs resolve {id} --resend")),
+            ("To give up:", format!("rekindle runs resolve {id} --abandon")),
         ],
-        State::AwaitingApproval => vec![offer("To let it start:", format!("rekindle runs approve {id}"))],
-        State::Failed | State::Cancelled if !run.members.is_empty() => {
-            vec![offer("To go on with the unfinished servers:", format!("rekindle runs retry {id}"))]
-        }
-        State::Queued | State::Running if run.orphaned => {
-            vec![offer("No process drives this run. To go on:", format!("rekindle runs resume {id}"))]
+        state if run.orphaned && !state.is_final() => {
+            vec![("No process drives this run. To go on:", format!("rekindle runs resume {id}"))]
         }
         _ => Vec::new(),
     };
-    indented(table(&[], offers)).collect()
+    let rows = offers.into_iter().map(|(when, command)| vec![when.into(), Line::new(Tone::Strong, command)]);
+    indented(table(&[], rows.collect())).collect()
 }
 
 pub fn list(runs: &[Run]) -> Vec<Line> {
@@ -83,7 +78,7 @@ pub fn list(runs: &[Run]) -> Vec<Line> {
 
 pub fn details(run: &Run) -> Vec<Line> {
     let mut lines = vec![Line::new(Tone::Strong, format!("{} on {}", run.action, target(run)))];
-    lines.extend(verdict(run));
+    lines.extend([reason(run), next_steps(run)].concat());
     let mut section = |title: &str, body: Vec<Line>| {
         if !body.is_empty() {
             lines.extend([Line::default(), Line::new(Tone::Strong, title)]);
@@ -95,6 +90,7 @@ pub fn details(run: &Run) -> Vec<Line> {
     let decisions = run.decisions.iter().map(|one| format!("{} {} by {}", text::time(one.at), one.what, one.by).into());
     section("Run", facts(run));
     section("Input", table(&[], input.collect()));
+    section("Output", output(run));
     section("Servers", table(&[], run.members.iter().map(member_row).collect()));
     section("Steps", table(&[], run.steps.iter().map(step_row).collect()));
     section("Evidence", paragraphs(&run.evidence));

@@ -66,8 +66,14 @@ impl Request {
         if session.daemon_url.is_none() && !run.state.is_settled() {
             run = hand_over(session, run, config_file).await?;
         }
-        session.report(&run)?;
-        note(Line::from("  To watch it: ").toned(Tone::Strong, format!("rekindle runs follow {}", run.id)));
+        if run.state.is_settled() {
+            session.report(&run)?;
+        } else {
+            let follow = format!("rekindle runs follow {}", run.id);
+            let said =
+                Line::from(format!("Run {} is {}. To watch it: ", run.id, run.state)).toned(Tone::Strong, follow);
+            session.output.result(&run, || vec![said])?;
+        }
         Ok(Exit::of(run.state))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use console::Term;
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::output::notes;
 use super::show;
@@ -51,6 +51,14 @@ impl View {
         }
     }
 
+    /// Leaves the live part as it stands and goes on in plain lines: the terminal's echo of Ctrl-C has moved the cursor.
+    pub fn go_plain(&mut self) {
+        if let Some(bar) = self.bar.take() {
+            bar.set_draw_target(ProgressDrawTarget::hidden());
+            notes([Line::default()]);
+        }
+    }
+
     fn news(&mut self, run: &Run) -> Vec<Line> {
         let live = self.bar.is_some();
         let mut lines = Vec::new();
@@ -60,7 +68,8 @@ impl View {
             }
         }
         for member in &run.members {
-            let Some(state) = member.state.filter(|state| !live || needs_a_look(*state)) else { continue };
+            let worth_a_line = |state: &State| needs_a_look(*state) || (!live && *state != State::Queued);
+            let Some(state) = member.state.filter(worth_a_line) else { continue };
             if self.told.insert(format!("member {} {state}", member.server_id)) {
                 let reason = member.message.as_ref().map(|message| format!(": {message}")).unwrap_or_default();
                 lines.extend(indented(labelled(
@@ -69,7 +78,8 @@ impl View {
                 )));
             }
         }
-        for step in &run.steps {
+        // A failed step's note is the verdict.
+        for step in run.steps.iter().filter(|step| step.state != "failed") {
             let Some(note) = &step.note else { continue };
             if self.told.insert(format!("step {} {note}", step.name)) {
                 lines.extend(indented(labelled(format!("{}: ", step.name).into(), note)));
@@ -80,12 +90,12 @@ impl View {
         }
         let percent = percent(run).map(|percent| format!(" ({percent}%)")).unwrap_or_default();
         let activity = format!("{}{percent}", activity(run));
-        if !live && activity != self.activity {
+        // The live line is cut to the screen's width, and the command that approves must be seen whole.
+        let stays = !live || run.state == State::AwaitingApproval;
+        let says_more = activity != run.state.as_str() && run.steps.iter().all(|step| step.name != activity);
+        if stays && says_more && activity != self.activity {
             lines.extend(indented(labelled(Line::default(), &activity)));
             self.activity = activity;
-        }
-        if run.state == State::AwaitingApproval && self.told.insert("approval".to_owned()) {
-            lines.extend(show::next_steps(run));
         }
         lines
     }

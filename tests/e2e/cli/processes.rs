@@ -124,7 +124,7 @@ fn a_detached_run_goes_on_in_the_background_with_the_same_config() {
     let world = held();
     std::fs::rename(world.path("rekindle.toml"), world.path("other.toml")).unwrap();
 
-    let run = world.run(&format!("{REBUILD} --detach --config other.toml")).exits(0).says("runs follow").json();
+    let run = world.run(&format!("{REBUILD} --detach --config other.toml")).exits(0).json();
 
     assert!(run["finished_at"].is_null() && run["orphaned"] == false, "{run}");
     eventually("the run to be held", || world.path("held").exists());
@@ -138,7 +138,7 @@ fn approval_from_another_process_lets_the_run_start() {
     let world = World::new();
     world.config("[pools.web]\naccount = 'prod'\nselector = 'role=web'\napproval = true");
     let mut process = world.start(REBUILD);
-    let run_id = process.wait_for_output("rekindle runs approve ");
+    let run_id = process.wait_for_output("rekindle runs approve ").replace('`', "");
     world.assert_no_write();
 
     world.run(&format!("runs approve {run_id}")).exits(0).says("approved");

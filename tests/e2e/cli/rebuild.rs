@@ -22,6 +22,7 @@ fn a_rebuild_installs_the_image_and_user_data_once_and_keeps_the_rest() {
     assert_eq!((world.sim.ledger().writes().len(), world.sim.wipes_of("42")), (1, 1));
     let expected = rekindle_sim::Server { image: "debian-12".into(), user_data: Some(cloud_config("hello")), ..before };
     assert_eq!(world.sim.server("42").unwrap(), expected);
+    crate::spec::assert_requests_fit(&world.sim.ledger());
     assert_eq!(world.run(&format!("runs show {} --json", id(&run))).exits(0).json(), run);
     world.run(&format!("runs show {}", id(&run))).exits(0).says("web-1 (42)").says("Evidence").says("debian-12");
 }

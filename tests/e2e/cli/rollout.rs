@@ -22,7 +22,12 @@ fn gate(world: &World) -> String {
 }
 
 fn member_states(run: &Value) -> Vec<&str> {
-    run["members"].as_array().expect("members").iter().map(|member| member["state"].as_str().unwrap_or("untouched")).collect()
+    run["members"]
+        .as_array()
+        .expect("members")
+        .iter()
+        .map(|member| member["state"].as_str().unwrap_or("untouched"))
+        .collect()
 }
 
 fn assert_each_wiped_once(world: &World, ids: &[String]) {

@@ -13,7 +13,7 @@ impl<'a> Terminal<'a> {
     fn open(world: &'a World, line: &str) -> Self {
         let terminal = Self(world);
         // The trap keeps the shell alive through Ctrl-C, to report the exit code.
-        let script = format!("trap : INT; \"$0\" {line}; echo \"exit code $?\"; read -r line");
+        let script = format!("trap : INT; \"$0\" {line}; echo \"exit code $?\"; sleep 600");
         terminal.tmux(&["-f", "/dev/null", "new-session", "-d", "-x", "110", "-y", "40", "sh", "-c", &script, BINARY]);
         terminal
     }
@@ -100,7 +100,6 @@ fn a_progress_bar_shows_until_ctrl_c_which_says_how_to_rejoin() {
     terminal.tmux(&["send-keys", "C-c"]);
 
     terminal.shows("exit code 130").shows("is running").shows("rekindle runs resume ");
-    assert!(!terminal.screen().contains('░'), "{}", terminal.screen());
 }
 
 #[test]
