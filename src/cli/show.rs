@@ -30,8 +30,8 @@ pub fn target(run: &Run) -> String {
 
 /// The state and its reason, what proves a success, and what the run made.
 pub fn outcome(run: &Run) -> Vec<Line> {
-    let evidence = run.evidence.iter().filter(|_| run.state == State::Succeeded);
-    let evidence = evidence.flat_map(|seen| labelled(Line::new(Tone::Faint, "seen: "), seen));
+    let evidence = run.evidence.iter().filter(|seen| run.state == State::Succeeded && **seen != run.message);
+    let evidence = evidence.flat_map(|seen| labelled(Line::new(Tone::Faint, "- "), seen));
     reason(run).into_iter().chain(indented(evidence.chain(output(run)))).collect()
 }
 

@@ -92,7 +92,8 @@ impl View {
         let activity = format!("{}{percent}", activity(run));
         // The live line is cut to the screen's width, and the command that approves must be seen whole.
         let stays = !live || run.state == State::AwaitingApproval;
-        let says_more = activity != run.state.as_str() && run.steps.iter().all(|step| step.name != activity);
+        // The bare name of a state or a step is no news.
+        let says_more = activity.contains(' ') && run.steps.iter().all(|step| step.name != activity);
         if stays && says_more && activity != self.activity {
             lines.extend(indented(labelled(Line::default(), &activity)));
             self.activity = activity;

@@ -19,7 +19,7 @@ const WORKERS: usize = 6;
 const LOCKOUT: &str = "iptables -P INPUT DROP";
 
 pub async fn tour() -> Outcome {
-    let durations = Durations { boot: Duration::from_millis(100), ..Durations::all(Duration::from_millis(400)) };
+    let durations = Durations { boot: Duration::from_millis(100), ..Durations::all(Duration::from_millis(1200)) };
     let stage =
         Stage::new(Options { durations, unhealthy_user_data: Some(LOCKOUT.into()), ..Options::default() }).await?;
     let engine = Engine::open(stage.config("[accounts.hetzner]\ncloud = 'hetzner'")?, Role::OneShot).await?;

@@ -196,8 +196,7 @@ fn hooks_run_in_order_with_the_name_as_data_and_no_credential() {
 #[test]
 fn a_failing_before_hook_means_no_wipe_and_after_still_runs() {
     let world = hooked(1);
-    let finished = world.run(REBUILD).says("before");
-    assert_ne!(finished.code, Some(0), "{finished}");
+    world.run(REBUILD).exits(2).says("before");
     assert_eq!(hook_log(&world), ["before 42 web-1 []", "after 42 web-1 []"]);
     world.assert_no_write();
 }
@@ -225,4 +224,12 @@ fn status_and_pools_show_who_is_behind_or_broken_until_a_reset() {
         world.run("pools list").stdout.contains("server 44 was left broken")
     });
     assert_eq!(world.run("pools reset web --json").exits(0).json()["unavailable"], serde_json::json!([]));
+}
+
+#[test]
+fn a_hook_that_hangs_is_stopped_and_means_no_wipe() {
+    let world = World::new();
+    world.config("[pools.web]\naccount = 'prod'\nselector = 'role=web'\nbefore = ['sleep', '600']\nhook_timeout = '1s'");
+    world.run(REBUILD).exits(2).says("before").says("1s");
+    world.assert_no_write();
 }
