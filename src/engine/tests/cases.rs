@@ -3,6 +3,7 @@
 use rekindle_sim::{Cloud, EffectKind, Sim};
 use serde_json::json;
 
+use super::latitude;
 use super::sweep::{Case, sweep};
 
 const USER_DATA: &str = "#cloud-config\nruncmd: [sweep]\n";
@@ -57,6 +58,41 @@ rows! {
             rebuilt_42(sim);
             assert_eq!((sim.wipes_of("43"), sim.ledger().most_out_at_once()), (1, 1));
         },
+    ),
+    hetzner_networks: Case::new(
+        Cloud::Hetzner,
+        "server_networks",
+        |_| {
+            let networks = json!([{"network_id": 4711, "ip": "10.0.0.20"}, {"network_id": 4712, "alias_ips": ["10.1.0.9"]}]);
+            json!({"server_id": "42", "networks": networks})
+        },
+        |sim| {
+            let places = sim.server("42").unwrap().private_networks;
+            assert_eq!((places[0].ip.octets(), places[1].alias_ips.len()), ([10, 0, 0, 20], 1));
+            assert_eq!(sim.ledger().effects_of(EffectKind::Network).len(), 3);
+        },
+    ),
+    latitude_reinstall: Case::new(Cloud::Latitude, "server_reinstall", latitude::sweep_input, latitude::assert_swept),
+    latitude_reinstall_after_a_failed_one: Case::new(
+        Cloud::Latitude,
+        "server_reinstall",
+        |sim| {
+            sim.change_server("sv_1", |server| server.broken = true);
+            latitude::sweep_input(sim)
+        },
+        latitude::assert_swept,
+    ),
+    latitude_off: Case::new(
+        Cloud::Latitude,
+        "server_power",
+        |_| json!({"server_id": "sv_1", "operation": "off"}),
+        |sim| assert_eq!(sim.ledger().effects_of(EffectKind::PowerOff).len(), 1),
+    ),
+    latitude_reboot: Case::new(
+        Cloud::Latitude,
+        "server_power",
+        |_| json!({"server_id": "sv_1", "operation": "reboot"}),
+        |sim| assert_eq!(sim.ledger().effects_of(EffectKind::Reboot).len(), 1),
     ),
 }
 

@@ -2,5 +2,7 @@
 
 mod cases;
 mod fuse;
+mod latitude;
+mod networks;
 mod rig;
 mod sweep;

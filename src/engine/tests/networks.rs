@@ -1,0 +1,102 @@
+//! `server_networks` on Hetzner. Server 42 starts in network 4711.
+
+use rekindle_sim::{Cloud, Fault, FaultKind, PrivateNetwork};
+use serde_json::{Value, json};
+
+use super::rig::{Expect, Rig};
+use crate::api::{Run, State};
+
+fn place(network: u64, ip: &str, aliases: &[&str]) -> PrivateNetwork {
+    let alias_ips = aliases.iter().map(|alias| alias.parse().unwrap()).collect();
+    PrivateNetwork { network, ip: ip.parse().unwrap(), alias_ips }
+}
+
+fn rig() -> Rig {
+    let rig = Rig::new(Cloud::Hetzner);
+    rig.sim.change_server("42", |server| server.private_networks = vec![place(4711, "10.0.0.2", &["10.0.0.3"])]);
+    rig.sim.change_server("43", |server| server.private_networks = vec![place(4711, "10.0.0.9", &["10.0.0.10"])]);
+    rig
+}
+
+async fn set(rig: &Rig, networks: Value) -> Run {
+    rig.run("server_networks", json!({"server_id": "42", "networks": networks})).await
+}
+
+fn places(rig: &Rig) -> Vec<PrivateNetwork> {
+    rig.sim.server("42").unwrap().private_networks
+}
+
+fn calls(rig: &Rig) -> Vec<String> {
+    rig.sim.ledger().writes().iter().map(|write| write.path.rsplit('/').next().unwrap().to_owned()).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_what_differs_is_written_and_no_spelling_of_the_same_writes_again() {
+    let rig = rig();
+    let aliased = json!({"network_id": 4711, "alias_ips": ["10.0.0.25", "10.0.0.24"]});
+    set(&rig, json!([aliased, {"network_id": "4712"}])).await.is(State::Succeeded, "join 4712");
+    assert_eq!(places(&rig)[0], place(4711, "10.0.0.2", &["10.0.0.24", "10.0.0.25"]));
+    let same = [
+        json!([{"network_id": 4712, "alias_ips": []}, aliased]),
+        json!([{"network_id": 4712, "alias_ips": null, "ip": null}]),
+        json!([{"network_id": 4711, "ip": "10.0.0.2", "alias_ips": ["10.0.0.24", "10.0.0.25"]}]),
+        json!([{"network_id": 4711}]),
+        json!([]),
+    ];
+    for networks in same {
+        set(&rig, networks).await.is(State::Skipped, "already as asked");
+    }
+    assert_eq!(calls(&rig), ["change_alias_ips", "attach_to_network"]);
+
+    set(&rig, json!([{"network_id": 4711, "alias_ips": []}])).await.is(State::Succeeded, "");
+    assert_eq!(places(&rig)[0], place(4711, "10.0.0.2", &[]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn other_networks_are_left_only_when_asked() {
+    let rig = rig();
+    let mut input =
+        json!({"server_id": "42", "networks": [{"network_id": 4713, "ip": "10.2.0.7"}], "detach_others": true});
+    input["dry_run"] = true.into();
+    rig.run("server_networks", input.clone()).await.is(State::Skipped, "leave 4711, join 4713 at 10.2.0.7");
+    assert!(calls(&rig).is_empty());
+    input["dry_run"] = false.into();
+    rig.run("server_networks", input).await.is(State::Succeeded, "");
+    assert_eq!(places(&rig), [place(4713, "10.2.0.7", &[])]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_address_keeps_the_aliases() {
+    let rig = rig();
+    set(&rig, json!([{"network_id": 4711, "ip": "10.0.0.20"}])).await.is(State::Succeeded, "");
+    assert_eq!(places(&rig), [place(4711, "10.0.0.20", &["10.0.0.3"])]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_cannot_have_its_new_address_gets_the_old_one_back() {
+    let rig = rig();
+    let (before, body) = (places(&rig), json!({"error": {"code": "ip_not_available", "message": "taken"}}).to_string());
+    rig.sim.add_fault(Fault::new(FaultKind::Reply { status: 422, body }).on("POST", "/attach_to_network"));
+    set(&rig, json!([{"network_id": 4711, "ip": "10.0.0.20"}])).await.is(State::Failed, "back in network 4711");
+    assert_eq!(places(&rig), before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_cannot_work_is_refused_before_the_server_leaves_any_network() {
+    let rig = rig();
+    let cases = [
+        (json!([{"network_id": 4712}, {"network_id": "4712"}]), "listed twice"),
+        (json!([{"network_id": "04712"}]), "not a network id"),
+        (json!([{"network_id": 9}]), "no network 9"),
+        (json!([{"network_id": 4712, "ip": "10.0.0.20"}]), "in no subnet"),
+        (json!([{"network_id": 4711, "ip": "10.0.0.1"}]), "gateway"),
+        (json!([{"network_id": 4711, "ip": "10.0.0.10"}]), "belongs to web-2"),
+        (json!([{"network_id": 4711, "alias_ips": ["10.0.0.2"]}]), "own address"),
+        (json!([{"network_id": 4712, "ip": "10.1.0.2", "alias_ips": ["10.1.0.2"]}]), "both the `ip` and an alias"),
+    ];
+    for (networks, cause) in cases {
+        let input = json!({"server_id": "42", "networks": networks, "detach_others": true});
+        rig.run("server_networks", input).await.is(State::Refused, cause);
+    }
+    assert!(calls(&rig).is_empty());
+}
