@@ -5,7 +5,9 @@ mod cli;
 mod clock;
 mod config;
 mod connect;
+mod daemon;
 mod engine;
+mod http;
 mod logging;
 mod metrics;
 mod nats;
@@ -13,6 +15,7 @@ mod remote;
 mod store;
 mod terraform;
 mod transport;
+mod trigger;
 
 use std::process::ExitCode;
 

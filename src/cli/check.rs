@@ -13,6 +13,7 @@ use super::text::{self, Line, Tone, indented, labelled};
 use crate::api::Service;
 use crate::config::{Config, StoreKind};
 use crate::engine::Engine;
+use crate::trigger;
 
 const PREVIEWED_TIMES: usize = 5;
 
@@ -48,6 +49,7 @@ pub async fn execute(file: Option<&Path>, now: Option<DateTime<Utc>>, output: Ou
         Ok(config) => {
             report.check_settings(&config);
             report.preview_schedules(&config, now.unwrap_or_else(Utc::now));
+            report.check_rules(&config).await;
             report.check_clouds(config).await;
         }
         Err(mistake) if output.json => report.errors.push(mistake.to_string()),
@@ -89,6 +91,15 @@ impl Report {
                 self.warnings.push(format!("schedule {name}: none of its next times is in the window of pool {pool}"));
             }
             self.schedules.push(Times { name: schedule.name.clone(), next, local });
+        }
+    }
+
+    async fn check_rules(&mut self, config: &Config) {
+        match trigger::nats::describe_rules(config).await {
+            Ok(rules) => {
+                self.rules.extend(rules.into_iter().map(|(name, how)| Finding { name, found: how.to_string() }))
+            }
+            Err(error) => self.errors.push(error),
         }
     }
 

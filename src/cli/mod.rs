@@ -30,7 +30,7 @@ use self::output::{Exit, Failure, Outcome, Output};
 use self::session::Session;
 use self::submit::Request;
 use crate::connect::{self, Options};
-use crate::{logging, terraform};
+use crate::{daemon, logging, terraform};
 
 pub async fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().collect();
@@ -77,8 +77,9 @@ async fn execute(Cli { config, command }: Cli, matches: &ArgMatches, output: Out
         Command::Actions { name, .. } => actions::execute(name.as_deref(), output),
         Command::Check { now, .. } => check::execute(config.as_deref(), now, output).await,
         Command::Store(command) => store::execute(command, options()).await,
-        Command::Serve | Command::Demo { serve: true, .. } => Err(Failure::refused("this build has no daemon")),
+        Command::Serve => Ok(daemon::serve(config.clone()).await.map(|()| Exit::Done)?),
         Command::Demo { serve: false, .. } => demo::tour().await,
+        Command::Demo { serve: true, listen } => demo::serve(listen).await,
         Command::Sim { listen } => sim::serve(listen).await,
         Command::Terraform(Terraform::Install { dir }) => install_provider(dir),
         Command::Completions { shell } => completions(shell),

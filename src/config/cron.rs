@@ -38,6 +38,10 @@ impl Cron {
         self.pattern.find_next_occurrence(&local, false).ok().map(|next| next.to_utc())
     }
 
+    pub fn times_after(&self, time: DateTime<Utc>) -> impl Iterator<Item = DateTime<Utc>> {
+        std::iter::successors(self.next_after(time), |time| self.next_after(*time))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.text
     }

@@ -12,6 +12,7 @@ pub const OPEN: &str = "open.";
 pub const HISTORY: &str = "history.";
 pub const NODES: &str = "node.";
 pub const SERVERS: &str = "server.";
+pub const SCHEDULES: &str = "schedule.";
 pub const OUTBOX: &str = "outbox.";
 pub const EXPIRY: &str = "expiry.";
 
@@ -51,6 +52,10 @@ pub fn server(cloud: CloudKind, server_id: &str) -> String {
 
 pub fn pool(name: &str) -> String {
     format!("pool.{name}")
+}
+
+pub fn schedule(name: &str) -> String {
+    format!("{SCHEDULES}{name}")
 }
 
 pub fn node(id: &str) -> String {

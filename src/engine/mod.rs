@@ -145,6 +145,13 @@ impl Engine {
         if place(&config) != place(&self.config()) {
             return Err(Error::Invalid("the store's kind, folder or key changed; that takes a restart".into()));
         }
+        let connection = |config: &Config| {
+            let nats = config.nats.clone()?;
+            Some((nats.urls, nats.creds_file, nats.ca_file, nats.cert_and_key_files))
+        };
+        if connection(&config) != connection(&self.config()) {
+            return Err(Error::Invalid("[nats] changed; that takes a restart".into()));
+        }
         self.0.accounts.configure(&config);
         self.0.config.send_replace(Arc::new(config));
         Ok(())

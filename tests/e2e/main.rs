@@ -1,8 +1,11 @@
 //! The real executable against real Terraform, real NATS and the simulator.
+#![allow(clippy::unwrap_used, reason = "a helper that panics fails its test")]
 
 mod cli;
+mod cluster;
 mod deploy;
 mod sdk;
 mod spec;
 mod spec_simulator;
 mod support;
+mod triggers;

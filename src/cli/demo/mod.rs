@@ -1,5 +1,6 @@
 //! `rekindle demo`: the real engine against the built-in simulator. It reads none of the user's settings.
 
+mod serve;
 mod tour;
 
 use std::collections::HashMap;
@@ -9,6 +10,7 @@ use rekindle_sim::{Options, Sim};
 use tempfile::TempDir;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::serve::serve;
 pub use self::tour::tour;
 use super::output::Failure;
 use crate::config::Config;

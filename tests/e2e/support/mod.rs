@@ -1,8 +1,11 @@
 //! What every end-to-end test stands on. All of it blocks, and all of it cleans up when dropped.
 
 pub mod browser;
+pub mod bus;
 mod daemon;
 pub mod http;
+#[path = "../../support/nats.rs"]
+pub mod nats;
 mod process;
 mod world;
 

@@ -1,0 +1,18 @@
+route:
+  receiver: people
+  routes:
+    - matchers: ['repair="rebuild"']
+      receiver: rekindle
+      group_by: [alertname]
+      group_wait: 1s
+      continue: true
+    - receiver: people
+
+receivers:
+  - name: people # Your pager goes here.
+  - name: rekindle
+    webhook_configs:
+      - url: http://127.0.0.1:7420/hooks/broken-disk
+        http_config:
+          authorization:
+            credentials_file: alertmanager.token

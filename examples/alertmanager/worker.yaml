@@ -1,0 +1,4 @@
+#cloud-config
+package_update: true
+packages:
+  - prometheus-node-exporter

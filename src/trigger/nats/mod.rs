@@ -1,0 +1,187 @@
+//! Everything that the daemon does over NATS, apart from the store. Each part recovers by itself, so that one that
+//! cannot work, such as a stream that cannot be made, stops no other.
+
+mod coverage;
+mod events;
+mod intake;
+mod lanes;
+mod requests;
+mod rules;
+mod service;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use async_nats::Client;
+use async_nats::connection::State;
+use async_nats::jetstream::{self, stream};
+
+pub use self::coverage::Delivery;
+use self::rules::Listener;
+use super::Scope;
+use crate::config::{Config, Nats};
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+const CHECK_WAITS: Duration = Duration::from_secs(5);
+
+pub(super) fn start(scope: &Scope) -> Arc<Health> {
+    let health = Arc::new(Health::default());
+    if let Some(settings) = scope.engine.config().nats.clone() {
+        scope.spawn(serve(scope.clone(), settings, health.clone()));
+    }
+    health
+}
+
+async fn serve(scope: Scope, settings: Nats, health: Arc<Health>) {
+    let client = loop {
+        match crate::nats::connect(&settings).await {
+            Ok(client) => break client,
+            Err(error) => health.failing(Part::Connection, format!("{error:#}")),
+        }
+        tokio::time::sleep(RETRY_AFTER).await;
+    };
+    health.state().client = Some(client.clone());
+    health.working(Part::Connection);
+    connected(&client).await;
+    let replicas = crate::nats::replicas(&client, settings.replicas);
+    let link = Link { jetstream: jetstream::new(client.clone()), client, replicas, health };
+
+    let engine = &scope.engine;
+    scope.spawn(events::publish_live(engine.clone(), link.clone(), engine.updates()));
+    scope.spawn(events::publish_settled(engine.clone(), link.clone()));
+    scope.spawn(service::serve(engine.clone(), link.clone()));
+    // These two stop by themselves, once they have acknowledged what they stored.
+    scope.tasks.spawn(requests::serve(scope.clone(), link.clone()));
+    scope.follow_config(rules::listeners, move |scope, listener| {
+        scope.tasks.spawn(listener.serve(scope.clone(), link.clone()));
+    });
+}
+
+/// How each rule with a subject would get its events, by the rule's name. It creates nothing.
+pub async fn describe_rules(config: &Config) -> Result<Vec<(String, Delivery)>, String> {
+    let Some(settings) = &config.nats else { return Ok(Vec::new()) };
+    let client = crate::nats::connect(settings).await.map_err(|error| format!("{error:#}"))?;
+    tokio::time::timeout(CHECK_WAITS, connected(&client)).await.map_err(|_| {
+        format!("cannot connect to NATS at {}: check that it runs, and the credentials", settings.urls.join(", "))
+    })?;
+    let jetstream = jetstream::new(client);
+    let mut deliveries = Vec::new();
+    for Listener { rule, subject } in rules::listeners(config) {
+        let stream = coverage::stream_covering(&jetstream, &subject).await;
+        let stream = stream.map_err(|error| format!("cannot ask NATS for the stream of {subject}: {error}"))?;
+        let name = stream.map(|stream| stream.cached_info().config.name.clone());
+        deliveries.push((rule, name.map_or(Delivery::Queue, Delivery::Stream)));
+    }
+    Ok(deliveries)
+}
+
+/// The connection that all parts share. It reconnects by itself, and renews its subscriptions.
+#[derive(Clone)]
+struct Link {
+    client: Client,
+    jetstream: jetstream::Context,
+    replicas: usize,
+    health: Arc<Health>,
+}
+
+impl Link {
+    fn is_connected(&self) -> bool {
+        self.client.connection_state() == State::Connected
+    }
+
+    /// What the daemon's streams have in common. One that exists already is left as its operator set it.
+    fn bounded_stream(&self) -> stream::Config {
+        stream::Config {
+            max_messages: 100_000,
+            max_bytes: 256 << 20,
+            num_replicas: self.replicas,
+            ..Default::default()
+        }
+    }
+
+    /// Notes why a part stopped, and waits until it is worth starting again.
+    async fn recover(&self, part: Part, outcome: anyhow::Result<()>) {
+        self.health.failing(part, outcome.map_or_else(|error| format!("{error:#}"), |()| "it ended".to_owned()));
+        tokio::time::sleep(RETRY_AFTER).await;
+        // Requests would pile up in the client, and all be sent at once.
+        connected(&self.client).await;
+    }
+}
+
+async fn connected(client: &Client) {
+    while client.connection_state() != State::Connected {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Part {
+    Connection,
+    Requests,
+    Service,
+    Events,
+    Rule(Listener),
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Connection => f.write_str("NATS"),
+            Self::Requests => f.write_str("NATS requests"),
+            Self::Service => f.write_str("NATS service"),
+            Self::Events => f.write_str("NATS events"),
+            Self::Rule(listener) => write!(f, "NATS rule {}", listener.rule),
+        }
+    }
+}
+
+/// Which parts work. Only changes are logged, so that an outage does not fill the log.
+#[derive(Default)]
+pub(super) struct Health(Mutex<HealthState>);
+
+#[derive(Default)]
+struct HealthState {
+    client: Option<Client>,
+    parts: HashMap<Part, Result<(), String>>,
+}
+
+impl Health {
+    pub fn check(&self, config: &Config) -> Result<(), String> {
+        if config.nats.is_none() {
+            return Ok(());
+        }
+        let state = self.state();
+        if state.client.as_ref().is_some_and(|client| client.connection_state() != State::Connected) {
+            return Err("NATS: not connected".to_owned());
+        }
+        let rules = rules::listeners(config).into_iter().map(Part::Rule);
+        let mut parts = [Part::Connection, Part::Requests, Part::Service, Part::Events].into_iter().chain(rules);
+        parts.try_for_each(|part| match state.parts.get(&part) {
+            Some(Ok(())) => Ok(()),
+            Some(Err(problem)) => Err(format!("{part}: {problem}")),
+            None => Err(format!("{part}: starting")),
+        })
+    }
+
+    fn working(&self, part: Part) {
+        if let Some(Err(_)) = self.state().parts.insert(part.clone(), Ok(())) {
+            tracing::info!("{part}: working again");
+        }
+    }
+
+    fn failing(&self, part: Part, problem: String) {
+        if self.state().parts.insert(part.clone(), Err(problem.clone())) != Some(Err(problem.clone())) {
+            tracing::warn!("{part}: {problem}; trying again");
+        }
+    }
+
+    fn forget(&self, part: &Part) {
+        self.state().parts.remove(part);
+    }
+
+    fn state(&self) -> MutexGuard<'_, HealthState> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,73 @@
+//! `[[notify]]`: posts a run to a URL when it reaches a state.
+
+use std::time::Duration;
+
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Client, StatusCode, redirect};
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
+
+use super::Scope;
+use super::cloud_event::{self, CloudEvent};
+use crate::api::{Run, State};
+use crate::config::NotifyFormat;
+use crate::engine::{Engine, Sink};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) fn start(scope: &Scope) {
+    scope.follow_config(
+        |config| (0..config.notify.len()).collect(),
+        |scope, index| {
+            let engine = scope.engine.clone();
+            scope.spawn(async move {
+                // A redirect would turn the POST into a GET, whose success says nothing.
+                match Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none()).build() {
+                    Ok(client) => engine.drain(Sink::Notify(index), |run| post(&engine, &client, index, run)).await,
+                    Err(error) => tracing::error!(notify = index, %error, "cannot send notifications"),
+                }
+            });
+        },
+    );
+}
+
+/// The URL is the credential, so no error quotes it, nor the reply, which may echo it.
+async fn post(engine: &Engine, client: &Client, index: usize, run: Run) -> Result<(), String> {
+    let config = engine.config();
+    let Some(target) = config.notify.get(index) else { return Ok(()) };
+    let id = run.id.clone();
+    let request = client.post(target.url.read().map_err(|error| error.to_string())?.expose_secret());
+    let request = match target.format {
+        NotifyFormat::Slack => request.json(&slack_message(&run)),
+        NotifyFormat::CloudEvents => {
+            request.header(CONTENT_TYPE, cloud_event::CONTENT_TYPE).json(&CloudEvent::state(run, engine.now()))
+        }
+    };
+    let reply = request.send().await.map_err(|error| format!("{:#}", anyhow::Error::new(error.without_url())))?;
+    match reply.status() {
+        status if status.is_success() => Ok(()),
+        // The fault is in this one message, and trying for ever would hold up the others.
+        status @ (StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE | StatusCode::UNPROCESSABLE_ENTITY) => {
+            tracing::error!(run_id = id, notify = index, %status, "the receiver refused a notification: check its `format`");
+            Ok(())
+        }
+        status => Err(format!("the receiver answered {status}")),
+    }
+}
+
+fn slack_message(run: &Run) -> Value {
+    let target = match (&run.server_name, &run.server_id, &run.pool) {
+        (Some(name), Some(id), _) => format!("{name} ({id})"),
+        (Some(server), None, _) | (None, Some(server), _) => server.clone(),
+        (None, None, Some(pool)) => format!("pool {pool}"),
+        (None, None, None) => format!("{} servers", run.members.len()),
+    };
+    let next = match run.state {
+        State::AwaitingApproval => "approve",
+        _ => "show",
+    };
+    let state = run.state.as_str().replace('_', " ");
+    let text = format!("{} on {target}: {state}\n{}\nrekindle runs {next} {}", run.action, run.message, run.id);
+    // Slack reads `<!channel>` and `<url|label>` even with formatting off.
+    json!({"text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"), "mrkdwn": false})
+}

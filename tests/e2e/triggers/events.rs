@@ -1,0 +1,143 @@
+//! What the daemon tells others: CloudEvents on NATS, and notifications.
+
+use std::future::IntoFuture;
+use std::sync::{Arc, Mutex};
+
+use axum::http::{HeaderMap, StatusCode};
+use serde_json::json;
+
+use super::*;
+use crate::support::bus::json;
+use crate::support::eventually;
+
+fn kept_event(bus: &Bus, stream: &str, subject: &str) -> Value {
+    let kept = wait_for("the event", || bus.wait(bus.stream(stream).get_last_raw_message_by_subject(subject)).ok());
+    serde_json::from_slice(&kept.payload).unwrap()
+}
+
+on_both_servers! {
+    fn a_final_event_survives_an_outage_of_nats_and_a_crash_of_the_daemon(version) {
+        let mut site = Site::new(version);
+        site.nats.kill(0);
+        let id = site.daemon.submit("server_rebuild", rebuild("47"));
+        site.daemon.wait_for_state(&id, "succeeded");
+        site.daemon.restart(&site.world);
+        site.nats.start(0);
+        let event = kept_event(&Bus::to(&site.nats), "REKINDLE_EVENTS", &format!("rekindle.events.{id}.succeeded"));
+        assert_eq!((&event["data"]["id"], &event["data"]["server_id"]), (&json!(id), &json!("47")));
+    }
+}
+
+#[test]
+fn events_follow_a_run_and_hold_neither_user_data_nor_what_a_hook_printed() {
+    let (world, nats) = (World::new(), NatsServer::single(NEW));
+    let daemon = Daemon::start(&world, &format!("{}{WORKERS}before = ['echo', 'hook-secret']", nats.config_section()));
+    let bus = Bus::to(&nats);
+    let heard = bus.listen("rekindle.events.>");
+    let id =
+        daemon.submit("server_rebuild", json!({"server_id": "47", "user_data": "#cloud-config\nhostname: hunter2\n"}));
+    assert!(daemon.wait_for_state(&id, "succeeded").to_string().contains("hook-secret"));
+    for kind in ["running", "progress", "succeeded"] {
+        let subject = format!("rekindle.events.{id}.{kind}");
+        eventually(&subject, || heard.messages().iter().any(|message| *message.subject == subject));
+    }
+    for message in heard.messages() {
+        let (event, kind) = (json(&message), message.subject.rsplit('.').next().unwrap());
+        assert_eq!((text(&event["specversion"]), text(&event["source"])), ("1.0", "rekindle"));
+        assert_eq!(text(&event["type"]), format!("rekindle.run.{kind}"));
+        assert!(kind == "progress" || event["data"]["state"] == kind, "{event}");
+        assert!(chrono::DateTime::parse_from_rfc3339(text(&event["time"])).is_ok());
+        assert!(!event.to_string().contains("hook-secret") && !event.to_string().contains("hunter2"), "{event}");
+    }
+    let reply = json(&bus.request("rekindle.api.status", None, json!({"id": id})));
+    assert!(reply["id"] == id && !reply.to_string().contains("hook-secret"));
+}
+
+#[test]
+fn a_stream_of_the_users_own_keeps_the_events_and_a_lost_one_is_made_again() {
+    let site = Site::with(NEW, "", |bus| bus.add_stream("AUDIT", "rekindle.events.>"));
+    let id = site.daemon.submit("server_rebuild", rebuild("42"));
+    kept_event(&site.bus, "AUDIT", &format!("rekindle.events.{id}.refused"));
+
+    site.bus.wait(site.bus.jetstream.delete_stream("AUDIT")).unwrap();
+    let id = site.daemon.submit("server_rebuild", rebuild("43"));
+    kept_event(&site.bus, "REKINDLE_EVENTS", &format!("rekindle.events.{id}.refused"));
+}
+
+/// Takes notifications on loopback. While `status` is not 200 it keeps none.
+struct Receiver {
+    url: String,
+    inbox: Arc<Mutex<Inbox>>,
+    _runtime: tokio::runtime::Runtime,
+}
+
+#[derive(Default)]
+struct Inbox {
+    status: StatusCode,
+    turned_away: usize,
+    taken: Vec<(String, Value)>,
+}
+
+impl Receiver {
+    fn start() -> Self {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let url = format!("http://{}/secret-path", listener.local_addr().unwrap());
+        let inbox = Arc::new(Mutex::new(Inbox::default()));
+        let shared = inbox.clone();
+        let take = move |headers: HeaderMap, body: String| async move {
+            let mut inbox = shared.lock().unwrap();
+            if inbox.status == StatusCode::OK {
+                let content_type = headers["content-type"].to_str().unwrap().to_owned();
+                inbox.taken.push((content_type, serde_json::from_str(&body).unwrap()));
+            } else {
+                inbox.turned_away += 1;
+            }
+            (inbox.status, "/secret-path")
+        };
+        let routes = axum::Router::new().route("/secret-path", axum::routing::post(take));
+        runtime.spawn(axum::serve(listener, routes).into_future());
+        Self { url, inbox, _runtime: runtime }
+    }
+
+    fn answer(&self, status: StatusCode) {
+        self.inbox.lock().unwrap().status = status;
+    }
+
+    fn first(&self) -> (String, Value) {
+        wait_for("a notification", || self.inbox.lock().unwrap().taken.first().cloned())
+    }
+}
+
+#[test]
+fn notifications_outlast_a_failing_receiver_and_a_crash_and_keep_names_as_text() {
+    let (mut world, slack, cloud_events) = (World::new(), Receiver::start(), Receiver::start());
+    world.set_env("SLACK_URL", &slack.url);
+    world.set_env("EVENTS_URL", &cloud_events.url);
+    world.set_env("DEAD_URL", "http://127.0.0.1:1/secret-path");
+    world.set_env("REKINDLE_LOG", "debug");
+    let notify = |name, format, on| format!("[[notify]]\nurl_env = '{name}'\nformat = '{format}'\non = ['{on}']\n");
+    let targets = [
+        notify("DEAD_URL", "slack", "refused"),
+        notify("SLACK_URL", "slack", "refused"),
+        notify("EVENTS_URL", "cloudevents", "succeeded"),
+    ];
+    let mut daemon = Daemon::start(&world, &(targets.concat() + WORKERS));
+    slack.answer(StatusCode::SERVICE_UNAVAILABLE);
+    let refused = daemon.submit("server_rebuild", json!({"server_name": "<!channel> & <http://x|y>"}));
+    let succeeded = daemon.submit("server_rebuild", rebuild("47"));
+
+    let (content_type, event) = cloud_events.first();
+    assert_eq!((content_type.as_str(), text(&event["data"]["id"])), ("application/cloudevents+json", &*succeeded));
+    eventually("a failed delivery", || slack.inbox.lock().unwrap().turned_away > 0);
+    daemon.kill();
+    slack.answer(StatusCode::OK);
+    daemon.restart(&world);
+    let message = slack.first().1;
+    let message = text(&message["text"]);
+    assert!(
+        message.contains(&refused) && message.contains("&lt;!channel&gt; &amp;") && !message.contains('<'),
+        "{message}"
+    );
+    assert!(!daemon.logs().contains("secret-path"), "{}", daemon.logs());
+}
