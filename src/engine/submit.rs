@@ -114,7 +114,9 @@ impl Engine {
                 }
                 return self.attach(unfinished, &record, detach).await;
             }
-            self.refuse_when_full(&record)?;
+            if let Err(refusal) = self.refuse_when_full(&record) {
+                return self.forget_join(&record.id, &record.order.fingerprint).await.and(Err(refusal));
+            }
             let drives = !detach || record.state.is_final() || self.0.role == Role::Daemon;
             if drives {
                 record.owner = Some(self.alive_node().await?.to_owned());

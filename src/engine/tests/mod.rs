@@ -1,8 +1,12 @@
 //! The engine, the actions and the transport against the simulator: in process, on paused time.
 
 mod cases;
+mod cost;
 mod fuse;
 mod latitude;
+mod limits;
 mod networks;
 mod rig;
+mod runs;
+mod stored;
 mod sweep;
