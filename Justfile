@@ -16,6 +16,13 @@ test *args:
 dist *args:
     scripts/dist "$@"
 
+# Measure the release build beside the vendor's clients; arguments name the parts to run
+[positional-arguments]
+bench *args:
+    tests/tools --peers
+    cargo build --release --locked
+    .tools/venv/bin/python bench/run.py "$@"
+
 # Run everything that CI runs
 ci:
     .ci/run

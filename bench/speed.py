@@ -1,0 +1,151 @@
+"""How fast a daemon turns events into calls, and what it costs to keep."""
+
+import asyncio
+import json
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+from lab import BINARY, TOKEN, USER_DATA, Daemon, Lab, Publisher, Row, cpu_seconds, memory_mib, until
+
+EVENTS = 50
+NOISE = 200_000
+POOL = f"""
+[pools.bench]
+selector = "fleet=bench"
+max_unavailable = 1000
+input = {{ image = "debian-12", user_data = {json.dumps(USER_DATA)} }}
+"""
+RULES = "".join(
+    f"""
+[[rules]]
+name = "{name}"
+{source}
+when = "event.severity == 'critical'"
+server_id = "event.id"
+pool = "bench"
+action = "server_rebuild"
+"""
+    for name, source in [("hook", 'webhook = "json"'), ("bus", 'subject = "alerts.node"')]
+)
+
+
+def cluster(lab: Lab, store: str, size: int) -> tuple[list[Daemon], Publisher]:
+    ports = lab.nats(size)
+    urls = ",".join(f"nats://127.0.0.1:{port}" for port in ports)
+    config = f'[store]\nkind = "{store}"\n[nats]\nurl = "{urls}"\n{POOL}{RULES}'
+    return [Daemon(lab, config) for _ in range(size)], Publisher(lab, ports[0])
+
+
+def event(server: str, severity: str = "critical") -> dict[str, str]:
+    return {"id": server, "severity": severity, "host": "node", "summary": "the disk is failing"}
+
+
+def event_to_post(lab: Lab, servers: Sequence[str], send: Callable[[str], object]) -> float:
+    """The median, in milliseconds, from sending an event to its rebuild POST reaching the simulator."""
+    sent = {}
+    for server in servers:
+        sent[server] = time.time()
+        send(server)
+        time.sleep(0.1)
+        lab.await_wipe(server)
+    delays = [wipe["started"]["unix"] - sent[wipe["server_id"]] for wipe in lab.wipes() if wipe["server_id"] in sent]
+    return 1000 * float(statistics.median(delays))
+
+
+def submit_all(daemons: Sequence[Daemon], inputs: Sequence[object], connections: int = 64) -> float:
+    """Runs a second that were answered with 201, which a daemon sends only once the run is on disk."""
+    head = (
+        f"POST /v1/runs HTTP/1.1\r\nHost: bench\r\nAuthorization: Bearer {TOKEN}\r\nContent-Type: application/json\r\n"
+    )
+    bodies = (json.dumps({"action": "server_rebuild", "input": fields}) for fields in inputs)
+    requests = iter([f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode() for body in bodies])
+
+    async def sender(port: int) -> None:
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        for request in requests:
+            writer.write(request)
+            reply = await reader.readuntil(b"\r\n\r\n")
+            body = await reader.readexactly(int(reply.lower().split(b"content-length:")[1].split()[0]))
+            if not reply.startswith(b"HTTP/1.1 201"):
+                raise RuntimeError(body.decode())
+        writer.close()
+
+    async def senders() -> None:
+        await asyncio.gather(*(sender(daemons[index % len(daemons)].port) for index in range(connections)))
+
+    began = time.perf_counter()
+    asyncio.run(senders())
+    return len(inputs) / (time.perf_counter() - began)
+
+
+def reaction(store: str, size: int) -> list[Row]:
+    with Lab() as lab:
+        servers = lab.fleet(2 * EVENTS + 1, 1, limited=False)
+        (daemon, *_), bus = cluster(lab, store, size)
+        time.sleep(2)
+        idle = memory_mib(daemon.process.pid)
+        hook = event_to_post(lab, servers[:EVENTS], lambda server: daemon.call("POST", "/hooks/hook", event(server)))
+        nats = event_to_post(lab, servers[EVENTS:-1], lambda server: bus.publish("alerts.node", event(server)))
+
+        # The matching event comes last, so its wipe shows that all before it were read.
+        burst = Publisher.encode("alerts.node", [event("1", "info")] * NOISE + [event(servers[-1])])
+        began = time.perf_counter()
+        bus.socket.sendall(burst)
+        lab.await_wipe(servers[-1])
+        filtered = NOISE / (time.perf_counter() - began)
+        label = f"rekindle, {store} x{size}"
+        return [
+            (f"{label}: idle memory", f"{idle:.1f} MiB"),
+            (f"{label}: event to POST", f"webhook {hook:.1f} ms, NATS {nats:.1f} ms"),
+            (f"{label}: events filtered", f"{filtered:,.0f}/s"),
+        ]
+
+
+def load(store: str, size: int) -> list[Row]:
+    with Lab() as lab:
+        servers = lab.fleet(1000, 600, limited=False)
+        daemons, _ = cluster(lab, store, size)
+        inputs = [{"server_id": server, "user_data": USER_DATA, "idempotency_key": server} for server in servers]
+        accepted = submit_all(daemons, inputs)
+        until(lambda: len(lab.sim.call("GET", "/_sim/summary")["wipes"]) == len(servers), "1,000 wipes")
+        time.sleep(3)
+        peak = max(memory_mib(daemon.process.pid, "VmHWM") for daemon in daemons)
+        label = f"rekindle, {store} x{size}"
+        return [
+            (f"{label}: runs accepted, while they start", f"{accepted:,.0f}/s"),
+            (f"{label}: peak memory with 1,000 runs in flight", f"{peak:.0f} MiB"),
+        ]
+
+
+def growth(store: str, size: int, stages: Sequence[int]) -> list[Row]:
+    """Fills the history with dry runs, which make every check and are stored like any run."""
+    with Lab() as lab:
+        servers, rows, stored = lab.fleet(50, 0, limited=False), [], 0
+        daemons, _ = cluster(lab, store, size)
+        daemon = daemons[0]
+        one_shot = [str(BINARY), "--config", daemon.config_file, "run", "server_rebuild", "--server-id", servers[0]]
+        for stage in stages:
+            cpu = sum(cpu_seconds(each.process.pid) for each in daemons)
+            for start in range(stored, stage, 1000):
+                inputs = [{"server_id": servers[n % 50], "dry_run": True} for n in range(start, start + 1000)]
+                submit_all(daemons, inputs)
+                until(lambda: daemon.unfinished() == 0, "the dry runs")
+            cpu = (sum(cpu_seconds(each.process.pid) for each in daemons) - cpu) / (stage - stored)
+            stored = stage
+            command = statistics.median(lab.run([*one_shot, "--yes"]) for _ in range(9))
+            page, search = (
+                statistics.median(seconds(daemon, path) for _ in range(5))
+                for path in ["/v1/runs", "/v1/runs?state=cancelled"]
+            )
+            figures = f"{1000 * cpu:.1f} ms of CPU a run; daemon {memory_mib(daemon.process.pid):.0f} MiB; "
+            figures += f"`rekindle run` {1000 * command:.0f} ms; first page {1000 * page:.0f} ms; "
+            figures += f"a filter that matches nothing {1000 * search:.0f} ms"
+            rows.append((f"rekindle, {store} x{size}: {stage:,} stored runs", figures))
+        return rows
+
+
+def seconds(daemon: Daemon, path: str) -> float:
+    began = time.perf_counter()
+    daemon.call("GET", path)
+    return time.perf_counter() - began
