@@ -86,3 +86,11 @@ fn the_dockerfile_copies_the_workspace_for_its_rust_version() {
     let rust = workspace["packages"][0]["rust_version"].as_str().unwrap();
     assert!(dockerfile.contains(&format!("FROM rust:{rust}-")), "the workspace needs Rust {rust}");
 }
+
+#[test]
+fn each_alert_fires_on_its_trouble_and_none_on_a_healthy_daemon() {
+    let world = World::new();
+    let promtool = |verb, file| world.program(tool("promtool")).args([verb, "rules"]).arg(repository(file)).finish();
+    promtool("check", "deploy/alerts.yaml").exits(0);
+    promtool("test", "tests/e2e/deploy-alerts.yaml").exits(0);
+}

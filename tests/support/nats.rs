@@ -9,6 +9,7 @@ use std::process::{Child, Command};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use async_nats::jetstream::stream;
 use async_nats::{Client, ConnectOptions};
 use tempfile::TempDir;
 
@@ -45,7 +46,7 @@ impl NatsServer {
         Self::launch(version, 1, &format!("listen: $NATS_LISTEN\njetstream {{ store_dir: $NATS_STORE_DIR }}\n{extra}"))
     }
 
-    /// Three nodes that run the shipped `deploy/nats.conf`, with a leader elected.
+    /// Three nodes that run the shipped `deploy/nats.conf`, ready for replicated streams.
     pub fn cluster() -> Self {
         Self::cluster_of(NEW)
     }
@@ -53,9 +54,32 @@ impl NatsServer {
     pub fn cluster_of(version: &'static str) -> Self {
         let shipped = std::fs::read_to_string(format!("{REPOSITORY}/deploy/nats.conf")).unwrap();
         let config = if version == OLD { shipped.replace("sync_interval: always", "") } else { shipped };
-        let cluster = Self::launch(version, 3, &config);
-        cluster.wait_for_log(&[0, 1, 2], "Self is new JetStream cluster metadata leader");
-        cluster
+        let probe = format!(
+            "accounts {{\n  PROBE {{ jetstream: enabled, users: [{{ user: probe, password: {PASSWORD:?} }}] }}"
+        );
+        let config = config.replace("accounts {", &probe);
+        // Now and then NATS leaves a node out of a new cluster's first election, and never adds it.
+        let mut attempts = (0..5).map(|_| Self::launch(version, 3, &config));
+        attempts.find(Self::places_three_replicas).expect("NATS formed no cluster of three")
+    }
+
+    fn places_three_replicas(&self) -> bool {
+        self.wait_for_log(&[0, 1, 2], "Self is new JetStream cluster metadata leader");
+        let probe = async {
+            let jetstream = async_nats::jetstream::new(self.client("probe").await);
+            let stream = stream::Config { name: "PROBE".into(), num_replicas: 3, ..Default::default() };
+            let deadline = Instant::now() + Duration::from_secs(10);
+            while jetstream.create_stream(&stream).await.is_err() {
+                if Instant::now() > deadline {
+                    return false;
+                }
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+            true
+        };
+        // On a thread of its own, since the caller may or may not be inside a runtime.
+        let run = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(probe);
+        std::thread::scope(|scope| scope.spawn(run).join().unwrap())
     }
 
     fn launch(version: &'static str, size: usize, config: &str) -> Self {
