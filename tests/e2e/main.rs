@@ -4,6 +4,7 @@
 mod cli;
 mod cluster;
 mod deploy;
+mod manual;
 mod sdk;
 mod spec;
 mod spec_simulator;

@@ -1,0 +1,116 @@
+//! What the manual shows must work.
+
+use std::path::{Path, PathBuf};
+
+use crate::support::{BINARY, Run, World, repository};
+
+fn pages() -> Vec<(PathBuf, String)> {
+    let entries = |folder: &str| std::fs::read_dir(repository(folder)).unwrap().map(|entry| entry.unwrap().path());
+    let examples = entries("examples").chain(entries("examples/terraform")).map(|folder| folder.join("README.md"));
+    let paths = entries(".").chain(entries("docs")).chain(examples);
+    let paths = paths.filter(|path| path.extension().is_some_and(|extension| extension == "md") && path.exists());
+    paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
+}
+
+fn blocks<'a>(text: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
+    text.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
+}
+
+fn page(name: &str) -> String {
+    std::fs::read_to_string(repository(name)).unwrap()
+}
+
+/// With the binary under test on PATH, and the files that the pages speak of.
+fn reader() -> World {
+    let mut world = World::new();
+    let path = format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), world.env["PATH"]);
+    world.set_env("PATH", path);
+    for name in ["worker.yaml", "runner.yaml", "web.yaml"] {
+        world.write(name, "#cloud-config\npackages: [htop]\n");
+    }
+    for name in ["drain.sh", "node-ready.sh", "uncordon.sh"] {
+        world.program("chmod").arg("+x").arg(world.write(name, "#!/bin/sh\n")).finish().exits(0);
+    }
+    world
+}
+
+#[track_caller]
+fn shell(world: &World, script: &str) {
+    println!("{script}");
+    world.program("bash").args(["-euc", script]).finish().exits(0);
+}
+
+#[test]
+fn the_rehearsal_of_getting_started_wipes_each_web_server_once() {
+    let (world, text) = (reader(), page("docs/getting-started.md"));
+    let rehearsal = text.split("\n## ").find(|section| section.starts_with("Rehearse")).unwrap();
+    blocks(rehearsal, "sh").for_each(|block| shell(&world, block));
+    assert_eq!(world.sim.ledger().wipes_per_server(), ["42", "43", "44"].map(|id| (id.to_owned(), 1)).into());
+}
+
+#[test]
+fn the_commands_on_pools_and_operations_work_with_the_config_shown() {
+    let (world, fleets) = (reader(), page("docs/fleets.md"));
+    world.config(blocks(&fleets, "toml").next().unwrap());
+    blocks(&fleets, "sh").chain(blocks(&page("docs/operations.md"), "sh")).for_each(|block| shell(&world, block));
+    assert_eq!(world.sim.ledger().wipes_per_server(), ["47", "48", "49"].map(|id| (id.to_owned(), 1)).into());
+}
+
+#[test]
+fn every_command_shown_has_only_flags_that_exist() {
+    let (world, mut commands) = (reader(), 0);
+    for (_, text) in pages() {
+        for line in blocks(&text, "sh").collect::<String>().replace("\\\n", " ").lines() {
+            if line.starts_with("rekindle ") {
+                // The arguments before `--help` are still parsed.
+                shell(&world, &format!("{} --help", line.split(['#', '>', '|']).next().unwrap()));
+                commands += 1;
+            }
+        }
+    }
+    assert!(commands > 30, "{commands}");
+}
+
+#[test]
+fn every_config_shown_loads() {
+    let (world, mut configs) = (reader(), 0);
+    for (path, text) in pages() {
+        for block in blocks(&text, "toml") {
+            let mut config = block.to_owned();
+            let pools = block.lines().filter_map(|line| line.strip_prefix("pool = \"")?.split('"').next());
+            let pools = pools.map(|name| (format!("[pools.{name}]"), format!("selector = 'role={name}'")));
+            let fixed = [("[nats]", "url = 'nats://127.0.0.1:9'"), ("[accounts.prod]", "cloud = 'hetzner'")];
+            for (table, body) in pools.chain(fixed.map(|(table, body)| (table.to_owned(), body.to_owned()))) {
+                if !config.contains(&table) {
+                    config += &format!("\n{table}\n{body}\n");
+                }
+            }
+            println!("{}:\n{config}", path.display());
+            world.write("rekindle.toml", config);
+            world.run("pools list").exits(0);
+            configs += 1;
+        }
+    }
+    assert!(configs > 3, "{configs}");
+}
+
+#[test]
+fn every_link_between_pages_leads_somewhere() {
+    let anchor = |heading: &str| {
+        let kept = heading.trim_start_matches('#').trim().chars().filter(|c| c.is_alphanumeric() || " -_".contains(*c));
+        kept.collect::<String>().to_lowercase().replace(' ', "-")
+    };
+    let mut broken = Vec::new();
+    for (path, text) in pages() {
+        let links = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.starts_with("http")) {
+            let (file, fragment) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { path.clone() } else { path.parent().unwrap().join(file) };
+            let has_heading = |page: String| page.lines().any(|line| line.starts_with('#') && anchor(line) == fragment);
+            if !target.exists() || !(fragment.is_empty() || std::fs::read_to_string(&target).is_ok_and(has_heading)) {
+                broken.push(format!("{}: {link}", path.display()));
+            }
+        }
+    }
+    assert_eq!(broken, [""; 0]);
+}
