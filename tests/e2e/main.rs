@@ -3,6 +3,7 @@
 
 mod cli;
 mod cluster;
+mod daemon;
 mod deploy;
 mod manual;
 mod sdk;
