@@ -31,12 +31,20 @@ fn input(request: &ConfigRequest) -> Result<Input, Diagnostic> {
 
 /// Variables are unknown here, so the plan repeats these checks and gives their warnings.
 pub fn validate(request: &ConfigRequest) -> Result<Vec<Diagnostic>, Diagnostic> {
+    // Terraform 1.15 crashes on a diagnostic for an action without a `config` block, so that waits for the plan.
+    if Object::decode(&request.config)?.is_none_or(|config| config.known().is_empty() && config.unknown().is_empty()) {
+        return Ok(Vec::new());
+    }
     input(request)?.check(None).map(|_| Vec::new())
 }
 
 pub async fn plan(provider: &Provider, request: &ConfigRequest) -> Result<Vec<Diagnostic>, Diagnostic> {
     let input = input(request)?;
     let forecast = forecast(provider, &input).await?;
+    // Of the warnings under triggers Terraform shows only one, so a harmless one could hide another server's erasure.
+    if forecast.would_change == Some(false) {
+        return Ok(Vec::new());
+    }
     let erasure = erasure(&input, &forecast.subject, forecast.would_change);
     Ok(erasure.into_iter().chain(forecast.notes).collect())
 }
@@ -46,11 +54,6 @@ fn erasure(input: &Input, subject: &str, would_change: Option<bool>) -> Option<D
     let action = input.server_action();
     if input.is_true("dry_run") || action.is_some_and(|action| !action.wipes) {
         return None;
-    }
-    if would_change == Some(false) {
-        let detail =
-            "`if_changed` skips the wipe, unless that is no longer so at apply, or the apply uses another store.";
-        return Some(Diagnostic::warning(format!("Nothing to change on {subject}"), detail));
     }
     let mut detail = vec!["Everything stored on it is lost."];
     if action.is_some_and(|action| action.changes_id) {

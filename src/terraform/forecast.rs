@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rekindle_actions::CloudKind;
 
-use super::input::{Input, invalid};
+use super::input::{Input, TARGETS, invalid};
 use super::plugin::proto::Diagnostic;
 use super::provider::Provider;
 use super::report;
@@ -71,7 +71,8 @@ async fn ask(
     if run.state.is_good() {
         // What a preview says of omitted fields, and of there being nothing to do, does not hold for unknown ones.
         if input.unknown.is_empty() {
-            forecast.would_change = run.output.get("would_change").and_then(|flag| flag.as_bool());
+            let would_change = run.output.get("would_change").and_then(|flag| flag.as_bool());
+            forecast.would_change = would_change.filter(|_| unfinished.is_empty());
             forecast.notes = Vec::from_iter(report::notes(&forecast.subject, &run.warnings));
         }
     } else if run.state == State::Refused && unfinished.is_empty() && !input.excuses(&run.message) {
@@ -102,8 +103,7 @@ async fn unfinished_beside(service: &dyn Service, preview: &Run) -> Result<Vec<R
 
 /// Includes the target as it was asked for, since a refusal may come before it is pinned.
 fn servers_of(run: &Run) -> Vec<String> {
-    let asked = ["server_id", "server_name", "server_ids", "pool", "selector"].into_iter();
-    let asked = asked.filter_map(|name| run.input.get(name));
+    let asked = TARGETS.into_iter().filter_map(|name| run.input.get(name));
     let asked = asked.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
     let asked = asked.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
     asked.chain(run.server_id.clone()).chain(run.members.iter().map(|member| member.server_id.clone())).collect()

@@ -9,7 +9,7 @@ use super::schema::{USER_DATA, USER_DATA_WO};
 use crate::api::{Submission, Trigger, TriggerKind};
 use crate::connect::local_user;
 
-const TARGETS: [&str; 5] = ["server_id", "server_name", "server_ids", "pool", "selector"];
+pub const TARGETS: [&str; 5] = ["server_id", "server_name", "server_ids", "pool", "selector"];
 
 /// It holds user data, so it has no `Debug`.
 #[derive(Clone)]

@@ -26,6 +26,8 @@ use provider::Provider;
 
 /// Serves one launch by Terraform.
 pub async fn serve() -> ExitCode {
+    // Terraform copies this into its own log, under TF_LOG.
+    crate::logging::init(false, "info");
     let provider = Arc::new(Provider::default());
     let served = async {
         stop_on_signals(&provider)?;

@@ -10,4 +10,5 @@ mod sdk;
 mod spec;
 mod spec_simulator;
 mod support;
+mod terraform;
 mod triggers;

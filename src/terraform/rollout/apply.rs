@@ -40,7 +40,7 @@ async fn try_apply(provider: &Provider, request: &ChangeRequest) -> Result<Apply
     if !behind.is_empty() {
         let revision = build.revision();
         let run = roll_out(provider, &ledger, wanted.over(&behind), &revision).await?;
-        ledger.record(&run.members, &revision);
+        ledger.record(&run, &revision);
         diagnostics.extend(report::result(&run));
         diagnostics.extend(doubts(&ledger, &behind, &wanted.retries));
     }
@@ -51,9 +51,9 @@ async fn try_apply(provider: &Provider, request: &ChangeRequest) -> Result<Apply
 async fn roll_out(provider: &Provider, ledger: &Ledger, mut input: Input, revision: &str) -> Result<Run, Diagnostic> {
     let service = &*provider.connection().await?.service;
     let earlier = unrecorded(service, ledger).await.map_err(report::error)?;
-    if let Some((run, _)) = earlier.filter(|(_, other)| other != revision) {
+    if let Some((run, _)) = earlier.filter(|(run, other)| other != revision || run.retry_of.is_some()) {
         let detail = format!(
-            "It rolls out another revision, and the state does not have its result yet. Let it finish \
+            "It is not the rollout that this plan asks for, and the state does not have its result yet. Let it finish \
              (`rekindle runs resume`) or end it (`rekindle runs cancel {}`), then plan again.",
             run.id
         );

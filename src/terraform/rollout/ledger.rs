@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rekindle_actions::Build;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{Member, State};
+use crate::api::{Member, Run};
 
 /// The outcome of its wipe is unknown, so it is left alone until a person asks.
 pub const IN_DOUBT: &str = "in doubt";
@@ -21,14 +21,16 @@ pub struct Ledger {
     /// What each revision in use is made of, so that leaving a field out is no change.
     builds: BTreeMap<String, Build>,
     /// By server id.
-    pub doubts: BTreeMap<String, Doubt>,
+    pub doubts: BTreeMap<String, Attempt>,
+    /// The latest rollout, which `rekindle runs retry` may take up outside Terraform.
+    latest: Option<Attempt>,
     /// With `serial` it names the next rollout, so that an apply which was killed finds its rollout again.
     lineage: String,
     serial: u64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Doubt {
+pub struct Attempt {
     pub run_id: String,
     /// What that run was to build.
     pub revision: String,
@@ -46,7 +48,14 @@ impl Ledger {
     pub fn open(revisions: BTreeMap<String, String>, private: &[u8]) -> serde_json::Result<Self> {
         if private.is_empty() {
             let lineage = format!("{:016x}", fastrand::u64(..));
-            return Ok(Self { revisions, builds: BTreeMap::new(), doubts: BTreeMap::new(), lineage, serial: 0 });
+            return Ok(Self {
+                revisions,
+                builds: BTreeMap::new(),
+                doubts: BTreeMap::new(),
+                latest: None,
+                lineage,
+                serial: 0,
+            });
         }
         Ok(Self { revisions, ..serde_json::from_slice(private)? })
     }
@@ -99,27 +108,38 @@ impl Ledger {
         format!("{}{revision}", self.key_prefix())
     }
 
-    /// The revision that a rollout was to build, if its key makes it the next one.
-    pub fn revision_in<'a>(&self, key: &'a str) -> Option<&'a str> {
-        key.strip_prefix(&self.key_prefix())
+    /// The revision that a rollout was to build, if it is the next one or a retry of the latest.
+    pub fn awaits(&self, run: &Run) -> Option<String> {
+        match &run.retry_of {
+            Some(first) => self.latest.clone().filter(|latest| latest.run_id == *first).map(|latest| latest.revision),
+            None => run.input.get("idempotency_key")?.as_str()?.strip_prefix(&self.key_prefix()).map(str::to_owned),
+        }
     }
 
     fn key_prefix(&self) -> String {
         format!("rekindle_rollout:{}:{}:", self.lineage, self.serial)
     }
 
-    /// Takes in how the next rollout ended.
-    pub fn record(&mut self, members: &[Member], revision: &str) {
+    /// Takes in how an awaited rollout ended.
+    pub fn record(&mut self, run: &Run, revision: &str) {
+        self.latest = Some(Attempt { run_id: run.id.clone(), revision: revision.to_owned() });
+        self.record_members(&run.members, revision);
+    }
+
+    fn record_members(&mut self, members: &[Member], revision: &str) {
         self.serial += 1;
         for member in members {
             let (Some(state), Some(run_id)) = (member.state, &member.run_id) else { continue };
-            let server = &member.server_id;
+            // A run gives a UUID in lower case, however it was listed.
+            let id = &member.server_id;
+            let listed = self.revisions.keys().filter(|listed| listed.eq_ignore_ascii_case(id));
+            let Some(server) = &listed.max_by_key(|listed| *listed == id).cloned() else { continue };
             if state.is_good() {
                 self.reach(server, revision);
             } else if !state.is_final() {
                 self.revisions.insert(server.clone(), IN_DOUBT.to_owned());
-                self.doubts.insert(server.clone(), Doubt { run_id: run_id.clone(), revision: revision.to_owned() });
-            } else if member.changed && state != State::Refused {
+                self.doubts.insert(server.clone(), Attempt { run_id: run_id.clone(), revision: revision.to_owned() });
+            } else if member.changed {
                 self.revisions.insert(server.clone(), FAILED.to_owned());
             }
         }
@@ -142,6 +162,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::api::State;
 
     fn build(mut fields: Value) -> Build {
         fields["server_id"] = "1".into();
@@ -165,7 +186,7 @@ mod tests {
 
     fn roll(ledger: &mut Ledger, servers: &[String], wanted: &Build, members: &[Member]) {
         ledger.adopt(servers, wanted);
-        ledger.record(members, &wanted.revision());
+        ledger.record_members(members, &wanted.revision());
         *ledger = Ledger::open(ledger.revisions.clone(), &ledger.private()).unwrap();
     }
 
@@ -188,6 +209,14 @@ mod tests {
         roll(&mut ledger, &servers, &new, &members);
         assert_eq!(ledger.behind(&servers, Some(&new), &[]), ["3", "1", "2"]);
         assert_eq!(ledger.behind(&servers, Some(&old), &[]), ["3"]);
+    }
+
+    #[test]
+    fn a_server_listed_in_upper_case_is_not_wiped_at_every_apply() {
+        let (servers, new) = (ids(&["AB-12"]), build(json!({"image": "b"})));
+        let mut ledger = adopted(&servers, &build(json!({"image": "a"})));
+        roll(&mut ledger, &servers, &new, &[member("ab-12", Some(State::Succeeded), true, "r")]);
+        assert!(ledger.behind(&servers, Some(&new), &[]).is_empty());
     }
 
     #[test]

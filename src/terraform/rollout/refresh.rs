@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::ledger::Ledger;
 use super::{TYPE_NAME, encode_state, open_ledger, packed_revisions, wanted};
-use crate::api::{Error, Run, RunQuery, Service, TriggerKind};
+use crate::api::{Error, Run, RunQuery, Service};
 use crate::terraform::plugin::proto::{Diagnostic, ReadRequest, StateReply};
 use crate::terraform::plugin::value::Object;
 use crate::terraform::provider::Provider;
@@ -26,7 +26,7 @@ async fn try_read(provider: &Provider, request: &ReadRequest) -> Result<StateRep
     let unfinished = catch_up(service, &mut ledger).await.map_err(report::error)?;
     let warning = unfinished.map(|run| {
         let detail = format!(
-            "Applying the same configuration rejoins it. To stop it instead, use `rekindle runs cancel {}`.",
+            "An apply of its revision rejoins it, unless it is a retry. To stop it, use `rekindle runs cancel {}`.",
             run.id
         );
         Diagnostic::warning(format!("Run {} of an earlier apply is unfinished", run.id), detail)
@@ -39,7 +39,7 @@ async fn try_read(provider: &Provider, request: &ReadRequest) -> Result<StateRep
 async fn catch_up(service: &dyn Service, ledger: &mut Ledger) -> Result<Option<Run>, Error> {
     let unfinished = loop {
         match unrecorded(service, ledger).await? {
-            Some((run, revision)) if run.state.is_settled() => ledger.record(&run.members, &revision),
+            Some((run, revision)) if run.state.is_settled() => ledger.record(&run, &revision),
             other => break other.map(|(run, _)| run),
         }
     };
@@ -53,12 +53,15 @@ async fn catch_up(service: &dyn Service, ledger: &mut Ledger) -> Result<Option<R
     Ok(unfinished)
 }
 
-/// The rollout of an apply that never got to record it, and the revision that it was to build.
+/// The oldest rollout that the ledger has yet to take in, and the revision that it was to build.
 pub async fn unrecorded(service: &dyn Service, ledger: &Ledger) -> Result<Option<(Run, String)>, Error> {
     let action = Some(wanted::rollout().name.to_owned());
-    let query = RunQuery { action, trigger: Some(TriggerKind::Terraform), limit: Some(100), ..RunQuery::default() };
-    Ok(service.runs(query).await?.runs.into_iter().find_map(|run| {
-        let revision = ledger.revision_in(run.input.get("idempotency_key")?.as_str()?)?.to_owned();
-        Some((run, revision))
-    }))
+    let query = RunQuery { action, limit: Some(100), ..RunQuery::default() };
+    Ok(service
+        .runs(query)
+        .await?
+        .runs
+        .into_iter()
+        .rev()
+        .find_map(|run| ledger.awaits(&run).map(|revision| (run, revision))))
 }

@@ -1,0 +1,97 @@
+//! The examples that use actions.
+
+use rekindle_sim::{Fault, FaultKind};
+
+use super::{Terraform, WEB, hand_over_to_daemon, script, was_built_with, wipes};
+use crate::support::{Run, World, repository};
+
+fn locally(example: &str, story: fn(&mut Terraform)) {
+    story(&mut Terraform::example(World::new(), example));
+}
+
+fn through_a_daemon(example: &str, story: fn(&mut Terraform)) {
+    let mut terraform = Terraform::example(World::new(), example);
+    let _daemon = hand_over_to_daemon(&mut terraform.world);
+    story(&mut terraform);
+    assert!(!terraform.world.path("state").exists(), "the provider opened a store of its own");
+}
+
+fn invoke(terraform: &mut Terraform) {
+    terraform.apply().exits(0);
+    let warning = "The disk of server web-1 (42) will be erased";
+    terraform.run("plan -invoke=action.hcloud_server_rebuild.web").exits(0).says(warning);
+    assert!(terraform.world.sim.ledger().writes().is_empty());
+
+    let invoked = terraform.invoke("hcloud_server_rebuild.web").exits(0).says(warning);
+    invoked.says("(triggered by CLI): run ").says(" succeeded: ").says("Actions: 1 invoked");
+    assert_eq!(wipes(terraform), [1, 0, 0]);
+    assert!(was_built_with(terraform, "42", "one"));
+    assert_eq!(terraform.world.sim.ledger().wipes()[0].image.as_deref(), Some("debian-12"));
+}
+
+#[test]
+fn invoke_rebuilds_once_and_only_when_asked() {
+    locally("invoke", invoke);
+}
+
+#[test]
+fn invoke_works_through_a_daemon() {
+    through_a_daemon("invoke", invoke);
+}
+
+fn after_create(terraform: &mut Terraform) {
+    terraform.forget_store().apply().exits(0).says(" skipped: ").says("Actions: 1 invoked");
+    assert!(terraform.world.sim.ledger().writes().is_empty());
+
+    terraform.var("script", script("two")).forget_store().apply().exits(0).says("will be erased");
+    assert_eq!(wipes(terraform), [1, 0, 0]);
+    assert!(was_built_with(terraform, "42", "two"));
+
+    terraform.forget_store().apply().exits(0).says("No changes");
+    assert_eq!(wipes(terraform), [1, 0, 0]);
+
+    // It was created with this script, but no longer runs it.
+    terraform.var("script", script("one")).forget_store().apply().exits(0);
+    assert_eq!(wipes(terraform), [2, 0, 0]);
+    assert!(was_built_with(terraform, "42", "one"));
+}
+
+#[test]
+fn after_create_wipes_on_change_only_even_from_an_empty_store() {
+    locally("after-create", after_create);
+}
+
+#[test]
+fn after_create_works_through_a_daemon() {
+    through_a_daemon("after-create", after_create);
+}
+
+fn before_update(terraform: &mut Terraform) {
+    terraform.apply().exits(0);
+    assert!(terraform.world.sim.ledger().writes().is_empty());
+
+    terraform.world.sim.add_fault(Fault::new(FaultKind::JobFails).on("POST", "/rebuild").server("43"));
+    terraform.var("script", script("two")).apply().exits(1).says("Action failed");
+    assert_eq!(wipes(terraform), [1, 1, 1]);
+
+    terraform.apply().exits(0).says("The disk of server web-2 (43) will be erased");
+    assert_eq!(wipes(terraform), [1, 2, 1]);
+    assert!(WEB.iter().all(|server| was_built_with(terraform, server, "two")));
+    terraform.run("plan -detailed-exitcode").exits(0);
+}
+
+#[test]
+fn before_update_retries_only_the_server_that_failed() {
+    locally("before-update", before_update);
+}
+
+#[test]
+fn before_update_works_through_a_daemon() {
+    through_a_daemon("before-update", before_update);
+}
+
+#[test]
+fn every_example_is_formatted() {
+    let terraform = Terraform::with(World::new(), "");
+    terraform.command("fmt -check -diff -recursive").arg(repository("examples/terraform")).finish().exits(0);
+}
