@@ -15,7 +15,7 @@ impl Engine {
         let run = match control {
             Control::Retry => self.retry(run, by).await?,
             Control::Approve => self.approve(&run.id, by).await?,
-            Control::Cancel => self.cancel(&run.id, by).await?,
+            Control::Cancel => self.cancel(&run.id, by, false).await?,
             Control::Resolve(resolution) => self.resolve(run, resolution, by).await?,
         };
         // These end within moments, and the reply should say so.
@@ -61,12 +61,13 @@ impl Engine {
         self.decide(id, "approved", by, approve).await
     }
 
-    pub(super) async fn cancel(&self, id: &str, by: &str) -> Result<Record, Error> {
+    pub(super) async fn cancel(&self, id: &str, by: &str, unless_begun: bool) -> Result<Record, Error> {
         let cancel = |run: &mut Record| match run.state {
             State::NeedsAttention => {
                 Err(format!("needs attention; end it with `rekindle runs resolve {id} --abandon`"))
             }
             state if state.is_final() => Err(format!("has already ended as {state}")),
+            State::Running if unless_begun => Err("has begun".into()),
             _ => {
                 run.cancel_requested = true;
                 Ok(())

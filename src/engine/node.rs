@@ -236,6 +236,10 @@ impl Engine {
         if self.0.closing.is_cancelled() || self.can_drive(seen).is_err() || !self.is_orphan(seen).await? {
             return Ok(false);
         }
+        // A list of markers can be older than the clean-up that removed one, and a second would notify twice.
+        if seen.state.is_final() && self.documents().get::<Marker>(&key::open(&seen.id)).await?.is_none() {
+            return Ok(false);
+        }
         let node = self.alive_node().await?;
         let claim = |record: &mut Record| {
             if (&record.owner, record.epoch) != (&seen.owner, seen.epoch) {

@@ -16,8 +16,10 @@ use crate::cloud::CloudError;
 const LONGEST_GAP: Duration = Duration::from_millis(4900);
 const FIRST_GAP: Duration = Duration::from_millis(500);
 const SHORTEST_GAP: Duration = Duration::from_millis(50);
-/// Polls that a wait may make beyond one per [`LONGEST_GAP`], to catch an end that it expects.
-const SPARE_POLLS: u32 = 2;
+/// How far a wait may run ahead of one poll per [`LONGEST_GAP`], to catch an end that it expects.
+const HEAD_START: Duration = Duration::from_millis(12_500);
+/// The cloud began a little before the wait did, and a poll that is just too early is wasted.
+const MARGIN: Duration = Duration::from_millis(10);
 
 /// When a poll is wanted. A merged read may come sooner, together with another run's.
 #[derive(Clone, Copy)]
@@ -156,9 +158,9 @@ fn next_gap(pace: Pace, elapsed: Duration, polls: u32) -> Duration {
             // Progress may be far from linear, so it only decides when the few spare polls are spent.
             let left = match percent.min(100) {
                 0 => elapsed * 3,
-                percent => elapsed * u32::from(100 - percent) / u32::from(percent),
+                percent => (elapsed + MARGIN) * u32::from(100 - percent) / u32::from(percent),
             };
-            left.max((LONGEST_GAP * (polls + 1).saturating_sub(SPARE_POLLS)).saturating_sub(elapsed))
+            left.max((LONGEST_GAP * (polls + 1)).saturating_sub(HEAD_START + elapsed))
         }
     };
     gap.clamp(SHORTEST_GAP, LONGEST_GAP)

@@ -60,7 +60,14 @@ impl Engine {
     pub(super) fn start_worker(&self, record: Record, request: Option<Request>) {
         let span = tracing::info_span!("run", run_id = record.id, action = record.order.action);
         let worker = Worker::new(self, record, false);
-        locked(&self.0.workers).insert(worker.id.clone(), worker.clone());
+        {
+            let mut workers = locked(&self.0.workers);
+            // A slow submit can be overtaken by this process's own search for orphans.
+            if workers.get(&worker.id).is_some_and(|listed| listed.epoch >= worker.epoch) {
+                return;
+            }
+            workers.insert(worker.id.clone(), worker.clone());
+        }
         worker.announce();
         let stopped = self.0.stopped.clone();
         let work = async move {

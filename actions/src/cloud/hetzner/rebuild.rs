@@ -98,7 +98,8 @@ impl Wipe for Rebuild<'_> {
             return Err(Stop::Failed(format!("{title} reports {}, not {wanted}; rebuild it again", other.title())));
         }
         let mark = match action {
-            Some(action) => action,
+            // That ids only grow is not documented, and an older rebuild must never pass for a newer one.
+            Some(action) => action.max(plan.recent.newest),
             None => ctx.read("read history", || async { Ok(self.cloud.own_recent(&after).await?.newest) }).await?,
         };
         Ok(Wiped { after, mark: Some(mark.to_string()) })

@@ -61,8 +61,9 @@ impl Worker {
     async fn find_started(&self, members: &mut [Member]) -> Result<(), Stop> {
         for member in members.iter_mut().filter(|member| !member.state.is_some_and(State::is_final)) {
             let id = key::derive_id(&["member", &self.id, &member.server_id]);
-            if let Some(run) = self.patiently(|| self.engine.find_record(&id)).await? {
-                mirror(member, &run);
+            match self.patiently(|| self.engine.find_record(&id)).await? {
+                Some(run) => mirror(member, &run),
+                None => member.state = None,
             }
         }
         Ok(())
@@ -80,10 +81,10 @@ impl Worker {
         let (mut decided, mut next_save, mut unsaved) = (self.record.subscribe(), Instant::now(), true);
         let mut recalled = std::collections::BTreeSet::new();
         loop {
-            let tally = Tally::of(members);
+            let (tally, cancelled) = (Tally::of(members), self.is_cancelled());
             let batch = self.pool().map_or(rollout.batch, |(_, pool)| rollout.batch.min(pool.max_unavailable));
             let mut pause_left = Duration::ZERO;
-            match tally.next(rollout, batch, self.is_cancelled()) {
+            match tally.next(rollout, batch, cancelled) {
                 Next::Start { count, after_canary } => {
                     if after_canary && !rollout.pause.is_zero() {
                         unsaved |= pause_until.is_none();
@@ -116,7 +117,7 @@ impl Worker {
                 // A longer list takes longer to store.
                 (next_save, unsaved) = (Instant::now() + SAVE_GAP * (1 + members.len() as u32 / 250), false);
                 decided.mark_unchanged();
-                if !over && self.is_cancelled() && !pause_left.is_zero() {
+                if !over && self.is_cancelled() != cancelled {
                     continue;
                 }
             }
@@ -203,7 +204,7 @@ impl Worker {
         {
             let own = key::derive_id(&["member", &self.id, &member.server_id]);
             if member.run_id.as_ref() == Some(&own) && recalled.insert(own.clone()) {
-                self.engine.cancel(&own, &format!("rollout {}", self.id)).await.ok();
+                self.engine.cancel(&own, &format!("rollout {}", self.id), true).await.ok();
             }
         }
     }
