@@ -11,6 +11,10 @@ demo:
 test *args:
     tests/run "$@"
 
+# Drive three daemons and three NATS nodes through 500 runs while killing and pausing them
+chaos $CHAOS_SEED="1":
+    tests/run --test e2e a_full_storm -- --ignored --nocapture
+
 # Pack the release archive and the provider into dist/
 [positional-arguments]
 dist *args:

@@ -7,7 +7,7 @@ pub mod server;
 use std::time::Duration;
 
 use anyhow::Context;
-use async_nats::{Client, ConnectOptions, Event};
+use async_nats::{Client, ConnectError, ConnectErrorKind, ConnectOptions, Event};
 use secrecy::ExposeSecret;
 
 use crate::config::Nats;
@@ -18,11 +18,29 @@ const INBOX_PREFIX: &str = "_INBOX.rekindle";
 /// Returns at once, also while NATS is down, and reconnects for ever. It fails only on what the config names: a
 /// secret or a file that cannot be read.
 pub async fn connect(nats: &Nats) -> anyhow::Result<Client> {
+    options(nats).await?.retry_on_initial_connect().connect(&nats.urls).await.context("nats.url")
+}
+
+/// Tries each server once, since only a first attempt tells why it failed. The client then reconnects for ever.
+pub async fn connect_now(nats: &Nats) -> anyhow::Result<Client> {
+    let connected = options(nats).await?.connect(&nats.urls).await;
+    connected.with_context(|| format!("cannot connect to {}", nats.urls.join(", ")))
+}
+
+/// Whether a failure to connect may pass by itself, unlike a wrong credential or certificate.
+pub fn is_outage(error: &anyhow::Error) -> bool {
+    // rustls reports a certificate that it does not trust as invalid data.
+    let is_tls = |cause: &std::io::Error| cause.kind() == std::io::ErrorKind::InvalidData;
+    let kind = error.downcast_ref::<ConnectError>().map(ConnectError::kind);
+    matches!(kind, Some(ConnectErrorKind::Io | ConnectErrorKind::Dns | ConnectErrorKind::TimedOut))
+        && !error.chain().filter_map(|cause| cause.downcast_ref()).any(is_tls)
+}
+
+async fn options(nats: &Nats) -> anyhow::Result<ConnectOptions> {
     let last_event = tokio::sync::watch::Sender::new(String::new());
     let mut options = ConnectOptions::new()
         .name("rekindle")
         .custom_inbox_prefix(INBOX_PREFIX)
-        .retry_on_initial_connect()
         .max_reconnects(None)
         .reconnect_delay_callback(|attempts| Duration::from_millis(100) * attempts.saturating_sub(1).min(20) as u32)
         .connection_timeout(Duration::from_secs(3))
@@ -60,7 +78,7 @@ pub async fn connect(nats: &Nats) -> anyhow::Result<Client> {
     if let Some((cert, key)) = &nats.cert_and_key_files {
         options = options.add_client_certificate(cert.clone(), key.clone());
     }
-    options.connect(&nats.urls).await.context("nats.url")
+    Ok(options)
 }
 
 /// How many copies a new stream gets. The client must be connected.

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::output::{Exit, Failure, Outcome, Output};
 use super::show;
 use super::text::{self, Line, Tone, indented, labelled};
-use crate::api::Service;
+use crate::api::{Error, Service};
 use crate::config::{Config, StoreKind};
 use crate::engine::Engine;
 use crate::trigger;
@@ -81,8 +81,7 @@ impl Report {
     fn preview_schedules(&mut self, config: &Config, now: DateTime<Utc>) {
         for schedule in &config.schedules {
             let cron = &schedule.cron;
-            let times = std::iter::successors(cron.next_after(now), |last| cron.next_after(*last));
-            let next: Vec<_> = times.take(PREVIEWED_TIMES).collect();
+            let next: Vec<_> = cron.times_after(now).take(PREVIEWED_TIMES).collect();
             let local =
                 next.iter().map(|at| at.with_timezone(&cron.timezone()).format("%a %F %R %Z").to_string()).collect();
             let window = config.pools.get(&schedule.pool).and_then(|pool| pool.window.as_ref());
@@ -99,7 +98,9 @@ impl Report {
             Ok(rules) => {
                 self.rules.extend(rules.into_iter().map(|(name, how)| Finding { name, found: how.to_string() }))
             }
-            Err(error) => self.errors.push(error),
+            // The daemon starts while NATS is down, so that must not fail a check made just before.
+            Err(Error::Unavailable(outage)) => self.warnings.push(outage),
+            Err(error) => self.errors.push(error.to_string()),
         }
     }
 

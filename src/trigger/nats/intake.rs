@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context as _, anyhow};
+use async_nats::connection::State;
 use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
 use async_nats::jetstream::{self, AckKind};
@@ -129,7 +130,7 @@ impl Intake {
         loop {
             let mut batch = consumer.batch().max_messages(BATCH).expires(PULL).messages().await?;
             while let Some(pulled) =
-                timeout(PULL + SECOND, batch.next()).await.map_err(|_| anyhow!("JetStream did not answer a pull"))?
+                timeout(2 * PULL, batch.next()).await.map_err(|_| anyhow!("JetStream did not answer a pull"))?
             {
                 let incoming = Incoming::pulled(pulled.map_err(anyhow::Error::from_boxed)?)?;
                 let reading = read(&incoming);
@@ -152,7 +153,9 @@ impl Intake {
     /// Lets the messages in hand be stored, and their acknowledgements leave.
     pub async fn finish(&mut self) {
         self.lanes.finish().await;
-        self.desk.client.flush().await.ok();
+        if self.desk.client.connection_state() == State::Connected {
+            self.desk.client.flush().await.ok();
+        }
     }
 }
 

@@ -21,10 +21,10 @@ use async_nats::jetstream::{self, stream};
 pub use self::coverage::Delivery;
 use self::rules::Listener;
 use super::Scope;
+use crate::api::Error;
 use crate::config::{Config, Nats};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-const CHECK_WAITS: Duration = Duration::from_secs(5);
 
 pub(super) fn start(scope: &Scope) -> Arc<Health> {
     let health = Arc::new(Health::default());
@@ -36,15 +36,14 @@ pub(super) fn start(scope: &Scope) -> Arc<Health> {
 
 async fn serve(scope: Scope, settings: Nats, health: Arc<Health>) {
     let client = loop {
-        match crate::nats::connect(&settings).await {
+        match crate::nats::connect_now(&settings).await {
             Ok(client) => break client,
-            Err(error) => health.failing(Part::Connection, format!("{error:#}")),
+            Err(error) => health.failing(Part::Connection, explain(&error)),
         }
         tokio::time::sleep(RETRY_AFTER).await;
     };
     health.state().client = Some(client.clone());
     health.working(Part::Connection);
-    connected(&client).await;
     let replicas = crate::nats::replicas(&client, settings.replicas);
     let link = Link { jetstream: jetstream::new(client.clone()), client, replicas, health };
 
@@ -59,18 +58,20 @@ async fn serve(scope: Scope, settings: Nats, health: Arc<Health>) {
     });
 }
 
-/// How each rule with a subject would get its events, by the rule's name. It creates nothing.
-pub async fn describe_rules(config: &Config) -> Result<Vec<(String, Delivery)>, String> {
+/// How each rule with a subject would get its events, by the rule's name. It creates nothing, and fails with
+/// `Invalid` only for what waiting cannot mend.
+pub async fn describe_rules(config: &Config) -> Result<Vec<(String, Delivery)>, Error> {
     let Some(settings) = &config.nats else { return Ok(Vec::new()) };
-    let client = crate::nats::connect(settings).await.map_err(|error| format!("{error:#}"))?;
-    tokio::time::timeout(CHECK_WAITS, connected(&client)).await.map_err(|_| {
-        format!("cannot connect to NATS at {}: check that it runs, and the credentials", settings.urls.join(", "))
+    let client = crate::nats::connect_now(settings).await.map_err(|error| {
+        let kind = if crate::nats::is_outage(&error) { Error::Unavailable } else { Error::Invalid };
+        kind(format!("NATS: {}", explain(&error)))
     })?;
     let jetstream = jetstream::new(client);
     let mut deliveries = Vec::new();
     for Listener { rule, subject } in rules::listeners(config) {
         let stream = coverage::stream_covering(&jetstream, &subject).await;
-        let stream = stream.map_err(|error| format!("cannot ask NATS for the stream of {subject}: {error}"))?;
+        let stream = stream
+            .map_err(|error| Error::Unavailable(format!("NATS: no answer about {subject}: {}", explain(&error))))?;
         let name = stream.map(|stream| stream.cached_info().config.name.clone());
         deliveries.push((rule, name.map_or(Delivery::Queue, Delivery::Stream)));
     }
@@ -103,17 +104,20 @@ impl Link {
 
     /// Notes why a part stopped, and waits until it is worth starting again.
     async fn recover(&self, part: Part, outcome: anyhow::Result<()>) {
-        self.health.failing(part, outcome.map_or_else(|error| format!("{error:#}"), |()| "it ended".to_owned()));
+        self.health.failing(part, outcome.map_or_else(|error| explain(&error), |()| "it ended".to_owned()));
         tokio::time::sleep(RETRY_AFTER).await;
         // Requests would pile up in the client, and all be sent at once.
-        connected(&self.client).await;
+        while !self.is_connected() {
+            tokio::time::sleep(RETRY_AFTER / 10).await;
+        }
     }
 }
 
-async fn connected(client: &Client) {
-    while client.connection_state() != State::Connected {
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
+/// The client's errors print their own causes, so the whole chain would say each twice.
+fn explain(error: &anyhow::Error) -> String {
+    let mut causes: Vec<_> = error.chain().map(ToString::to_string).collect();
+    causes.dedup_by(|cause, outer| outer.contains(cause.as_str()));
+    causes.join(": ")
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]

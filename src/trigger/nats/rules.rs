@@ -64,10 +64,14 @@ impl Listener {
             Some(stream) => stream,
             None => self.subscribe_until_covered(engine, link, intake).await?,
         };
-        let config = self.consumer_config(engine, &stream).await?;
-        let name = &stream.cached_info().config.name;
-        let consumer = stream.get_or_create_consumer(&self.group(), config).await;
-        let consumer = consumer.with_context(|| format!("cannot consume from the stream {name}"))?;
+        let (name, group) = (&stream.cached_info().config.name, self.group());
+        let consumer = match stream.get_consumer(&group).await {
+            Ok(consumer) => consumer,
+            Err(_) => {
+                let made = stream.get_or_create_consumer(&group, self.consumer_config(engine, &stream).await?).await;
+                made.with_context(|| format!("cannot consume from the stream {name}"))?
+            }
+        };
         tracing::debug!(rule = self.rule, stream = name, "reading through JetStream");
         link.health.working(self.part());
         intake.pull(&consumer, |incoming| self.read(engine, incoming)).await

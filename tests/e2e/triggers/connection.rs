@@ -34,6 +34,7 @@ on_both_servers! {
         let daemon = Daemon::start_unready(&world, &format!("{}{WORKERS}{rule}", nats.config_section()));
         for round in 1..=2 {
             unready_because(&daemon, "NATS");
+            check(&world).exits(0).says("cannot connect");
             daemon.submit("server_rebuild", rebuild("47"));
             nats.start(0);
             daemon.wait_until_ready();
@@ -64,8 +65,8 @@ on_both_servers! {
         for (token, trusted, complaint) in [("wrong-nats-token", "server.crt", "authorization"), ("right-nats-token", "daemon.crt", "certificate")] {
             world.set_env("NATS_TOKEN", token);
             let daemon = Daemon::start_unready(&world, &config(trusted));
-            eventually(complaint, || daemon.logs().to_lowercase().contains(complaint));
-            unready_because(&daemon, "NATS");
+            unready_because(&daemon, complaint);
+            check(&world).exits(2).says(complaint);
             assert!(!daemon.logs().contains("nats-token"));
         }
         Daemon::start(&world, &config("server.crt"));

@@ -37,7 +37,7 @@ fn events_follow_a_run_and_hold_neither_user_data_nor_what_a_hook_printed() {
     let id =
         daemon.submit("server_rebuild", json!({"server_id": "47", "user_data": "#cloud-config\nhostname: hunter2\n"}));
     assert!(daemon.wait_for_state(&id, "succeeded").to_string().contains("hook-secret"));
-    for kind in ["running", "progress", "succeeded"] {
+    for kind in ["queued", "running", "progress", "succeeded"] {
         let subject = format!("rekindle.events.{id}.{kind}");
         eventually(&subject, || heard.messages().iter().any(|message| *message.subject == subject));
     }

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::support::bus::Bus;
 use crate::support::nats::{NEW, NatsServer};
-use crate::support::{Daemon, World, wait_for};
+use crate::support::{Daemon, Finished, OPERATOR, Run, VIEWER, World, wait_for};
 
 /// Servers 47 to 49. With no cooldown and no cap to speak of, only keys keep a repeat from wiping.
 const WORKERS: &str = "
@@ -90,6 +90,11 @@ impl Site {
 fn assert_wiped(world: &World, expected: &[(&str, usize)]) {
     let expected: BTreeMap<_, _> = expected.iter().map(|(id, count)| ((*id).to_owned(), *count)).collect();
     assert_eq!(world.sim.ledger().wipes_per_server(), expected);
+}
+
+/// `rekindle check` on the last daemon's config.
+fn check(world: &World) -> Finished {
+    world.command("check").envs([("REKINDLE_TOKEN", OPERATOR), ("VIEWER_TOKEN", VIEWER)]).finish()
 }
 
 /// Waits until the daemon has `count` runs, all finished. More fail the test.

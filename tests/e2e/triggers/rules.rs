@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::*;
-use crate::support::{Run, eventually};
+use crate::support::eventually;
 
 /// More of the rule's keys may follow.
 const SICK: &str = "
@@ -24,18 +24,11 @@ fn critical(host: &str) -> Value {
     json!({"severity": "critical", "host": host})
 }
 
-fn check(site: &Site) -> String {
-    let mut check = site.world.command("check");
-    check.envs([("REKINDLE_TOKEN", "a-token-for-the-check-1"), ("VIEWER_TOKEN", "a-token-for-the-check-2")]);
-    let finished = check.finish().exits(0);
-    finished.stdout + &finished.stderr
-}
-
 on_both_servers! {
     fn an_event_picks_a_member_of_the_pool_and_nothing_else(version) {
         // This stream holds only a part of the rule's subject.
         let site = Site::with(version, SICK, |bus| bus.add_stream("MEMORY", "alerts.node.memory"));
-        assert!(check(&site).contains("queue subscription"));
+        check(&site.world).exits(0).says("queue subscription");
         let rejected = site.bus.listen("rekindle.rejected");
         for event in [
             json!({"severity": "warning", "host": "worker-2"}),
@@ -58,7 +51,7 @@ on_both_servers! {
 
     fn with_a_stream_an_event_waits_for_the_daemon(version) {
         let mut site = Site::with(version, SICK, |bus| bus.add_stream("ALERTS", "alerts.>"));
-        assert!(check(&site).contains("JetStream, from the stream ALERTS"));
+        check(&site.world).exits(0).says("JetStream, from the stream ALERTS");
         site.bus.store(DISK, None, critical("worker-1"));
         finished(&site.daemon, 1);
         site.daemon.stop();
@@ -139,6 +132,7 @@ fn a_reload_adds_changes_and_removes_rules() {
     finished(&site.daemon, 3);
     site.assert_wiped(&[("47", 2), ("48", 1)]);
 
+    assert!(!site.daemon.reload(&site.world, WORKERS), "a change to [nats] would not take effect");
     for own in [">", "*.events.>", "rekindle.events.*.failed", "rekindle.rejected", "$KV.rekindle.>", "_INBOX.>"] {
         assert!(!site.daemon.reload(&site.world, &(SICK.replace("alerts.node.>", own) + &rest)), "{own}");
     }
