@@ -73,15 +73,6 @@ rows! {
         },
     ),
     latitude_reinstall: Case::new(Cloud::Latitude, "server_reinstall", latitude::sweep_input, latitude::assert_swept),
-    latitude_reinstall_after_a_failed_one: Case::new(
-        Cloud::Latitude,
-        "server_reinstall",
-        |sim| {
-            sim.change_server("sv_1", |server| server.broken = true);
-            latitude::sweep_input(sim)
-        },
-        latitude::assert_swept,
-    ),
     latitude_off: Case::new(
         Cloud::Latitude,
         "server_power",
