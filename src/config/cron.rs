@@ -100,12 +100,8 @@ mod tests {
         Cron::parse(text, Europe::Berlin).unwrap()
     }
 
-    fn times(cron: &Cron, from: DateTime<Utc>) -> impl Iterator<Item = DateTime<Utc>> {
-        std::iter::successors(cron.next_after(from), |time| cron.next_after(*time))
-    }
-
     fn assert_fires(text: &str, from: &str, expected: &[&str]) {
-        let fired: Vec<_> = times(&berlin(text), at(from)).take(expected.len()).collect();
+        let fired: Vec<_> = berlin(text).times_after(at(from)).take(expected.len()).collect();
         assert_eq!(fired, expected.iter().map(|time| at(time)).collect::<Vec<_>>(), "{text}");
     }
 
@@ -129,7 +125,7 @@ mod tests {
         for zone in [Europe::Berlin, America::New_York, America::Santiago, Australia::Lord_Howe] {
             for hour in 0..4 {
                 let cron = Cron::parse(&format!("{} {hour} * * *", random.u8(..60)), zone).unwrap();
-                let year: Vec<_> = times(&cron, at("01-01T00:00")).take(365).collect();
+                let year: Vec<_> = cron.times_after(at("01-01T00:00")).take(365).collect();
                 for pair in year.windows(2) {
                     let days = pair[1].with_timezone(&zone).date_naive() - pair[0].with_timezone(&zone).date_naive();
                     assert_eq!(days.num_days(), 1, "{cron:?} after {}", pair[0]);

@@ -3,9 +3,11 @@
 use std::fs::read_to_string;
 use std::process::Command;
 
-use serde_json::Value;
+use rekindle_sim::{Cloud, Server};
+use serde_json::{Value, json};
 
-use crate::support::{BINARY, Run, World, repository, tool};
+use crate::support::nats::{self, NatsServer};
+use crate::support::{BINARY, Daemon, Run, World, repository, tool};
 
 /// NATS would read this password as a number, were it not quoted.
 const PASSWORD: &str = "12mb";
@@ -93,4 +95,43 @@ fn each_alert_fires_on_its_trouble_and_none_on_a_healthy_daemon() {
     let promtool = |verb, file| world.program(tool("promtool")).args([verb, "rules"]).arg(repository(file)).finish();
     promtool("check", "deploy/alerts.yaml").exits(0);
     promtool("test", "tests/e2e/deploy-alerts.yaml").exits(0);
+}
+
+#[test]
+fn every_metric_that_an_alert_reads_is_exported() {
+    let world = World::new();
+    let schedule = "[[schedules]]\nname = 'leap'\ncron = '0 0 29 2 *'\npool = 'web'\naction = 'server_rebuild'";
+    let daemon = Daemon::start(&world, &format!("[pools.web]\nselector = 'role=web'\n{schedule}"));
+    daemon.wait_for_state(&daemon.submit("server_rebuild", json!({"server_id": "42"})), "succeeded");
+
+    let (rules, exported) = (shipped("alerts.yaml"), daemon.request("GET", "/metrics").send().is(200).text);
+    let words =
+        |text: &'_ str| text.split(|c: char| !c.is_alphanumeric() && c != '_').map(String::from).collect::<Vec<_>>();
+    let samples: Vec<_> = exported.lines().filter_map(|line| words(line).into_iter().next()).collect();
+    let read: Vec<_> = words(&rules).into_iter().filter(|word| word.starts_with("rekindle_")).collect();
+    assert!(!read.is_empty() && read.iter().all(|metric| samples.contains(metric)), "{read:?}\n{exported}");
+}
+
+#[test]
+fn two_daemons_on_the_shipped_configs_share_a_run() {
+    let (mut world, cluster) = (World::new(), NatsServer::cluster());
+    world.sim.add_server(Server::on(Cloud::Hetzner).named("managed-1").label("rekindle", "managed"));
+    world.set_env("NATS_REKINDLE_PASSWORD", nats::PASSWORD);
+    world.set_env("REKINDLE_KEY", "0123456789abcdef0123456789abcdef");
+    // The test's daemon brings its own address, token and account.
+    let config = shipped("rekindle.toml")
+        .replace("[server]\nlisten = \"0.0.0.0:7420\"\ntoken_env = \"REKINDLE_TOKEN\"\n", "")
+        .replace("[accounts.prod]\ncloud = \"hetzner\"\ntoken_env = \"HCLOUD_TOKEN\"\n", "")
+        .replace("nats://nats-1:4222,nats://nats-2:4222,nats://nats-3:4222", &cluster.url());
+    assert!(config.contains(&cluster.url()));
+    let [first, second] = [(); 2].map(|()| Daemon::start(&world, &config));
+
+    let id = first.submit("server_rebuild", json!({"server_name": "managed-1", "user_data": "#!/bin/sh\n# s3cret\n"}));
+    second.wait_for_state(&id, "awaiting_approval");
+    second.post(&format!("/v1/runs/{id}/approve"), json!({})).is(200);
+    let run = first.wait_for_state(&id, "succeeded");
+
+    assert_eq!(world.sim.wipes_of(run["server_id"].as_str().unwrap()), 1);
+    assert!(!cluster.logs().contains("Violation"), "{}", cluster.logs());
+    world.program("grep").args(["-rsF", "s3cret"]).arg(cluster.dir()).finish().exits(1);
 }
