@@ -1,8 +1,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::{Semaphore, SemaphorePermit};
+
 use super::reader::successful;
-use super::{Classify, Cloud, CloudError, CloudKind, Selector, Server, Write};
+use super::{Classify, Cloud, CloudError, CloudKind, Selector, Server, Write, vultr};
 use crate::input::{InputError, quote};
 use crate::run::Retry;
 use crate::{Reply, Transport};
@@ -38,13 +40,16 @@ pub struct Account {
     pub kind: CloudKind,
     pub(crate) cloud: Arc<Cloud>,
     classify: Classify,
+    unsent_writes: Arc<Semaphore>,
     transport: Arc<dyn Transport>,
 }
 
 impl Account {
     pub fn new(name: &str, kind: CloudKind, scope: &Scope, transport: Arc<dyn Transport>) -> Option<Self> {
         let (cloud, classify) = Cloud::connect(kind, transport.clone(), scope)?;
-        Some(Self { name: name.to_owned(), kind, cloud: Arc::new(cloud), classify, transport })
+        let unsent = if kind == CloudKind::Vultr { vultr::MOST_UNSENT_WRITES } else { Semaphore::MAX_PERMITS };
+        let unsent_writes = Arc::new(Semaphore::new(unsent));
+        Some(Self { name: name.to_owned(), kind, cloud: Arc::new(cloud), classify, unsent_writes, transport })
     }
 
     /// One server has one id, so that two spellings cannot take two locks.
@@ -82,6 +87,12 @@ impl Account {
 
     pub(crate) fn scarcity(&self) -> f64 {
         self.transport.scarcity()
+    }
+
+    /// Held from before a write is reserved until it is sent. The budget counts a write when it is reserved, so those
+    /// that then wait for one merged reading would go out together, on top of the allowance.
+    pub(crate) async fn turn_to_write(&self) -> Option<SemaphorePermit<'_>> {
+        self.unsent_writes.acquire().await.ok()
     }
 
     pub(crate) async fn reserve_write(&self) -> Result<(), CloudError> {

@@ -105,6 +105,7 @@ impl Context {
 
     async fn attempt<O: Once>(&self, name: &str, effect: Effect, call: &O) -> Result<Attempt<O::Accepted>, Stop> {
         self.progress(name, None);
+        let turn = self.account.turn_to_write().await;
         let baseline = match self.prepare(effect, call).await? {
             Ok(baseline) => baseline,
             Err(error) => return Ok(Attempt::Declined(error)),
@@ -118,6 +119,7 @@ impl Context {
         if began.elapsed().max((self.host.now() - began_at).to_std().unwrap_or_default()) > INTENT_LIFETIME {
             return Ok(Attempt::Declined(CloudError::busy("not sent, since storing the intent took too long")));
         }
+        drop(turn);
         let write = call.write();
         let early_evidence = async {
             sleep(LATE_REPLY).await;

@@ -4,7 +4,9 @@ use rekindle_sim::{Cloud, EffectKind, Sim};
 use serde_json::json;
 
 use super::latitude;
+use super::iso_and_snapshot::HETZNER_ISO;
 use super::sweep::{Case, sweep};
+use super::vultr;
 
 const USER_DATA: &str = "#cloud-config\nruncmd: [sweep]\n";
 
@@ -49,6 +51,106 @@ rows! {
         "server_power",
         |_| json!({"server_id": "42", "operation": "reset"}),
         |sim| assert_eq!(sim.ledger().effects_of(EffectKind::Reboot).len(), 1),
+    ),
+    hetzner_rebuild_with_snapshot_and_iso: Case::new(
+        Cloud::Hetzner,
+        "server_rebuild",
+        |_| {
+            json!({
+                "server_id": "42", "image": "debian-12", "user_data": USER_DATA,
+                "snapshot_first": true, "iso": HETZNER_ISO,
+            })
+        },
+        |sim| {
+            rebuilt_42(sim);
+            assert!(sim.server("42").unwrap().iso.is_some());
+        },
+    ),
+    hetzner_iso: Case::new(
+        Cloud::Hetzner,
+        "server_iso",
+        |_| json!({"server_id": "42", "iso": HETZNER_ISO, "reboot": true}),
+        |sim| assert!(sim.server("42").unwrap().iso.is_some()),
+    ),
+    vultr_rebuild: Case::new(
+        Cloud::Vultr,
+        "server_rebuild",
+        |_| json!({"server_name": "vm-1", "user_data": vultr::USER_DATA, "if_changed": true}),
+        vultr::wiped_once,
+    ),
+    vultr_rebuild_to_another_system: Case::new(
+        Cloud::Vultr,
+        "server_rebuild",
+        |_| json!({"server_name": "vm-1", "user_data": vultr::USER_DATA, "image": 2136}),
+        vultr::wiped_once,
+    ),
+    vultr_rebuild_of_a_stopped_server_with_no_job_and_slow_user_data: Case::new(
+        Cloud::Vultr,
+        "server_rebuild",
+        |sim| {
+            sim.configure(|options| {
+                (options.vultr.job_ids, options.vultr.reinstall_powers_on) = (false, false);
+                options.vultr.user_data_lag = std::time::Duration::from_secs(1);
+            });
+            vultr::change(sim, "vm-1", |server| server.running = false);
+            json!({"server_name": "vm-1", "user_data": vultr::USER_DATA, "image": 2136})
+        },
+        vultr::wiped_once,
+    ),
+    vultr_rebuild_with_snapshot_and_iso: Case::new(
+        Cloud::Vultr,
+        "server_rebuild",
+        |_| json!({"server_name": "vm-1", "user_data": vultr::USER_DATA, "snapshot_first": true, "iso": "SystemRescue"}),
+        |sim| {
+            vultr::wiped_once(sim);
+            assert!(vultr::server(sim, "vm-1").iso.is_some());
+        },
+    ),
+    vultr_reinstall: Case::new(
+        Cloud::Vultr,
+        "server_reinstall",
+        |_| json!({"server_name": "bare-1", "user_data": vultr::USER_DATA, "hostname": "db"}),
+        vultr::wiped_once,
+    ),
+    vultr_reinstall_to_another_system_with_no_power_state: Case::new(
+        Cloud::Vultr,
+        "server_reinstall",
+        |sim| {
+            sim.configure(|options| options.vultr.bare_metal_power_status = false);
+            json!({"server_name": "bare-1", "user_data": vultr::USER_DATA, "operating_system": 2136})
+        },
+        vultr::wiped_once,
+    ),
+    vultr_update_user_data: Case::new(
+        Cloud::Vultr,
+        "server_update_user_data",
+        |_| json!({"server_name": "vm-1", "user_data": USER_DATA, "reboot": true}),
+        |sim| assert_eq!(vultr::server(sim, "vm-1").user_data.as_deref(), Some(USER_DATA)),
+    ),
+    vultr_eject: Case::new(
+        Cloud::Vultr,
+        "server_iso",
+        |sim| {
+            sim.configure(|options| (options.vultr.iso_state_key, options.vultr.reboot_shows) = (true, true));
+            vultr::change(sim, "vm-1", |server| server.iso = Some("SystemRescue".into()));
+            json!({"server_name": "vm-1", "eject": true, "reboot": true})
+        },
+        |sim| assert_eq!(vultr::server(sim, "vm-1").iso, None),
+    ),
+    vultr_off: Case::new(
+        Cloud::Vultr,
+        "server_power",
+        |_| json!({"server_name": "vm-1", "operation": "off"}),
+        |sim| assert!(!vultr::server(sim, "vm-1").running),
+    ),
+    vultr_reboot_that_shows: Case::new(
+        Cloud::Vultr,
+        "server_power",
+        |sim| {
+            sim.configure(|options| options.vultr.reboot_shows = true);
+            json!({"server_name": "vm-1", "operation": "reboot"})
+        },
+        |sim| assert_eq!(vultr::count(sim, EffectKind::Reboot), 1),
     ),
     hetzner_rollout: Case::new(
         Cloud::Hetzner,

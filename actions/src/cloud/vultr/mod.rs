@@ -25,6 +25,8 @@ use super::{Cadence, CloudError, Merged, Reader, Server, query};
 use crate::{Reply, Transport};
 
 const PAGE_SIZE: usize = 500;
+/// What the request budget leaves of Vultr's 30 requests a second.
+pub(super) const MOST_UNSENT_WRITES: usize = 5;
 
 pub(crate) struct Vultr {
     reader: Reader,

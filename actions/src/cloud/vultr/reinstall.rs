@@ -3,6 +3,7 @@
 //! The reply to a reinstall reads exactly like a finished one, and nothing counts reinstalls. So the server must be
 //! seen to leave its idle status and to come back, or the run asks a person.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -24,6 +25,8 @@ use crate::run::{Context, Effect, Once, Pace, Seen, Sent, Stop};
 /// How long an install may take to show in the status.
 const INSTANCE_GRACE: Duration = Duration::from_secs(60);
 const BARE_METAL_GRACE: Duration = Duration::from_secs(5 * 60);
+/// Jobs cannot be read together, so while the server is at work they are read only this often.
+const JOB_GAP_SECONDS: u64 = 15;
 /// Idle readings in a row that show the end, since one may fall between two phases.
 const IDLE_READINGS: u32 = 2;
 /// Idle readings in a row after which the reported image is taken as final.
@@ -177,12 +180,14 @@ impl Reinstall<'_> {
     }
 
     async fn see_end(&self, jobs: &[String]) -> Result<End, Stop> {
-        let ctx = self.ctx;
+        let (ctx, began, last_period) = (self.ctx, Instant::now(), &AtomicU64::new(0));
         let watch = |idle_readings: u32, due| async move {
             let busy = |message| Seen::Pending { state: 0, message, pace: Pace::Easing };
             let (now, details) = self.cloud.poll_server(ctx, due).await?;
-            // Jobs cannot be read together, so they are read only when the server is not at work.
-            for job in jobs.iter().filter(|_| idle_readings == 0 && details.phase == Phase::Idle) {
+            let period = began.elapsed().as_secs() / JOB_GAP_SECONDS;
+            let jobs_are_due = last_period.swap(period, Ordering::Relaxed) != period
+                || (idle_readings == 0 && details.phase == Phase::Idle);
+            for job in jobs.iter().filter(|_| jobs_are_due) {
                 let (JobReply::Wrapped { job: found } | JobReply::Bare(found)) =
                     self.cloud.reader.get(&format!("/instances/jobs/{job}")).await?;
                 // The names of the failed states are not documented.
