@@ -29,16 +29,24 @@ fn input(request: &ConfigRequest) -> Result<Input, Diagnostic> {
     Ok(input)
 }
 
+/// Without a `config` block, a diagnostic from validating or planning crashes Terraform 1.15. The invocation refuses it.
+fn is_blank(request: &ConfigRequest) -> Result<bool, Diagnostic> {
+    let config = Object::decode(&request.config)?.unwrap_or_default();
+    Ok(config.known().is_empty() && config.unknown().is_empty())
+}
+
 /// Variables are unknown here, so the plan repeats these checks and gives their warnings.
 pub fn validate(request: &ConfigRequest) -> Result<Vec<Diagnostic>, Diagnostic> {
-    // Terraform 1.15 crashes on a diagnostic for an action without a `config` block, so that waits for the plan.
-    if Object::decode(&request.config)?.is_none_or(|config| config.known().is_empty() && config.unknown().is_empty()) {
+    if is_blank(request)? {
         return Ok(Vec::new());
     }
     input(request)?.check(None).map(|_| Vec::new())
 }
 
 pub async fn plan(provider: &Provider, request: &ConfigRequest) -> Result<Vec<Diagnostic>, Diagnostic> {
+    if is_blank(request)? {
+        return Ok(Vec::new());
+    }
     let input = input(request)?;
     let forecast = forecast(provider, &input).await?;
     // Of the warnings under triggers Terraform shows only one, so a harmless one could hide another server's erasure.

@@ -38,7 +38,7 @@ fn the_schema_has_every_action_and_neither_it_nor_validation_opens_a_store() {
 fn a_plan_refuses_what_the_apply_would_and_says_why() {
     let digest = "server_id = 42\nuser_data = \"vxERZXFGSTgl4cZDy7QGzNXkJ4w=\"";
     let cases = [
-        ("", "exactly one of `server_id` and `server_name`"),
+        ("image = \"debian-12\"", "exactly one of `server_id` and `server_name`"),
         ("server_id = \"\"", "`server_id` is empty"),
         ("server_id = 999", "999"),
         ("server_name = \"db-1\"", "protected"),
@@ -51,8 +51,10 @@ fn a_plan_refuses_what_the_apply_would_and_says_why() {
     let terraform = rebuild("");
     for (config, cause) in cases {
         terraform.world.write("main.tf", action("server_rebuild", config));
-        terraform.invoke(IT).exits(1).says(cause);
+        terraform.run(PLAN).exits(1).says(cause);
     }
+    terraform.world.write("main.tf", "action \"rekindle_server_rebuild\" \"it\" {}");
+    terraform.invoke(IT).exits(1).says("exactly one of");
     assert!(terraform.world.sim.ledger().writes().is_empty());
 }
 
@@ -129,6 +131,7 @@ fn many_instances_share_one_engine_and_each_server_is_wiped_once() {
                   config {\nserver_id = each.key\n}\n}";
     let mut terraform = Terraform::with(World::new(), config);
     let sim = terraform.world.sim.clone();
+    sim.configure(|options| options.durations.wipe = std::time::Duration::from_secs(2));
     let ids: Vec<_> = (0..20).map(|n| sim.add_server(Server::default().named(format!("node-{n}")))).collect();
     let line = format!("apply -auto-approve -parallelism=20 -invoke=action.{IT}");
     let invoked = terraform.var("ids", &ids).run(&line).exits(0).says("Actions: 20 invoked");

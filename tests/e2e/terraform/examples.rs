@@ -70,8 +70,10 @@ fn before_update(terraform: &mut Terraform) {
     terraform.apply().exits(0);
     assert!(terraform.world.sim.ledger().writes().is_empty());
 
+    let plan = terraform.var("script", script("two")).run("plan -json").exits(0);
+    plan.says("web-1 (42) will be erased").says("web-2 (43) will be erased").says("web-3 (44) will be erased");
     terraform.world.sim.add_fault(Fault::new(FaultKind::JobFails).on("POST", "/rebuild").server("43"));
-    terraform.var("script", script("two")).apply().exits(1).says("Action failed");
+    terraform.apply().exits(1).says("Action failed");
     assert_eq!(wipes(terraform), [1, 1, 1]);
 
     terraform.apply().exits(0).says("The disk of server web-2 (43) will be erased");

@@ -48,11 +48,11 @@ fn only_run(terraform: &Terraform) -> Value {
     runs[0].clone()
 }
 
-/// An apply whose wipe has begun, and which cannot end.
+/// An apply that is past its wipe and cannot end. It has fallen silent: a line in flight at Ctrl-C crashes Terraform.
 fn start_and_hold(terraform: &Terraform) -> Process {
     set_healthy(terraform, "42", false);
-    let process = terraform.start(INVOKE);
-    eventually("the wipe", || terraform.world.sim.wipes_of("42") == 1);
+    let mut process = terraform.start(INVOKE);
+    process.wait_for_output("waiting for the health gates");
     process
 }
 
@@ -68,9 +68,9 @@ fn assert_next_apply_rejoins(terraform: &Terraform) {
 #[test]
 fn ctrl_c_before_the_wipe_cancels_a_local_run() {
     let terraform = gated_rebuild();
-    terraform.world.sim.occupy("42", Duration::from_secs(3600));
+    terraform.world.config("[pools.web]\naccount = 'prod'\nselector = 'role=web'\napproval = true");
     let mut process = terraform.start(INVOKE);
-    process.wait_for_output("(triggered by CLI): ");
+    process.wait_for_output("(triggered by CLI): waiting for approval");
     interrupt(&terraform, process).says("cancelled");
     assert_eq!(only_run(&terraform)["state"], "cancelled");
     assert_eq!(wipes(&terraform), [0, 0, 0]);
@@ -103,7 +103,9 @@ fn when_terraform_is_killed_the_provider_exits_and_the_next_apply_rejoins() {
 fn a_plan_passes_while_its_own_rebuild_is_under_way_and_fails_on_a_strangers() {
     let terraform = gated_rebuild();
     terraform.world.sim.configure(|options| options.durations.wipe = Duration::from_secs(3600));
-    kill(start_and_hold(&terraform));
+    let process = terraform.start(INVOKE);
+    eventually("the wipe", || terraform.world.sim.wipes_of("42") == 1);
+    kill(process);
     let plan = "plan -invoke=action.rekindle_server_rebuild.it";
     terraform.run(plan).exits(0).says("is unfinished");
     terraform.forget_store().run(plan).exits(1).says("Refused: server");
