@@ -46,11 +46,17 @@ pub async fn forecast(provider: &Provider, input: &Input) -> Result<Forecast, Di
 
 async fn cloud_of(service: &dyn Service, input: &Input) -> Result<Option<CloudKind>, Error> {
     let accounts = service.accounts().await?;
-    Ok(match (input.text("account"), accounts.as_slice()) {
-        (Some(name), _) => accounts.iter().find(|account| account.name == name).map(|account| account.cloud),
-        (None, [only]) => Some(only.cloud),
-        (None, _) => None,
-    })
+    let Some(name) = input.text("account") else {
+        return Ok(accounts.first().filter(|_| accounts.len() == 1).map(|only| only.cloud));
+    };
+    let account = accounts.iter().find(|account| account.name == name).ok_or_else(|| {
+        let names: Vec<_> = accounts.iter().map(|account| account.name.as_str()).collect();
+        Error::Invalid(match names.as_slice() {
+            [] => format!("there is no account {name:?}; set its cloud's credential, or name a `config_file`"),
+            _ => format!("there is no account {name:?}; set `account` to one of {}", names.join(", ")),
+        })
+    })?;
+    Ok(Some(account.cloud))
 }
 
 async fn ask(

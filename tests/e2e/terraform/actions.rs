@@ -78,6 +78,8 @@ fn a_plan_checks_the_known_values_beside_unknown_ones() {
     let mut terraform = Terraform::with(World::new(), &with(unknown_image));
     terraform.var("script", "#cloud-config\nruncmd: [").run("plan").exits(1).says("protected");
 
+    terraform.world.write("main.tf", with("server_id = terraform_data.late.output.id\naccount = \"other\""));
+    terraform.run("plan").exits(1).says("set `account` to one of hetzner");
     terraform.world.write("main.tf", with("server_id = terraform_data.late.output.id\nuser_data = var.script"));
     terraform.run("plan").exits(1).says("line 2");
     terraform.var("script", script("one")).apply().exits(0).says("known only after apply will be erased");

@@ -86,7 +86,7 @@ fn ctrl_c_after_the_wipe_began_leaves_the_run_for_the_next_apply() {
 #[test]
 fn ctrl_c_leaves_a_daemons_run_going_and_the_next_apply_rejoins_it() {
     let mut terraform = gated_rebuild();
-    let _daemon = hand_over_to_daemon(&mut terraform.world);
+    let _daemon = hand_over_to_daemon(&mut terraform.world, "prod");
     interrupt(&terraform, start_and_hold(&terraform)).says("It goes on at the daemon");
     assert_eq!(only_run(&terraform)["cancel_requested"], false);
     assert_next_apply_rejoins(&terraform);

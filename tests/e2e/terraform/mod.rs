@@ -35,8 +35,17 @@ fn set_healthy(terraform: &Terraform, server: &str, healthy: bool) {
 }
 
 /// Starts a daemon for the web servers. Later commands reach it by `REKINDLE_URL`, and have no cloud credential.
-fn hand_over_to_daemon(world: &mut World) -> Daemon {
-    let daemon = Daemon::start(world, "[pools.web]\naccount = 'prod'\nselector = 'role=web'\nmax_unavailable = 3");
+fn hand_over_to_daemon(world: &mut World, account: &str) -> Daemon {
+    let mut config = format!("[pools.web]\naccount = '{account}'\nselector = 'role=web'\nmax_unavailable = 3\n");
+    // Every daemon has the account `prod`.
+    if account != "prod" {
+        let endpoint = &world.env["HCLOUD_ENDPOINT"];
+        config +=
+            &format!("[accounts.{account}]\ncloud = 'hetzner'\ntoken_env = 'HCLOUD_TOKEN'\nendpoint = '{endpoint}'");
+    }
+    world.set_env("REKINDLE_STATE_DIR", world.path("daemon-state").display());
+    let daemon = Daemon::start(world, &config);
+    world.set_env("REKINDLE_STATE_DIR", world.path("state").display());
     world.set_env("REKINDLE_URL", &daemon.url);
     world.set_env("REKINDLE_TOKEN", OPERATOR);
     world.env.remove("HCLOUD_TOKEN");

@@ -89,7 +89,7 @@ fn opentofu_adopts_rolls_out_and_finishes_the_remainder_from_an_empty_store() {
 #[test]
 fn the_example_works_through_a_daemon() {
     let mut terraform = Terraform::example(World::new(), "rollout");
-    let _daemon = hand_over_to_daemon(&mut terraform.world);
+    let _daemon = hand_over_to_daemon(&mut terraform.world, "prod");
     example(terraform);
 }
 
