@@ -195,7 +195,8 @@ impl Record {
             trigger: order.trigger.clone(),
             input: order.input.clone(),
             revision: self.revision.clone(),
-            proof: self.proof,
+            // A rollout keeps its members' weakest proof here while it runs.
+            proof: self.proof.filter(|_| settled),
             message: progress.as_ref().map_or(&self.message, |progress| &progress.message).clone(),
             warnings: journal.warnings.clone(),
             evidence: journal.evidence.clone(),
