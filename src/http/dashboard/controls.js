@@ -6,7 +6,7 @@
 import { send } from "./api.js";
 import { confirmThen } from "./confirm.js";
 import { h } from "./dom.js";
-import { actionOf, isRollout, plural, runLink, targetOf, triggerText, wipes } from "./format.js";
+import { actionOf, isRollout, plural, runLink, statusLine, targetOf, triggerText, wipes } from "./format.js";
 import { prose } from "./parts.js";
 
 /**
@@ -61,6 +61,7 @@ const approve = (run, session) => ({
   body: [
     summary(run),
     h("pre", {}, JSON.stringify(run.input, null, 2)),
+    run.warnings.map((warning) => h("p", { class: "note" }, "Warning: ", prose(warning))),
     h("p", {}, "It starts with exactly this input, as soon as its pool's limits allow."),
     wipeWarning(run, session),
   ],
@@ -122,7 +123,7 @@ const resolve = (run, session) => {
     title: "Resolve this run",
     body: [
       summary(run),
-      h("p", { class: "note" }, prose(run.message)),
+      h("p", { class: "note" }, prose(statusLine(run))),
       h("fieldset", {}, h("legend", {}, "Look at the cloud's console. What became of the call?"), choices),
     ],
     verb: "Resolve",

@@ -1,7 +1,7 @@
 // The overview's side column: pools, schedules and accounts.
 
 /** @import {Fleet} from "./servers.js" */
-/** @import {Account, Pool, Schedule, Session} from "./types.js" */
+/** @import {Account, Pool, Run, Schedule, Session} from "./types.js" */
 
 import { resetControl } from "./controls.js";
 import { h } from "./dom.js";
@@ -9,9 +9,15 @@ import { CLOUDS, pageLink, plural, relative, runLink, shortTime } from "./format
 import { badge, bar, card, empty, meta, when } from "./parts.js";
 import { STANDINGS } from "./servers.js";
 
-/** @param {Pool} pool */
-function health(pool) {
+/**
+ * @param {Pool} pool
+ * @param {Run[]} waiting
+ */
+function health(pool, waiting) {
   if (pool.breaker_tripped) return badge("failed", "Breaker tripped");
+  if (waiting.some((run) => run.pool === pool.name && run.state === "needs_attention")) {
+    return badge("needs_attention", "Needs attention");
+  }
   if (pool.unavailable.some((slot) => slot.broken)) return badge("needs_attention", "Degraded");
   return pool.unavailable.length > 0 ? badge("running", "Changing") : badge("succeeded", "Healthy");
 }
@@ -38,10 +44,11 @@ function standings(pool, { servers, problem }) {
 
 /**
  * @param {Pool} pool
+ * @param {Run[]} waiting
  * @param {Fleet} fleet
  * @param {Session} session
  */
-function poolItem(pool, fleet, session) {
+function poolItem(pool, waiting, fleet, session) {
   const nameOf = (/** @type {string} */ id) =>
     fleet.servers?.find((server) => server.pool === pool.name && server.server_id === id)?.server_name ?? id;
   const broken = pool.unavailable
@@ -64,7 +71,7 @@ function poolItem(pool, fleet, session) {
       "div",
       { class: "line" },
       h("a", { class: "target", href: pageLink("history", { pool: pool.name }) }, pool.name),
-      health(pool),
+      health(pool, waiting),
     ),
     standings(pool, fleet),
     h(
@@ -78,11 +85,12 @@ function poolItem(pool, fleet, session) {
 
 /**
  * @param {Pool[]} pools
+ * @param {Run[]} waiting The runs that wait for a person.
  * @param {Fleet} fleet
  * @param {Session} session
  */
-export function poolsCard(pools, fleet, session) {
-  const items = pools.map((pool) => poolItem(pool, fleet, session));
+export function poolsCard(pools, waiting, fleet, session) {
+  const items = pools.map((pool) => poolItem(pool, waiting, fleet, session));
   return card(
     "pools",
     { title: "Pools" },

@@ -94,7 +94,7 @@ export function fullTime(time) {
 
 /** @param {Trigger} trigger */
 export function triggerText({ kind, name, by }) {
-  return `${TRIGGERS[kind] ?? kind}${name ? ` ${name}` : ""}${by ? ` by ${by}` : ""}`;
+  return `${by ? `${by} via ` : ""}${TRIGGERS[kind] ?? kind}${name ? ` ${name}` : ""}`;
 }
 
 /** @param {Run} run */
@@ -141,7 +141,8 @@ export function targetOf(run) {
  */
 export function statusLine(run) {
   if (run.finished_at) return run.message;
-  const line = (run.state === "running" && run.progress?.message) || run.message;
+  // The buttons beside it stand for these commands.
+  const line = run.message.replace(/(:|\. Look at the server, then run) `rekindle runs (approve|resolve) .*/, "");
   return run.cancel_requested ? `Cancelling. ${line}` : line;
 }
 

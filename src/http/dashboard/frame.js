@@ -61,7 +61,7 @@ export function topBar({ session, section, freeze, lost, signOut }) {
         "p",
         { class: "banner", id: "frozen", "data-key": "frozen", "data-state": "running" },
         h("strong", {}, "Frozen: no new wipe starts. "),
-        freeze.by && `Set by ${freeze.by} `,
+        freeze.by && `Set by “${freeze.by}” `,
         freeze.since && [when(freeze.since), "."],
       ),
   );

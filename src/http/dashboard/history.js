@@ -1,4 +1,4 @@
-// Every run, newest first. The daemon filters and pages, so the history's length does not matter here.
+// Every run, newest first. The daemon filters and pages, so the browser never holds more than one page.
 
 /** @import {Page, Pool, RunPage} from "./types.js" */
 

@@ -138,7 +138,7 @@ export function overviewPage(session) {
       /** @type {Promise<{pools: Pool[]}>} */ (get("pools")),
       readSlow(SLOW_MS),
     ]);
-    const openNow = open.map((run) => run.id).join();
+    const openNow = open.map((run) => run.id + run.state).join();
     const changed = openNow !== openBefore;
     if (changed) fleetChanged();
     const { latest, latestRollouts } = await readPast(changed ? 0 : SLOW_MS);
@@ -168,7 +168,11 @@ export function overviewPage(session) {
         recent.length > 0 ? runTable(recent) : empty("No run has finished lately."),
       ),
     ];
-    const side = [poolsCard(pools, knownFleet(session), session), schedulesCard(schedules), accountsCard(accounts)];
+    const side = [
+      poolsCard(pools, waiting, knownFleet(session), session),
+      schedulesCard(schedules),
+      accountsCard(accounts),
+    ];
     const content = h(
       "div",
       { class: "page" },

@@ -1,16 +1,22 @@
 // Each server against its pool's input.
 
-/** @import {Page, Server, Session, Standing} from "./types.js" */
+/** @import {Page, RunPage, Server, Session, Standing} from "./types.js" */
 
 import { get, messageOf } from "./api.js";
 import { h } from "./dom.js";
 import { pageLink, plural, runLink } from "./format.js";
-import { badge, empty, filterChoice, filterForm, table, when } from "./parts.js";
+import { badge, empty, filterChoice, filterForm, meta, table, when } from "./parts.js";
 
 /** @typedef {{servers?: Server[], problem?: string}} Fleet */
 
 /** @type {Record<Standing, string>} */
-export const STANDINGS = { current: "Current", behind: "Behind", in_doubt: "In doubt", unknown: "Unknown" };
+export const STANDINGS = {
+  current: "Current",
+  changing: "Changing",
+  behind: "Behind",
+  in_doubt: "In doubt",
+  unknown: "Unknown",
+};
 
 const QUIET_MS = 120_000;
 const CHANGED_MS = 15_000;
@@ -26,6 +32,20 @@ export function fleetChanged() {
 }
 
 /**
+ * The API calls a server in doubt from the start of its wipe. While that run is going well, this is no cause for alarm.
+ * @returns {Promise<Fleet>}
+ */
+async function readFleet() {
+  /** @type {[{servers: Server[]}, RunPage]} */
+  const [{ servers }, { runs }] = await Promise.all([get("status"), get("runs", { state: "running", limit: "500" })]);
+  const running = new Set(runs.map((run) => run.id));
+  for (const server of servers) {
+    if (server.standing === "in_doubt" && running.has(server.run_id ?? "")) server.standing = "changing";
+  }
+  return { servers };
+}
+
+/**
  * The servers as last read. Reading them costs requests at the clouds, so it is rare, and it happens in the
  * background: a cloud that is down must not hold up the rest of a page.
  * @param {Session} session
@@ -34,7 +54,7 @@ export function knownFleet(session) {
   if (Date.now() - askedAt > (stale || fleet.problem ? CHANGED_MS : QUIET_MS)) {
     askedAt = Date.now();
     stale = false;
-    get("status")
+    readFleet()
       .catch((error) => ({ problem: messageOf(error) }))
       .then((/** @type {Fleet} */ reply) => {
         fleet = reply;
@@ -46,7 +66,7 @@ export function knownFleet(session) {
 
 /** @param {string | null} revision */
 function short(revision) {
-  return revision ? h("code", { title: revision }, revision.slice(0, 12)) : h("span", { class: "note" }, "none");
+  return revision ? h("code", { title: revision }, revision.slice(0, 12)) : "–";
 }
 
 /** @param {Server} server */
@@ -58,7 +78,7 @@ function row(server) {
       badge(server.standing, STANDINGS[server.standing]),
       [
         h("a", { class: "target", href: pageLink("history", { server: server.server_id }) }, server.server_name),
-        h("p", { class: "note" }, `${server.account} ${server.server_id}`),
+        meta(server.account, `id ${server.server_id}`),
       ],
       server.pool,
       short(server.reached),
@@ -77,6 +97,7 @@ function row(server) {
 export function serversPage(session, { pool, standing }) {
   fleetChanged();
   return async () => {
+    if (fleet.servers?.some((server) => server.standing === "changing")) fleetChanged();
     const { servers, problem } = knownFleet(session);
     const pools = Object.fromEntries(
       (servers ?? []).flatMap((server) => (server.pool ? [[server.pool, server.pool]] : [])),

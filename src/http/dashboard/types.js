@@ -49,7 +49,7 @@
  * @typedef {{name: string, account: string, max_unavailable: number, unavailable: Slot[], waiting: number,
  *   recent_failures: number, breaker_failures: number, breaker_tripped: boolean, approval: boolean,
  *   window_open: boolean, window_opens_at: string | null}} Pool
- * @typedef {"current" | "behind" | "unknown" | "in_doubt"} Standing
+ * @typedef {"current" | "behind" | "unknown" | "in_doubt" | "changing"} Standing The last is our own.
  * @typedef {{pool: string | null, account: string, server_id: string, server_name: string, standing: Standing,
  *   reached: string | null, reached_at: string | null, wanted: string | null, behind_since: string | null,
  *   run_id: string | null}} Server

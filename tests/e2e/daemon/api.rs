@@ -203,6 +203,17 @@ fn every_failure_is_a_problem_that_does_not_repeat_the_body() {
 }
 
 #[test]
+fn a_full_queue_says_when_to_come_back_and_still_takes_a_repeat() {
+    let world = World::new();
+    let daemon = Daemon::start(&world, &format!("max_queued_runs = 1\n{WORKERS}approval = true"));
+    rebuild(&daemon, "47");
+    let full = daemon.post("/v1/runs", request_for("48"));
+    assert_eq!(full.header("retry-after"), "5");
+    assert!(problem(full, 429).contains("max_queued_runs"));
+    daemon.post("/v1/runs", request_for("47")).is(200);
+}
+
+#[test]
 fn a_server_outside_every_pool_cannot_be_touched() {
     let world = World::new();
     let daemon = Daemon::start(&world, &format!("{WORKERS}{SICK}"));

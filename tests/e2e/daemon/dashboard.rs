@@ -78,6 +78,7 @@ fn a_rollout_advances_without_a_reload_and_without_taking_the_focus() {
 
     daemon.submit("server_rollout", json!({"action": "server_rebuild", "pool": "workers", "image": "debian-12"}));
     tiles_show(["Running", "Waiting", "Waiting"]);
+    assert_eq!(daemon.get("/v1/runs?action=server_rollout")["runs"][0]["proof"], Value::Null);
     browser.eval("(window.held = document.querySelector('#rollouts button')).focus()");
     let_pass(&world, "47");
     tiles_show(["Succeeded", "Running", "Waiting"]);
@@ -125,6 +126,24 @@ fn an_operator_cancels_retries_approves_and_resolves_after_confirming() {
 }
 
 #[test]
+fn a_pool_shows_its_broken_server_until_an_operator_resets_it() {
+    let world = World::new();
+    let daemon = Daemon::start(&world, WORKERS);
+    broken_rebuild(&world, &daemon, "47");
+    let next = rebuild(&daemon, "48");
+    let browser = signed_in(&world, &daemon, OPERATOR);
+    for shown in ["Degraded", "1 of 1 allowed", "worker-1", "1 in doubt"] {
+        browser.sees("#pools", shown);
+    }
+    browser.sees("#active", "waiting for a slot");
+    browser.click("#pools button", "Reset");
+    browser.click("dialog button", "Reset");
+    daemon.wait_for_state(&next, "succeeded");
+    browser.sees("#pools", "Healthy");
+    assert_no_errors(&browser);
+}
+
+#[test]
 fn the_keyboard_alone_freezes_and_unfreezes() {
     let world = World::new();
     let daemon = Daemon::start(&world, WORKERS);
@@ -145,7 +164,7 @@ fn the_keyboard_alone_freezes_and_unfreezes() {
     assert_eq!(daemon.get("/v1/freeze")["frozen"], false);
 
     browser.press(&format!("{ENTER}{TAB}{ENTER}"));
-    browser.sees("#frozen", "Set by default");
+    browser.sees("#frozen", "Set by “default”");
     let held = rebuild(&daemon, "47");
     waits_for(&daemon, &held, "freeze");
     assert!(world.sim.ledger().writes().is_empty());
@@ -234,11 +253,11 @@ fn history_keeps_its_filters_and_page_in_the_address() {
     assert_no_errors(&browser);
 }
 
-/// With `SCREENSHOTS=folder`, it also saves a picture of each. docs/dashboard.png is one of them.
+/// With `SCREENSHOTS=folder`, it also saves a picture of each. docs/dashboard.png is the top of the overview.
 #[test]
 fn every_page_fits_a_desktop_and_a_phone_in_light_and_dark() {
     let world = World::new();
-    for n in 4..=12 {
+    for n in 4..=9 {
         world.sim.add_server(Server::on(Cloud::Hetzner).named(format!("worker-{n}")).label("role", "worker"));
     }
     let image = "input = { image = 'debian-12' }\n";
@@ -246,16 +265,24 @@ fn every_page_fits_a_desktop_and_a_phone_in_light_and_dark() {
     let builders = format!("[pools.builders]\naccount = 'prod'\nserver_ids = ['45']\n{image}");
     let sick = SICK.replace("'workers'", "'web'");
     let workers = format!("{WORKERS}{image}max_unavailable = 2\nbefore = ['echo', 'node drained']\n");
-    let daemon = Daemon::start(&world, &format!("{workers}{WEB}{image}{builders}{sick}{schedule}"));
+    let tokens = ["ci", "alerts"].map(|name| {
+        world.write(name, format!("token-of-{name}"));
+        format!("\n[tokens.{name}]\ntoken_file = '{name}'\nrole = 'operator'")
+    });
+    let daemon =
+        Daemon::start(&world, &(format!("{workers}{WEB}{image}{builders}{sick}{schedule}") + &tokens.concat()));
+    let post_as = |name: &str, path: &str, body: Value| {
+        daemon.anonymous("POST", path).token(&format!("token-of-{name}")).json(&body).send().is(201).json()
+    };
     let browser = Browser::start(&world);
     daemon.wait_for_state(&rebuild(&daemon, "46"), "refused");
     let stuck = stuck_rebuild(&world, &daemon, "45");
-    daemon.post("/hooks/sick", json!({"host": "web-2"})).is(201);
+    post_as("alerts", "/hooks/sick", json!({"host": "web-2"}));
     let input = json!({"action": "server_rebuild", "pool": "workers", "image": "debian-12", "batch": 2});
     let request = json!({"action": "server_rollout", "input": input, "trigger": "terraform"});
-    let rollout = text(&daemon.post("/v1/runs", request).is(201).json()["id"]).to_owned();
+    let rollout = text(&post_as("ci", "/v1/runs", request)["id"]).to_owned();
     eventually("three wipes", || world.sim.ledger().wipes().len() >= 3);
-    wipes_take(&world, Duration::from_secs(600));
+    wipes_take(&world, Duration::from_secs(45));
     let done = daemon.run(&rollout)["members"][0]["run_id"].take();
 
     let folder = std::env::var_os("SCREENSHOTS").map(PathBuf::from);
@@ -283,7 +310,7 @@ fn every_page_fits_a_desktop_and_a_phone_in_light_and_dark() {
         ("overview", String::new(), "#pools", "current"),
         ("run", format!("runs/{}", text(&done)), "#hooks", "node drained"),
         ("history", "history".to_owned(), ".runs", "db-1"),
-        ("rollout", format!("runs/{rollout}"), "#servers", "worker-12"),
+        ("rollout", format!("runs/{rollout}"), "#servers", "worker-9"),
         ("servers", "servers".to_owned(), ".servers", "In doubt"),
         ("stuck", format!("runs/{stuck}"), "h1", "arm-1"),
     ] {
