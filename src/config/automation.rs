@@ -22,7 +22,6 @@ pub struct Rule {
     pub action: String,
     /// Already merged over the pool's, with `dry_run` if the rule sets that. It names no account and no server.
     pub input: Map<String, Value>,
-    pub dry_run: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,8 +83,8 @@ impl RuleSection {
             input.insert("dry_run".into(), true.into());
         }
         let max_age = self.max_age.map_or(Duration::from_mins(15), |period| period.0);
-        let (name, when, dry_run) = (self.name.0, self.when, self.dry_run);
-        Ok(Rule { name, source, when, server, max_age, pool, action, input, dry_run })
+        let (name, when) = (self.name.0, self.when);
+        Ok(Rule { name, source, when, server, max_age, pool, action, input })
     }
 }
 

@@ -82,10 +82,6 @@ impl TryFrom<String> for Expression {
 }
 
 impl Expression {
-    pub fn as_str(&self) -> &str {
-        &self.text
-    }
-
     /// An event that lacks a field which the expression reads does not match.
     pub fn matches(&self, event: &Event) -> Result<bool, EvaluationError> {
         match self.evaluate(event) {

@@ -25,7 +25,7 @@ pub use self::cron::{Cron, Window};
 pub use self::error::ConfigError;
 use self::error::{Key, Mistake};
 pub use self::expression::{Event, Expression};
-pub use self::pool::{Breaker, Hook, Members, Pool};
+pub use self::pool::{Hook, Members, Pool};
 pub use self::secret::Secret;
 pub use self::service::{LogFormat, Nats, Notify, NotifyFormat, Role, Server, StoreConfig, StoreKind, Token};
 use self::value::Name;
@@ -34,8 +34,6 @@ const DEFAULT_FILE: &str = "rekindle.toml";
 
 #[derive(Clone, Debug)]
 pub struct Config {
-    /// The file that was read, if there was one.
-    pub path: Option<PathBuf>,
     pub state_dir: PathBuf,
     pub server: Server,
     /// Who may use the HTTP API, by name. The token of `[server]` is the operator `default`.
@@ -97,17 +95,17 @@ impl Config {
         path: impl Into<Option<&'a Path>>,
         env: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Self, ConfigError> {
-        let path = path.into();
+        let path = path.into().unwrap_or(Path::new(DEFAULT_FILE));
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        let source = error::Source::parse(&text, path.unwrap_or(Path::new(DEFAULT_FILE)))?;
-        let mut dir = std::path::absolute(path.unwrap_or(Path::new(DEFAULT_FILE)))
+        let source = error::Source::parse(&text, path)?;
+        let mut dir = std::path::absolute(path)
             .map_err(|error| ConfigError::new(format!("cannot find the config file's folder: {error}")))?;
         dir.pop();
         let around = Surroundings { dir, env };
-        source.read().and_then(|file| Self::resolve(file, path, &around)).map_err(|mistake| source.locate(mistake))
+        source.read().and_then(|file| Self::resolve(file, &around)).map_err(|mistake| source.locate(mistake))
     }
 
-    fn resolve(file: File, path: Option<&Path>, around: &Surroundings<'_>) -> Result<Self, Mistake> {
+    fn resolve(file: File, around: &Surroundings<'_>) -> Result<Self, Mistake> {
         let (server, default_token) = file.server.resolve(&Key::top("server"), around)?;
         let mut tokens = named("tokens", file.tokens, |token, key| token.resolve(key, around))?;
         if default_token.is_some_and(|token| tokens.insert("default".into(), token).is_some()) {
@@ -132,8 +130,8 @@ impl Config {
         refuse_repeated_names("schedules", schedules.iter().map(|schedule| &schedule.name))?;
         let notify = listed("notify", file.notify, |notify, key| notify.resolve(key, around))?;
 
-        let (path, state_dir) = (path.map(Path::to_owned), state_dir(around)?);
-        Ok(Self { path, state_dir, server, tokens, store, nats, accounts, pools, rules, schedules, notify })
+        let state_dir = state_dir(around)?;
+        Ok(Self { state_dir, server, tokens, store, nats, accounts, pools, rules, schedules, notify })
     }
 }
 

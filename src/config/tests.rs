@@ -57,7 +57,7 @@ fn omitted_limits_take_their_cautious_defaults() {
     let config = parse(&format!("{POOL}{RULE}webhook = 'json'\ndry_run = true")).unwrap();
     let pool = &config.pools["web"];
     assert_eq!((pool.max_unavailable, pool.max_wipes_per_day, pool.cooldown), (1, 3, Duration::from_mins(30)));
-    assert_eq!(pool.breaker, Breaker { failures: 3, within: Duration::from_hours(1) });
+    assert_eq!(pool.breaker, pool::Breaker { failures: 3, within: Duration::from_hours(1) });
     assert_eq!(config.rules[0].max_age, Duration::from_mins(15));
     assert_eq!(config.rules[0].input["dry_run"], true);
     assert_eq!(config.server.listen.to_string(), "127.0.0.1:7420");
