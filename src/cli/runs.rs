@@ -31,14 +31,15 @@ pub async fn execute(session: &mut Session, command: Runs) -> Outcome {
         Runs::Approve(Id { id }) => decide(session, &id, Control::Approve).await,
         Runs::Retry { run: Id { id }, yes } => {
             confirm_wipe(session, &id, yes, |state| state.is_final()).await?;
-            let run = session.service.control(&id, Control::Retry, &local_user()).await?;
+            let run = session.start(async |service| service.control(&id, Control::Retry, &local_user()).await).await?;
             session.see_through(run, Part::Started).await
         }
         Runs::Resolve { run: Id { id }, finding, yes } => {
             let resolution = Resolution::from(finding);
             confirm_wipe(session, &id, yes || resolution != Resolution::Resend, |state| state == State::NeedsAttention)
                 .await?;
-            let run = session.service.control(&id, Control::Resolve(resolution), &local_user()).await?;
+            let resolve = Control::Resolve(resolution);
+            let run = session.start(async |service| service.control(&id, resolve, &local_user()).await).await?;
             session.see_through(run, Part::Joined).await
         }
         Runs::Resume { id: Some(id) } => {
@@ -80,6 +81,9 @@ async fn confirm_wipe(session: &mut Session, id: &str, yes: bool, fits: impl Fn(
         return Ok(());
     }
     run.members.retain(|member| !member.state.is_some_and(State::is_good));
+    if run.state.is_good() && run.members.is_empty() {
+        return Ok(());
+    }
     confirm::erase(session, &run, &confirm::servers(&run)).await
 }
 

@@ -81,6 +81,18 @@ impl Session {
         Ok(answer.ok_or_else(|| Failure::cancelled("interrupted before the answer came"))??)
     }
 
+    /// Makes a call that sets a run going. Ctrl-C waits for a local one, so that the run can then be cancelled.
+    pub async fn start<T>(
+        &mut self,
+        call: impl AsyncFnOnce(&dyn Service) -> Result<T, api::Error>,
+    ) -> Result<T, Failure> {
+        if self.daemon_url.is_none() {
+            return Ok(call(&*self.service).await?);
+        }
+        let unknown = "interrupted, and the daemon may have the request: see `rekindle runs list`";
+        Ok(self.interrupts.or(call(&*self.service)).await.ok_or_else(|| Failure::failed(unknown))??)
+    }
+
     /// Watches a run, then prints it as the command's result.
     pub async fn see_through(&mut self, run: Run, part: Part) -> Outcome {
         let Watched { run, exit } = self.watch(run, part).await;

@@ -58,8 +58,7 @@ impl Request {
         }
         let detach = submission.detach;
         submission.detach &= session.daemon_url.is_none();
-        // Ctrl-C waits for this call: cut short, it could leave a run behind that nobody was told of.
-        let Submitted { mut run, created } = session.service.submit(submission).await?;
+        let Submitted { mut run, created } = session.start(async |service| service.submit(submission).await).await?;
         if !detach {
             return session.see_through(run, if created { Part::Started } else { Part::Joined }).await;
         }

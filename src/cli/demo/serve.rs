@@ -50,7 +50,7 @@ const POOLS: [Pool; 7] = [
 
 pub async fn serve(address: Option<SocketAddr>) -> Outcome {
     let mut interrupts = Interrupts::listen()?;
-    let durations = Durations { wipe: Duration::from_secs(12), stale: Duration::from_secs(1), ..Durations::default() };
+    let durations = Durations { wipe: Duration::from_secs(8), stale: Duration::from_secs(1), ..Durations::default() };
     let mut stage = Stage::new(Options { durations, jitter: 0.3, ..Options::default() }).await?;
     let mut token = [0; 16];
     aws_lc_rs::rand::fill(&mut token).map_err(|_| Failure::failed("the system gave no random bytes"))?;
@@ -152,7 +152,7 @@ impl Pool {
         {
             stage.sim.add_fault(Fault::new(FaultKind::RequestLost(Loss::GatewayTimeout)).writes().server(&server.id));
             // Long enough for the rebuild after a `--resend`, and short enough that the search for evidence ends soon.
-            input["timeout"] = "20s".into();
+            input["timeout"] = "18s".into();
         }
         (self.action, input)
     }

@@ -19,7 +19,8 @@ const WORKERS: usize = 6;
 const LOCKOUT: &str = "iptables -P INPUT DROP";
 
 pub async fn tour() -> Outcome {
-    let durations = Durations { boot: Duration::from_millis(100), ..Durations::all(Duration::from_millis(1200)) };
+    // A wipe that ends before the first poll is never waited for at the pace that spares a real cloud's allowance.
+    let durations = Durations { boot: Duration::from_millis(800), ..Durations::all(Duration::from_millis(350)) };
     let stage =
         Stage::new(Options { durations, unhealthy_user_data: Some(LOCKOUT.into()), ..Options::default() }).await?;
     let engine = Engine::open(stage.config("[accounts.hetzner]\ncloud = 'hetzner'")?, Role::OneShot).await?;
@@ -73,7 +74,7 @@ impl Tour<'_> {
             "user_data": cloud_config(command),
             "batch": WORKERS - 1,
             "ready_tcp_port": self.stage.guest_port,
-            "ready_timeout": if ends.is_good() { "1m" } else { "1s" },
+            "ready_timeout": if ends.is_good() { "1m" } else { "2s" },
         });
         self.perform("server_rollout", input, ends).await?;
         let after = self.stage.sim.ledger().wipes_per_server();

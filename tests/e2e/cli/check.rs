@@ -3,6 +3,8 @@
 use serde_json::json;
 
 use crate::support::World;
+use crate::support::bus::Bus;
+use crate::support::nats::{NEW, NatsServer};
 
 const WEB: &str = "[pools.web]\naccount = 'prod'\nselector = 'role=web'\n";
 
@@ -58,4 +60,28 @@ fn a_credential_that_is_wrong_or_missing_is_an_error() {
     world.run("check").exits(2).says("error: account hetzner");
     world.env.remove("HCLOUD_TOKEN");
     world.run("check").exits(2).says("HCLOUD_TOKEN");
+}
+
+#[test]
+fn check_says_how_each_rule_is_read_and_warns_of_unencrypted_jetstream() {
+    let (mut world, mut nats) = (World::new(), NatsServer::single(NEW));
+    let rule = |name: &str| {
+        format!(
+            "[[rules]]\nname = '{name}'\nsubject = '{name}.>'\nserver_name = 'event.host'\npool = 'web'\naction = 'server_rebuild'\n"
+        )
+    };
+    let rest = format!("{}{WEB}{}{}", nats.config_section(), rule("alerts"), rule("pings"));
+    let bus = Bus::to(&nats);
+    bus.add_stream("ALERTS", "alerts.>");
+
+    world.config(&format!("[store]\nkind = 'jetstream'\n{rest}"));
+    let checked = world.run("check").exits(0).says("warning: ").says("encryption_key_env");
+    checked.says("rule alerts: JetStream, from the stream ALERTS").says("rule pings: queue subscription");
+
+    world.set_env("REKINDLE_KEY", "0123456789abcdef".repeat(4));
+    world.config(&format!("[store]\nkind = 'jetstream'\nencryption_key_env = 'REKINDLE_KEY'\n{rest}"));
+    assert_eq!(world.run("check --json").exits(0).json()["warnings"], json!([]));
+    assert_eq!(bus.wait(bus.jetstream.query_account()).unwrap().streams, 1);
+    nats.kill(0);
+    world.run("check").exits(2).says("NATS");
 }

@@ -2,6 +2,7 @@
 
 mod check;
 mod commands;
+mod daemon;
 mod demo;
 mod doubt;
 mod processes;

@@ -149,12 +149,18 @@ fn the_pause_follows_the_canary_and_the_pool_limits_the_batch() {
 }
 
 #[test]
-fn gates_reach_a_server_with_only_a_private_address_and_give_proof_by_probe() {
+fn gates_reach_a_server_with_only_a_private_or_ipv6_address_and_give_proof_by_probe() {
     let world = World::new();
-    let server = world.sim.add_server(Server { addresses: Addresses::PrivateOnly, ..Server::on(Cloud::Hetzner) });
-    for gate in [gate(&world), format!("--ready-url http://{{ip}}:{}/health/{{name}}", world.guest_port)] {
-        let run = world.run(&format!("run server_rebuild --server-id {server} {gate} --yes --json")).exits(0).json();
-        assert_eq!(run["proof"], "probe");
+    // Proof needs a probe that fails, so the guest must stay down until one is made.
+    world.sim.configure(|options| options.durations.boot = std::time::Duration::from_secs(3));
+    let has_ipv6 = std::net::TcpListener::bind("[::1]:0").inspect_err(|_| eprintln!("skipped IPv6: no ::1")).is_ok();
+    for addresses in [Addresses::PrivateOnly].into_iter().chain(has_ipv6.then_some(Addresses::Ipv6Only)) {
+        let server = world.sim.add_server(Server { addresses, ..Server::on(Cloud::Hetzner) });
+        for gate in [gate(&world), format!("--ready-url http://{{ip}}:{}/health/{{name}}", world.guest_port)] {
+            let run =
+                world.run(&format!("run server_rebuild --server-id {server} {gate} --yes --json")).exits(0).json();
+            assert_eq!(run["proof"], "probe");
+        }
     }
 }
 
@@ -229,7 +235,8 @@ fn status_and_pools_show_who_is_behind_or_broken_until_a_reset() {
 #[test]
 fn a_hook_that_hangs_is_stopped_and_means_no_wipe() {
     let world = World::new();
-    world.config("[pools.web]\naccount = 'prod'\nselector = 'role=web'\nbefore = ['sleep', '600']\nhook_timeout = '1s'");
+    world
+        .config("[pools.web]\naccount = 'prod'\nselector = 'role=web'\nbefore = ['sleep', '600']\nhook_timeout = '1s'");
     world.run(REBUILD).exits(2).says("before").says("1s");
     world.assert_no_write();
 }

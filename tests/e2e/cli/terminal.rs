@@ -128,3 +128,17 @@ fn a_rollout_shows_its_fleet_live() {
     terminal.shows("exit code 0").shows("✓ web-1  ✓ web-2  ✓ web-3").shows("3 succeeded");
     assert!(!terminal.screen().contains("untouched"), "{}", terminal.screen());
 }
+
+#[test]
+fn a_retry_asks_about_the_unfinished_servers_only() {
+    let world = World::new();
+    world.sim.add_fault(Fault::new(FaultKind::JobFails).on("POST", "/rebuild").nth(2));
+    let halted = world.run("rollout server_rebuild --selector role=web --yes --json").exits(1).json();
+
+    let terminal = Terminal::open(&world, &format!("runs retry {}", super::id(&halted)));
+
+    terminal.shows("[y/N]").shows("server_rebuild will ERASE the disks of these 2 servers").shows("web-3 (44)");
+    assert!(!terminal.screen().contains("web-1"), "{}", terminal.screen());
+    terminal.answer("n").shows("exit code 2");
+    assert_eq!(world.rebuild_requests(), 2);
+}
