@@ -14,3 +14,4 @@ mod spec_simulator;
 mod support;
 mod terraform;
 mod triggers;
+mod vultr;

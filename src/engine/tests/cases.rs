@@ -3,8 +3,8 @@
 use rekindle_sim::{Cloud, EffectKind, Sim};
 use serde_json::json;
 
-use super::latitude;
 use super::iso_and_snapshot::HETZNER_ISO;
+use super::latitude;
 use super::sweep::{Case, sweep};
 use super::vultr;
 

@@ -3,10 +3,10 @@
 mod cases;
 mod cost;
 mod fuse;
+mod iso_and_snapshot;
 mod latitude;
 mod limits;
 mod networks;
-mod iso_and_snapshot;
 mod rig;
 mod runs;
 mod stored;

@@ -75,11 +75,13 @@ async fn list<T: DeserializeOwned>(
     filters: &[(&str, &str)],
 ) -> Result<Vec<T>, CloudError> {
     let size = PAGE_SIZE.to_string();
+    // The spec gives this one list no page size.
+    let size = (path != "/iso-public").then_some(("per_page", size.as_str()));
     let (mut items, mut cursor, mut followed) = (Vec::new(), None::<String>, HashSet::new());
     loop {
-        let paging = [("per_page", size.as_str())].into_iter().chain(cursor.as_deref().map(|next| ("cursor", next)));
+        let paging = size.into_iter().chain(cursor.as_deref().map(|next| ("cursor", next)));
         let page_path = query(path, filters.iter().copied().chain(paging));
-        let page: wire::Page<T> = reader.get(&page_path).await?;
+        let page: wire::Page<T> = reader.get(page_path.trim_end_matches('?')).await?;
         cursor = page.next();
         items.extend(page.items);
         match &cursor {
