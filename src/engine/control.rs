@@ -83,10 +83,10 @@ impl Engine {
 
     async fn resolve(&self, run: Record, resolution: Resolution, by: &str) -> Result<Record, Error> {
         if resolution != Resolution::Abandon && run.state == State::NeedsAttention {
-            self.account_of(&run.order)?;
+            self.is_equipped_for(&run)?;
         }
-        // Nothing else can end a run whose account is gone.
-        let stranded = self.view(&run).await.orphaned && self.account_of(&run.order).is_err();
+        // Nothing else can end a run whose account or pool is gone.
+        let stranded = self.view(&run).await.orphaned && self.is_equipped_for(&run).is_err();
         let what = match resolution {
             Resolution::Applied => "applied",
             Resolution::Resend => "resend",
@@ -126,7 +126,7 @@ impl Engine {
             state if !run.has_work_left() => {
                 return Err(Error::Conflict(format!("run {id} ended as {state}, so nothing is left to retry")));
             }
-            _ => self.account_of(&run.order).map(drop)?,
+            _ => self.is_equipped_for(&run)?,
         }
         let mut input = self.whole_input(&run).await?;
         input.remove("idempotency_key");
@@ -156,6 +156,13 @@ impl Engine {
             let (mut done, mut next) = (member.state.is_some_and(State::is_good), member.run_id.clone());
             while let Some(id) = next.take().filter(|_| !done) {
                 let Some(run) = self.find_record(&id).await? else { break };
+                // It could still succeed before the retry reaches it, and would then be wiped twice.
+                if !run.state.is_final() {
+                    let (id, state, name) = (run.id, run.state, &member.server_name);
+                    return Err(Error::Conflict(format!(
+                        "run {id} of {name} is {state}; let it end, or use `rekindle runs resolve {id}`, before you retry"
+                    )));
+                }
                 (done, next) = (run.state.is_good(), Some(key::derive_id(&["retry", &run.id])));
             }
             if !done {

@@ -11,7 +11,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use super::record::{Marker, Record};
+use super::record::{Drain, Marker, Record};
 use super::{Engine, Role, key, locked};
 use crate::api::{Error, Progress, State};
 
@@ -199,8 +199,20 @@ impl Engine {
     }
 
     fn can_drive(&self, record: &Record) -> Result<(), Error> {
-        let ends_at_once = record.abandoned || (record.cancel_requested && !record.changed() && !record.is_rollout());
-        if record.state.is_settled() || ends_at_once { Ok(()) } else { self.account_of(&record.order).map(drop) }
+        let has_begun = record.changed() || record.drain != Drain::NotBegun || record.is_rollout();
+        let ends_at_once = record.abandoned || (record.cancel_requested && !has_begun);
+        if record.state.is_settled() || ends_at_once { Ok(()) } else { self.is_equipped_for(record) }
+    }
+
+    /// Without its pool's settings, a run would skip that pool's limits and hooks.
+    pub(super) fn is_equipped_for(&self, record: &Record) -> Result<(), Error> {
+        self.account_of(&record.order)?;
+        match record.pool.as_ref().filter(|pool| !self.config().pools.contains_key(*pool)) {
+            Some(pool) => Err(Error::Conflict(format!(
+                "the run belongs to pool {pool}, which is not configured here; name its config file with --config"
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Drives the run now if it is orphaned, or as soon as it becomes so.
@@ -298,9 +310,13 @@ impl Engine {
     }
 
     async fn sweep_litter(&self, id: &str, marker: &Marker) -> Result<(), Error> {
-        self.documents().delete(&key::secrets(id, &marker.fingerprint)).await?;
-        self.forget_join(id, &marker.fingerprint).await?;
-        self.documents().delete(&key::open(id)).await
+        // A submit that is tried again renews the marker first.
+        let claim = |doc: &mut Option<Marker>| doc.take_if(|now| now.created_at == marker.created_at).is_some();
+        if self.documents().update(&key::open(id), claim).await? {
+            self.documents().delete(&key::secrets(id, &marker.fingerprint)).await?;
+            self.forget_join(id, &marker.fingerprint).await?;
+        }
+        Ok(())
     }
 
     async fn count_daemons(&self) -> Result<(), Error> {

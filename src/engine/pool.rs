@@ -100,8 +100,16 @@ impl Engine {
     /// False while the pool is full or its breaker is tripped.
     pub(super) async fn take_slot(&self, name: &str, max_unavailable: usize, run: &Record) -> Result<bool, Error> {
         let (server, now) = (present_id(run), self.now());
+        // A worker that lost its run must not take the slot from the server's next run.
+        let mut ended = self.pool_record(name).await?.slots.remove(server).map(|holder| holder.run);
+        if let Some(holder) = &ended
+            && self.find_record(holder).await?.is_some_and(|holder| !holder.state.is_final())
+        {
+            ended = None;
+        }
         let take = |pool: &mut PoolRecord| {
-            let fits = !pool.tripped && (pool.slots.contains_key(server) || pool.slots.len() < max_unavailable);
+            let is_free = |holder: &Holder| holder.run == run.id || Some(&holder.run) == ended.as_ref();
+            let fits = !pool.tripped && pool.slots.get(server).map_or(pool.slots.len() < max_unavailable, is_free);
             if fits {
                 let fresh = Holder { run: String::new(), broken: false, since: now };
                 pool.slots.entry(server.to_owned()).or_insert(fresh).run.clone_from(&run.id);
@@ -125,14 +133,16 @@ impl Engine {
                 was_held = true;
                 if touched {
                     // The time marks the slot as settled, so that a repeat counts no second failure.
-                    (slot.broken, slot.since) = (!run.state.is_good(), run.state_since);
+                    slot.since = run.state_since;
+                    // Only a wipe passes the gates and the `after` hook, so a reboot repairs nothing.
+                    slot.broken = !run.state.is_good() || (slot.broken && !run.journal.wiped());
                 }
                 slot.broken
             });
             if let Some(breaker) = breaker.filter(|_| was_held && touched && run.state == State::Failed) {
                 pool.failures
                     .retain(|failure| self.0.clock.since(failure.at) < breaker.within && failure.run != run.id);
-                pool.failures.push(Event { run: run.id.clone(), at: run.state_since });
+                pool.failures.push(Event { run: run.id.clone(), epoch: run.epoch, at: run.state_since });
                 pool.tripped |= pool.failures.len() >= breaker.failures;
             }
         };

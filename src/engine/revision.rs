@@ -38,6 +38,8 @@ pub struct Reached {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Event {
     pub run: String,
+    /// Of the worker that noted it. One that has lost the run may not take back what its successor noted.
+    pub epoch: u64,
     pub at: DateTime<Utc>,
 }
 
@@ -89,9 +91,11 @@ impl Engine {
 
     /// Comes before the intent, so that no crash can leave a wiped server with its old revision.
     pub(super) async fn unsettle(&self, run: &Record, effect: Effect) -> Result<(), Error> {
-        let event = Event { run: run.id.clone(), at: self.now() };
+        let event = Event { run: run.id.clone(), epoch: run.epoch, at: self.now() };
         let is_new = |events: &[Event]| events.iter().all(|event| event.run != run.id);
         let change = |server: &mut ServerRecord| {
+            let own = server.unsettled.iter_mut().chain(&mut server.wipes).filter(|event| event.run == run.id);
+            own.for_each(|event| event.epoch = event.epoch.max(run.epoch));
             // A worker that lost the run may get here after the run has succeeded.
             if is_new(&server.unsettled) && server.reached.as_ref().is_none_or(|reached| reached.run != run.id) {
                 server.unsettled.truncate(1);
@@ -108,14 +112,14 @@ impl Engine {
 
     /// Takes back what [`Self::unsettle`] noted, as far as the run's calls certainly had no effect.
     pub(super) async fn resettle(&self, run: &Record) -> Result<(), Error> {
-        let noted =
-            |server: &ServerRecord| server.unsettled.iter().chain(&server.wipes).any(|event| event.run == run.id);
+        let is_own = |event: &Event| event.run == run.id && event.epoch <= run.epoch;
+        let noted = |server: &ServerRecord| server.unsettled.iter().chain(&server.wipes).any(is_own);
         if run.journal.wiped() || !noted(&self.server_record(run.order.cloud, present_id(run)).await?) {
             return Ok(());
         }
         let change = |server: &mut ServerRecord| {
-            server.wipes.retain(|event| event.run != run.id);
-            server.unsettled.retain(|event| event.run != run.id || run.journal.altered_build());
+            server.wipes.retain(|event| !is_own(event));
+            server.unsettled.retain(|event| !is_own(event) || run.journal.altered_build());
         };
         self.update_server(run, present_id(run), change).await
     }

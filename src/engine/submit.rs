@@ -147,7 +147,10 @@ impl Engine {
             }
             match self.await_record(&named).await? {
                 Some(other) if !other.state.is_final() && other.order.fingerprint == record.order.fingerprint => {
-                    return Ok(Some(other));
+                    if !self.supersede(&other, record).await? {
+                        return Ok(Some(other));
+                    }
+                    stale = Some(named);
                 }
                 Some(_) => stale = Some(named),
                 // Both requests now race to create one run under that id, and the loser joins it.
@@ -157,6 +160,24 @@ impl Engine {
                 }
                 None => stale = Some(named),
             }
+        }
+    }
+
+    /// A request that joined a run which is about to be cancelled, or refused as too late, would be lost with it.
+    /// True if `other` now certainly sends nothing.
+    async fn supersede(&self, other: &Record, fresh: &Record) -> Result<bool, Error> {
+        let (config, now) = (self.config(), self.now());
+        // Until its server was read, a run may turn out to have any pool's window.
+        let pools = config.pools.iter().filter(|(name, _)| other.pool.as_ref().is_none_or(|pool| pool == *name));
+        let deadline = pools.map(|(_, pool)| start_by(&other.order, Some(pool))).fold(other.start_by, Ord::max);
+        let overdue = now > deadline && now <= fresh.start_by;
+        if other.changed() || other.state == State::Running || !(overdue || other.cancel_requested) {
+            return Ok(false);
+        }
+        match self.cancel(&other.id, &format!("run {}", fresh.id), true).await {
+            Ok(_) => Ok(true),
+            Err(Error::Conflict(_)) => Ok(self.record(&other.id).await?.state.is_final()),
+            Err(error) => Err(error),
         }
     }
 
@@ -199,9 +220,15 @@ impl Engine {
         let stores_secrets = !secrets.input.is_empty() && !record.state.is_final();
         let secrets =
             async { if stores_secrets { self.store_new_secrets(record, secrets.clone()).await } else { Ok(()) } };
-        let marker_key = key::open(&record.id);
-        futures::try_join!(self.documents().create(&marker_key, &marker), secrets)?;
-        if self.documents().create(&key::run(&record.id), &Stored::Run(Box::new(record.clone()))).await? {
+        let mark = async {
+            let key = key::open(&record.id);
+            if self.documents().create(&key, &marker).await? {
+                return Ok(());
+            }
+            self.documents().update(&key, |left| *left = Some(marker.clone())).await
+        };
+        futures::try_join!(mark, secrets)?;
+        if self.write_new_run(record).await? {
             return Ok(true);
         }
         let is_twin = |winner: &Record| winner.id == record.id && winner.order.fingerprint == record.order.fingerprint;
@@ -211,6 +238,21 @@ impl Engine {
             None => self.documents().delete(&key::secrets(&record.id, &record.order.fingerprint)).await?,
         }
         Ok(false)
+    }
+
+    /// A write that errors may have landed, and the run would then go ahead although its caller saw a failure.
+    async fn write_new_run(&self, record: &Record) -> Result<bool, Error> {
+        let error = match self.documents().create(&key::run(&record.id), &Stored::Run(Box::new(record.clone()))).await {
+            Ok(created) => return Ok(created),
+            Err(error) => error,
+        };
+        match self.find_record(&record.id).await {
+            Ok(Some(run)) if (run.order.created_at, &run.owner) == (record.order.created_at, &record.owner) => Ok(true),
+            _ => Err(Error::Unavailable(format!(
+                "{error}. Run {} may have been stored and may still start; look for it before you ask again without a key",
+                record.id
+            ))),
+        }
     }
 
     fn refuse_when_full(&self, record: &Record) -> Result<(), Error> {

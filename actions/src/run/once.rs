@@ -199,6 +199,11 @@ impl Context {
         }
     }
 
+    /// When the step's latest call was about to go out.
+    pub(crate) fn intended_at(&self, name: &str) -> Option<chrono::DateTime<chrono::Utc>> {
+        self.with_step(name, Kind::Once, |step| step.intent.as_ref().map(|intent| intent.at))
+    }
+
     fn settling_window(&self) -> Duration {
         SETTLING_WINDOW.min(self.timeout())
     }

@@ -62,6 +62,9 @@ async fn a_broken_server_keeps_its_slot_and_its_repair_reuses_it() {
     daemon.until(&waiting.id, |run| run.message.starts_with("waiting for a slot")).await;
     let status = daemon.pools().await.unwrap().remove(0);
     assert_eq!((status.waiting, status.unavailable[0].broken, status.recent_failures), (1, true, 1));
+    rig.sim.change_server("47", |server| server.running = true);
+    daemon.perform("server_power", json!({"server_id": "47", "operation": "reset"})).await.is(State::Succeeded, "");
+    assert!(daemon.pools().await.unwrap()[0].unavailable[0].broken, "a restart is no repair");
     daemon.perform(REBUILD, server("47")).await.is(State::Succeeded, "");
     daemon.settled(&waiting.id).await.is(State::Succeeded, "");
     assert_eq!(daemon.pools().await.unwrap()[0].unavailable, []);
@@ -202,7 +205,8 @@ async fn a_member_in_doubt_halts_the_rollout_and_is_never_resent_by_a_retry() {
     rig.sim.add_fault(Fault::new(FaultKind::RequestLost(Loss::BadGateway)).on("POST", "/rebuild"));
     let halted = rig.run(ROLLOUT, workers(json!({"timeout": "5s"}))).await;
     halted.is(State::Failed, "needs_attention");
-    rig.control(&halted.id, Control::Retry).await.is(State::Failed, "needs_attention");
+    let refusal = rig.command().control(&halted.id, Control::Retry, "tester").await.unwrap_err();
+    assert!(refusal.to_string().contains("runs resolve"), "{refusal}");
     assert_eq!(rig.sim.ledger().writes().len(), 1);
 }
 
@@ -232,4 +236,16 @@ async fn cancelling_a_rollout_lets_started_members_finish() {
     let cancelled = rig.control(&rollout.id, Control::Cancel).await;
     let states: Vec<_> = cancelled.is(State::Cancelled, "").members.iter().map(|member| member.state).collect();
     assert_eq!((states, wipes(&rig)), (vec![Some(State::Succeeded), Some(State::Succeeded), None], [1, 1, 0]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_process_that_lacks_the_pool_does_not_take_over_its_run() {
+    let mut rig = pool("");
+    let killed = rig.command();
+    let run = killed.until(&killed.begin(REBUILD, server("47")).await.id, |run| run.changed).await;
+    drop(killed);
+    sleep(Duration::from_secs(5)).await;
+    rig.config.clear();
+    let refusal = rig.command().resume(Some(&run.id)).await.unwrap_err();
+    assert!(refusal.to_string().contains("pool workers"), "{refusal}");
 }

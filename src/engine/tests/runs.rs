@@ -6,8 +6,10 @@ use rekindle_sim::{Cloud, Fault, FaultKind, Loss};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
+use super::fuse::Mishap;
 use super::rig::{Expect, Rig};
 use crate::api::{Control, Error, Resolution, RunQuery, Service, State, Submission, Trigger, TriggerKind};
+use crate::engine::Role;
 
 const REBUILD: &str = "server_rebuild";
 
@@ -248,4 +250,57 @@ async fn history_pages_newest_first_and_filters() {
     assert_eq!(listed(RunQuery { state: Some(State::Refused), ..RunQuery::default() }).await, [2, 4]);
     assert_eq!(listed(RunQuery { server: Some("42".into()), ..RunQuery::default() }).await, [0, 5]);
     assert_eq!(listed(RunQuery { unfinished: Some(true), ..RunQuery::default() }).await, [0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn someone_elses_much_later_rebuild_is_not_taken_for_ours() {
+    let rig = Rig::new(Cloud::Hetzner);
+    rig.sim.add_fault(at_the_post(FaultKind::RequestLost(Loss::Reset)));
+    let run = rig.run(REBUILD, to("a")).await;
+    sleep(Duration::from_secs(2 * 3600)).await;
+    rig.sim.wipe_elsewhere("42");
+    sleep(Duration::from_secs(60)).await;
+    rig.control(&run.id, Control::Resolve(Resolution::Resend)).await.is(State::Succeeded, "");
+    assert_eq!(rig.sim.server("42").unwrap().user_data, Some(script("a")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fresh_request_is_not_lost_with_an_equal_one_that_is_overdue() {
+    let rig = Rig::new(Cloud::Hetzner);
+    let detached = Submission { detach: true, ..Submission::new(REBUILD, to("a"), Trigger::new(TriggerKind::Cli)) };
+    let old = rig.command().submit(detached).await.unwrap().run;
+    sleep(Duration::from_secs(2 * 3600)).await;
+    rig.run(REBUILD, to("a")).await.is(State::Succeeded, "");
+    rig.command().run(&old.id).await.unwrap().is(State::Cancelled, "");
+    assert_eq!(rig.sim.wipes_of("42"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn created_with_counts_until_the_first_rebuild_and_no_longer() {
+    let rig = Rig::new(Cloud::Hetzner);
+    rig.run("server_power", json!({"server_id": "42", "operation": "reset"})).await;
+    let adopt = json!({"server_id": "42", "image": "ubuntu-24.04", "if_changed": true});
+    rig.run(REBUILD, adopt).await.is(State::Skipped, "");
+    let as_created = with(if_changed("a"), "created_with", script("a"));
+    rig.run(REBUILD, as_created.clone()).await.is(State::Skipped, "");
+    rig.run(REBUILD, json!({"server_id": "43"})).await;
+    rig.run(REBUILD, with(as_created, "server_id", "43")).await.is(State::Succeeded, "");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_is_killed_anywhere_before_its_intent_and_cancelled_keeps_the_revision() {
+    for at in 0.. {
+        let rig = Rig::new(Cloud::Hetzner);
+        rig.run(REBUILD, to("a")).await;
+        let killed = rig.start(Role::OneShot, Some((at, Mishap::CrashAfter)));
+        killed.fuse.crashed.run_until_cancelled(killed.perform(REBUILD, to("b"))).await;
+        sleep(Duration::from_secs(5)).await;
+        for run in rig.command().runs(RunQuery { unfinished: Some(true), ..RunQuery::default() }).await.unwrap().runs {
+            if run.changed {
+                return assert!(at > 5);
+            }
+            rig.control(&run.id, Control::Cancel).await.is(State::Cancelled, "");
+        }
+        rig.run(REBUILD, if_changed("a")).await.is(State::Skipped, "");
+    }
 }

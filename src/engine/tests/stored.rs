@@ -31,6 +31,7 @@ async fn history(rig: &Rig) {
 #[tokio::test(start_paused = true)]
 async fn a_store_of_format_1_opens_whole_and_its_journals_replay() {
     let mut rig = Rig::new(Cloud::Hetzner).configured(POOL);
+    // The stored times begin here.
     rig.clock = Clock::Paused("2026-12-25T12:00:00Z".parse().unwrap(), tokio::time::Instant::now());
     history(&rig).await;
     if std::env::var_os("REKINDLE_BLESS").is_some() && !std::path::Path::new(FORMAT_1).exists() {

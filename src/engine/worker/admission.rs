@@ -36,7 +36,12 @@ impl Worker {
 
     pub(super) async fn pass_limits(&self, effect: Effect) -> Result<(), Stop> {
         let (began, first) = (Instant::now(), !self.admitted.load(Ordering::Relaxed));
-        if first {
+        // A person's resolution is a new go-ahead, and a lesser change that has begun is not left half done.
+        let goes_on = self.peek(|record| {
+            record.decisions.iter().any(|decision| matches!(decision.what.as_str(), "applied" | "resend"))
+                || (effect < Effect::Disrupt && record.journal.changed())
+        });
+        if first && !goes_on {
             self.stop_if_due("it reached rekindle, or was resumed, too late")?;
         }
         if effect == Effect::Wipe {

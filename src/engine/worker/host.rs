@@ -62,6 +62,8 @@ impl Host for Worker {
             self.last_look(effect).await?;
         }
         if matches!(effect, Effect::Configure | Effect::Wipe) {
+            // Stores which server this is, so that whoever ends the run can take back the note that follows.
+            self.write(|_| {}).await?;
             let record = self.snapshot();
             self.patiently(|| self.engine.unsettle(&record, effect)).await?;
         }

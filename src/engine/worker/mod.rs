@@ -129,7 +129,7 @@ impl Worker {
     fn snapshot(&self) -> Record {
         let mut record = self.peek(Record::clone);
         locked(&self.placement).apply(&mut record);
-        record
+        Record { epoch: self.epoch, ..record }
     }
 
     async fn drive(self: &Arc<Self>, request: Option<Request>) -> Result<(), Stop> {

@@ -1,6 +1,7 @@
 //! Sending one server action at most once, and watching it to its end.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use http::Method;
@@ -11,6 +12,9 @@ use super::{Hetzner, wire};
 use crate::Reply;
 use crate::cloud::{CloudError, Write};
 use crate::run::{Context, Effect, Once, Pace, Seen, Sent, Stop};
+
+/// An action that began later than this after our intent is someone else's, and has someone else's user data.
+const LATEST_START: Duration = Duration::from_secs(180);
 
 pub(super) struct Command<'a> {
     /// Names the step, and completes "the call to …".
@@ -33,7 +37,7 @@ impl<'a> Command<'a> {
 
 struct Call<'a> {
     cloud: &'a Hetzner,
-    server_id: &'a str,
+    ctx: &'a Context,
     command: &'a Command<'a>,
     tried: AtomicBool,
 }
@@ -61,7 +65,7 @@ impl Once for Call<'_> {
     }
 
     fn write(&self) -> Write {
-        let path = format!("/servers/{}/actions/{}", self.server_id, self.command.path);
+        let path = format!("/servers/{}/actions/{}", self.ctx.server().id, self.command.path);
         Write::new(Method::POST, path, self.command.body.clone())
     }
 
@@ -70,8 +74,10 @@ impl Once for Call<'_> {
     }
 
     async fn evidence(&self, baseline: &u64) -> Result<Option<u64>, CloudError> {
-        let newer = self.cloud.actions_since(self.server_id, *baseline).await?;
-        Ok(newer.iter().rev().find(|action| action.command == self.command.command).map(|action| action.id))
+        let newer = self.cloud.actions_since(&self.ctx.server().id, *baseline).await?;
+        let latest = self.ctx.intended_at(self.command.step).map(|intended| intended + LATEST_START);
+        let fits = |action: &&wire::Action| action.command == self.command.command && Some(action.started) <= latest;
+        Ok(newer.iter().rev().find(fits).map(|action| action.id))
     }
 }
 
@@ -79,7 +85,7 @@ impl Hetzner {
     /// Returns the id of the action once it has succeeded, or `None` if a person vouched for it.
     pub(super) async fn perform(&self, ctx: &Context, command: Command<'_>) -> Result<Option<u64>, Stop> {
         let Command { step, command: name, .. } = command;
-        let call = Call { cloud: self, server_id: &ctx.server().id, command: &command, tried: AtomicBool::new(false) };
+        let call = Call { cloud: self, ctx, command: &command, tried: AtomicBool::new(false) };
         let Sent::Accepted(id) = ctx.once(step, command.effect, &call).await? else { return Ok(None) };
         let watch = |(), due| async move {
             let Some(action) = self.actions.poll(id, due).await? else {

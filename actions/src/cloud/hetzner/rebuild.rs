@@ -35,10 +35,12 @@ impl Wipe for Rebuild<'_> {
     async fn compare(&self, ctx: &Context, mark: Option<&str>) -> Result<Comparison, CloudError> {
         let details: Details = ctx.server().details()?;
         let since = mark.and_then(|mark| mark.parse().ok()).unwrap_or_default();
-        let actions = self.cloud.actions_since(&ctx.server().id, since).await?;
+        let from = if ctx.wiping.created_with.is_some() { 0 } else { since };
+        let actions = self.cloud.actions_since(&ctx.server().id, from).await?;
+        let last_rebuild = actions.iter().filter(|action| action.command == REBUILD).map(|action| action.id).max();
         let mut comparison = Comparison {
-            wiped_since_mark: actions.iter().any(|action| action.command == REBUILD),
-            mark: Some(actions.first().map_or(since, |newest| newest.id).to_string()),
+            wiped_since_mark: last_rebuild > Some(since),
+            mark: Some(actions.first().map_or(since, |newest| newest.id.max(since)).to_string()),
             ..Comparison::default()
         };
         if let (Some(wanted), Some(current)) = (&self.input.image, &details.image) {
@@ -46,8 +48,7 @@ impl Wipe for Rebuild<'_> {
         }
         // User data cannot be read back. What the server was created with holds only until its first rebuild.
         if let (Some(created_with), Some(wanted)) = (&ctx.wiping.created_with, &self.input.user_data)
-            && since == 0
-            && !comparison.wiped_since_mark
+            && last_rebuild.is_none()
         {
             let format = self.input.user_data_format.unwrap_or_default();
             comparison.suggest("user_data", user_data::matches_created_with(created_with, wanted, format));

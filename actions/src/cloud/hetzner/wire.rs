@@ -244,6 +244,7 @@ pub(super) struct Action {
     pub command: String,
     pub status: String,
     pub progress: f64,
+    pub started: DateTime<Utc>,
     resources: Vec<Resource>,
     pub error: Option<Fault>,
 }

@@ -204,7 +204,8 @@ impl Worker {
         {
             let own = key::derive_id(&["member", &self.id, &member.server_id]);
             if member.run_id.as_ref() == Some(&own) && recalled.insert(own.clone()) {
-                self.engine.cancel(&own, &format!("rollout {}", self.id), true).await.ok();
+                let by = format!("rollout {}", self.id);
+                self.patiently(|| self.engine.cancel(&own, &by, true)).await.ok();
             }
         }
     }
