@@ -47,6 +47,10 @@ pub async fn forecast(provider: &Provider, input: &Input) -> Result<Forecast, Di
 async fn cloud_of(service: &dyn Service, input: &Input) -> Result<Option<CloudKind>, Error> {
     let accounts = service.accounts().await?;
     let Some(name) = input.text("account") else {
+        // With a known target the preview says this, and a pool brings its own account.
+        if accounts.len() > 1 && input.target().is_none() && !input.is_unknown("pool") {
+            return Err(Error::Invalid("there are several accounts; choose one with `account`".into()));
+        }
         return Ok(accounts.first().filter(|_| accounts.len() == 1).map(|only| only.cloud));
     };
     let account = accounts.iter().find(|account| account.name == name).ok_or_else(|| {

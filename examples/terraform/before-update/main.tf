@@ -68,6 +68,7 @@ resource "terraform_data" "revision" {
 action "rekindle_server_rebuild" "web" {
   for_each = var.servers
   config {
+    account    = "hetzner"
     server_id  = terraform_data.web[each.key].output.id # hcloud_server.web[each.key].id
     user_data  = data.cloudinit_config.web.rendered
     if_changed = true

@@ -55,6 +55,7 @@ resource "terraform_data" "web" {
 
 resource "rekindle_rollout" "web" {
   action     = "server_rebuild"
+  account    = "hetzner"
   server_ids = [for server in terraform_data.web : server.output.id] # [for server in hcloud_server.web : server.id]
 
   # A change of these is rolled out.

@@ -2,16 +2,16 @@
 
 use rekindle_sim::{Fault, FaultKind};
 
-use super::{Terraform, WEB, hand_over_to_daemon, script, was_built_with, wipes};
+use super::{Terraform, WEB, beside_the_simulator, hand_over_to_daemon, script, was_built_with, wipes};
 use crate::support::{Run, World, repository};
 
 fn locally(example: &str, story: fn(&mut Terraform)) {
-    story(&mut Terraform::example(World::new(), example));
+    story(&mut Terraform::example(beside_the_simulator(), example));
 }
 
-fn through_a_daemon(example: &str, account: &str, story: fn(&mut Terraform)) {
+fn through_a_daemon(example: &str, story: fn(&mut Terraform)) {
     let mut terraform = Terraform::example(World::new(), example);
-    let _daemon = hand_over_to_daemon(&mut terraform.world, account);
+    let _daemon = hand_over_to_daemon(&mut terraform.world, "hetzner");
     story(&mut terraform);
     assert!(!terraform.world.path("state").exists(), "the provider opened a store of its own");
 }
@@ -36,7 +36,7 @@ fn invoke_rebuilds_once_and_only_when_asked() {
 
 #[test]
 fn invoke_works_through_a_daemon() {
-    through_a_daemon("invoke", "hetzner", invoke);
+    through_a_daemon("invoke", invoke);
 }
 
 fn after_create(terraform: &mut Terraform) {
@@ -63,7 +63,7 @@ fn after_create_wipes_on_change_only_even_from_an_empty_store() {
 
 #[test]
 fn after_create_works_through_a_daemon() {
-    through_a_daemon("after-create", "hetzner", after_create);
+    through_a_daemon("after-create", after_create);
 }
 
 fn before_update(terraform: &mut Terraform) {
@@ -89,7 +89,7 @@ fn before_update_retries_only_the_server_that_failed() {
 
 #[test]
 fn before_update_works_through_a_daemon() {
-    through_a_daemon("before-update", "prod", before_update);
+    through_a_daemon("before-update", before_update);
 }
 
 #[test]

@@ -14,6 +14,13 @@ use crate::support::{Daemon, OPERATOR, World};
 /// The simulator's `web-1` to `web-3`.
 const WEB: [&str; 3] = ["42", "43", "44"];
 
+/// With every cloud's credential, as `rekindle sim` exports them.
+fn beside_the_simulator() -> World {
+    let mut world = World::new();
+    world.env.extend(world.sim.env(&world.url));
+    world
+}
+
 fn script(word: &str) -> String {
     format!("#!/bin/sh\necho {word} > /etc/motd\n")
 }

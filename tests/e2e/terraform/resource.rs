@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::driver::unwrapped;
 use super::interrupts::{kill, press_ctrl_c};
-use super::{Terraform, WEB, hand_over_to_daemon, script, set_healthy, was_built_with, wipes};
+use super::{Terraform, WEB, beside_the_simulator, hand_over_to_daemon, script, set_healthy, was_built_with, wipes};
 use crate::support::{Process, World, eventually, repository};
 
 const PLAN: &str = "plan -detailed-exitcode";
@@ -78,7 +78,7 @@ fn example(mut terraform: Terraform) {
 
 #[test]
 fn terraform_adopts_rolls_out_and_finishes_the_remainder_from_an_empty_store() {
-    example(Terraform::example(World::new(), "rollout"));
+    example(Terraform::example(beside_the_simulator(), "rollout"));
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn opentofu_adopts_rolls_out_and_finishes_the_remainder_from_an_empty_store() {
 #[test]
 fn the_example_works_through_a_daemon() {
     let mut terraform = Terraform::example(World::new(), "rollout");
-    let _daemon = hand_over_to_daemon(&mut terraform.world, "prod");
+    let _daemon = hand_over_to_daemon(&mut terraform.world, "hetzner");
     example(terraform);
 }
 
