@@ -28,7 +28,7 @@ fn a_short_storm_loses_no_run_and_wipes_nothing_twice() {
 }
 
 #[test]
-#[ignore = "takes six minutes: run `just chaos`"]
+#[ignore = "takes about seven minutes: run `just chaos`"]
 fn a_full_storm_loses_no_run_and_wipes_nothing_twice() {
     storm(std::env::var("CHAOS_SEED").map_or(1, |seed| seed.parse().unwrap()), 500);
 }
