@@ -79,11 +79,12 @@ impl Keeper {
         }
     }
 
-    /// Gives the time of the next tick, or none once the schedule is gone.
+    /// Gives the time of the next tick, if there is one.
     async fn handle_due(&self) -> Result<Option<DateTime<Utc>>, Error> {
         let config = self.engine.config();
         let Some(schedule) = config.schedules.iter().find(|schedule| Identity::of(schedule) == self.identity) else {
-            return Ok(None);
+            // A reload has removed it. That stops this task, unless the next one brings it straight back.
+            return Ok(Some(self.engine.now() + RETRY_AFTER));
         };
         let Identity { name, definition } = &self.identity;
         let adopted = self.engine.update_schedule(name, |record| {

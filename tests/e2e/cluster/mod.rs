@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::support::bus::Bus;
 use crate::support::nats::NatsServer;
-use crate::support::{Daemon, World, eventually};
+use crate::support::{Daemon, World, eventually, wait_for};
 use crate::triggers::{add_nodes, assert_all, finished, rebuild};
 
 /// Servers 47 to 49. Each run waits in its `before` hook until the file `go` exists.
@@ -134,7 +134,8 @@ fn without_a_quorum_no_wipe_starts_and_work_resumes_when_it_returns() {
     let id = cluster.daemons[0].submit("server_rebuild", rebuild("47"));
     cluster.wait_for_holders(1);
     // The node that is left may still believe that it leads.
-    let leader = Bus::to(&cluster.nats).wait(cluster.nats.leader_of("KV_rekindle")).unwrap();
+    let bus = Bus::to(&cluster.nats);
+    let leader = wait_for("a leader", || bus.wait(cluster.nats.leader_of("KV_rekindle")));
     let others = [(leader + 1) % 3, (leader + 2) % 3];
     others.into_iter().for_each(|node| cluster.nats.kill(node));
     cluster.world.write("go", "");
