@@ -19,6 +19,7 @@ pub fn catalog() -> &'static [Definition] {
             Definition::of::<server::Rebuild>(),
             Definition::of::<server::Reinstall>(),
             Definition::of::<server::UpdateUserData>(),
+            Definition::of::<server::Recreate>(),
             Definition::of::<server::SetIso>(),
             Definition::of::<server::SetPower>(),
             Definition::of::<server::Networks>(),

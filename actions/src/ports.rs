@@ -26,7 +26,7 @@ pub struct Reply {
     pub body: Vec<u8>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum SendError {
     /// The request certainly never reached the cloud.
     NotSent(String),
@@ -82,6 +82,9 @@ pub enum Probe {
 /// The engine, as one run sees it. Every method may answer [`Stop::Lost`].
 #[async_trait]
 pub trait Host: Send + Sync {
+    /// Lower-case hex, so it fits any cloud's names and labels.
+    fn run_id(&self) -> &str;
+
     fn now(&self) -> DateTime<Utc>;
 
     fn progress(&self, progress: Progress);

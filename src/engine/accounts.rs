@@ -36,9 +36,7 @@ impl Accounts {
             let (wire, daemons, metrics) = (self.wire.clone(), self.daemons.clone(), self.metrics.clone());
             let transport = Arc::new(CloudTransport::new(name, account.clone(), wire, daemons, metrics));
             let scope = Scope { project_id: account.project_id.clone(), region: account.region.clone() };
-            if let Some(client) = Account::new(name, account.cloud, &scope, transport.clone()) {
-                clients.insert(name.clone(), (client, transport));
-            }
+            clients.insert(name.clone(), (Account::new(name, account.cloud, &scope, transport.clone()), transport));
         }
     }
 

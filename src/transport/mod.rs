@@ -1,6 +1,7 @@
 //! The only HTTP client for clouds. It adds the credential and keeps to the request budget.
 
 mod budget;
+mod service_account;
 mod wire;
 
 use std::sync::Arc;
@@ -14,14 +15,21 @@ use rekindle_actions::{Call, CloudKind, Reply, SendError, Transport};
 use secrecy::{ExposeSecret, SecretString};
 
 use self::budget::Budget;
+use self::service_account::ServiceAccount;
 pub use self::wire::{Http, Wire};
 use crate::api::Allowance;
 use crate::config::{self, Credential};
 use crate::metrics::Metrics;
 
+enum Bearer {
+    Fixed(SecretString),
+    Renewed(Box<ServiceAccount>),
+}
+
 pub struct CloudTransport {
     name: String,
     account: config::Account,
+    bearer: Bearer,
     wire: Arc<dyn Wire>,
     budget: Budget,
     metrics: Metrics,
@@ -36,7 +44,14 @@ impl CloudTransport {
         daemons: Arc<AtomicUsize>,
         metrics: Metrics,
     ) -> Self {
-        Self { name: name.to_owned(), budget: Budget::new(account.cloud, daemons), account, wire, metrics }
+        let bearer = match &account.credential {
+            Credential::Token(token) => Bearer::Fixed(token.clone()),
+            Credential::ServiceAccountKey { key_json, private_key, token_url } => {
+                let (private_key, token_url) = (private_key.as_ref(), token_url.as_deref());
+                Bearer::Renewed(Box::new(ServiceAccount::new(name, key_json, private_key, token_url, wire.clone())))
+            }
+        };
+        Self { name: name.to_owned(), budget: Budget::new(account.cloud, daemons), account, bearer, wire, metrics }
     }
 
     pub fn allowance(&self) -> Allowance {
@@ -59,11 +74,9 @@ impl CloudTransport {
     }
 
     fn token(&self) -> Result<SecretString, SendError> {
-        match &self.account.credential {
-            Credential::Token(token) => Ok(token.clone()),
-            Credential::ServiceAccountKey { .. } => {
-                Err(SendError::Denied("service-account keys are not supported".into()))
-            }
+        match &self.bearer {
+            Bearer::Fixed(token) => Ok(token.clone()),
+            Bearer::Renewed(account) => account.token(),
         }
     }
 
@@ -94,7 +107,10 @@ impl CloudTransport {
 impl Transport for CloudTransport {
     async fn reserve(&self, write: bool) -> Result<(), SendError> {
         self.budget.take(write).await;
-        Ok(())
+        match &self.bearer {
+            Bearer::Fixed(_) => Ok(()),
+            Bearer::Renewed(account) => account.renew_if_due().await,
+        }
     }
 
     async fn send(&self, call: Call) -> Result<Reply, SendError> {
@@ -105,6 +121,9 @@ impl Transport for CloudTransport {
         self.metrics.cloud_request(&self.name, method.as_str(), status);
         let (head, body) = response?.into_parts();
         self.budget.observe(head.status, &head.headers);
+        if let Bearer::Renewed(account) = &self.bearer {
+            account.observe(format!("{method} {path}"), &token, head.status)?;
+        }
         let body = if head.status.is_success() {
             body.into()
         } else {

@@ -45,11 +45,11 @@ pub struct Account {
 }
 
 impl Account {
-    pub fn new(name: &str, kind: CloudKind, scope: &Scope, transport: Arc<dyn Transport>) -> Option<Self> {
-        let (cloud, classify) = Cloud::connect(kind, transport.clone(), scope)?;
+    pub fn new(name: &str, kind: CloudKind, scope: &Scope, transport: Arc<dyn Transport>) -> Self {
+        let (cloud, classify) = Cloud::connect(kind, transport.clone(), scope);
         let unsent = if kind == CloudKind::Vultr { vultr::MOST_UNSENT_WRITES } else { Semaphore::MAX_PERMITS };
         let unsent_writes = Arc::new(Semaphore::new(unsent));
-        Some(Self { name: name.to_owned(), kind, cloud: Arc::new(cloud), classify, unsent_writes, transport })
+        Self { name: name.to_owned(), kind, cloud: Arc::new(cloud), classify, unsent_writes, transport }
     }
 
     /// One server has one id, so that two spellings cannot take two locks.

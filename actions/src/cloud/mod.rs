@@ -10,6 +10,7 @@ mod server;
 
 pub(crate) mod hetzner;
 pub(crate) mod latitude;
+pub(crate) mod stackit;
 pub(crate) mod vultr;
 
 use std::sync::Arc;
@@ -36,17 +37,16 @@ pub(crate) enum Cloud {
     Hetzner(hetzner::Hetzner),
     Latitude(Box<latitude::Latitude>),
     Vultr(Box<vultr::Vultr>),
+    Stackit(Box<stackit::Stackit>),
 }
 
 impl Cloud {
-    fn connect(kind: CloudKind, transport: Arc<dyn Transport>, _scope: &Scope) -> Option<(Self, Classify)> {
+    fn connect(kind: CloudKind, transport: Arc<dyn Transport>, scope: &Scope) -> (Self, Classify) {
         match kind {
-            CloudKind::Hetzner => Some((Self::Hetzner(hetzner::Hetzner::new(transport)), hetzner::classify)),
-            CloudKind::Latitude => {
-                Some((Self::Latitude(Box::new(latitude::Latitude::new(transport))), latitude::classify))
-            }
-            CloudKind::Vultr => Some((Self::Vultr(Box::new(vultr::Vultr::new(transport))), vultr::classify)),
-            _ => None,
+            CloudKind::Hetzner => (Self::Hetzner(hetzner::Hetzner::new(transport)), hetzner::classify),
+            CloudKind::Latitude => (Self::Latitude(Box::new(latitude::Latitude::new(transport))), latitude::classify),
+            CloudKind::Vultr => (Self::Vultr(Box::new(vultr::Vultr::new(transport))), vultr::classify),
+            CloudKind::Stackit => (Self::Stackit(Box::new(stackit::Stackit::new(transport, scope))), stackit::classify),
         }
     }
 
@@ -55,8 +55,13 @@ impl Cloud {
             Self::Hetzner(cloud) => cloud,
             Self::Latitude(cloud) => cloud.as_ref(),
             Self::Vultr(cloud) => cloud.as_ref(),
+            Self::Stackit(cloud) => cloud.as_ref(),
         }
     }
+}
+
+fn is_uuid(text: &str) -> bool {
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
 }
 
 /// How to find and read servers, on any cloud.

@@ -17,6 +17,8 @@ mod wait;
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 pub(crate) use context::Context;
 pub use journal::{Effect, Journal, Step};
 pub(crate) use once::{Once, Sent};
@@ -27,7 +29,8 @@ use crate::action::Action;
 use crate::{Account, Host, Proof, Request};
 
 /// Why a handler went no further.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Stop {
     /// A check or the cloud said no. The engine reports it as failed if something had been changed before.
     Refused(String),
@@ -39,6 +42,16 @@ pub enum Stop {
     Recheck,
     /// This task no longer owns the run, or the process is stopping.
     Lost,
+}
+
+impl Stop {
+    pub(crate) fn reason(&self) -> &str {
+        match self {
+            Self::Refused(reason) | Self::Failed(reason) | Self::Attention(reason) => reason,
+            Self::Cancelled => "cancelled",
+            Self::Recheck | Self::Lost => "interrupted",
+        }
+    }
 }
 
 impl From<crate::InputError> for Stop {

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::context::lock;
+use super::context::{decode, lock};
 use super::journal::{Intent, Kind, Status};
 use super::{Context, Effect, Retry, Stop};
 use crate::Reply;
@@ -35,6 +35,57 @@ impl Context {
                 return Err(self.refuse(name, Kind::Read, error.to_string()));
             }
             self.try_again(name, Kind::Read, &mut retry, &error).await?;
+        }
+    }
+
+    /// Like [`Self::read`], for a secret: it is kept beside the run's user data, and the journal only says so.
+    pub(crate) async fn read_secret<F>(&self, name: &str, read: impl Fn() -> F + Send + Sync) -> Result<String, Stop>
+    where
+        F: Future<Output = Result<String, CloudError>> + Send,
+    {
+        if let Some(result) = self.replay::<()>(name, Kind::Read) {
+            result?;
+            return match self.host.kept(name).await {
+                Ok(Some(secret)) => Ok(secret),
+                Ok(None) => Err(self.gave_up(format!("the result of the step to {name} is no longer stored"))),
+                Err(Stop::Refused(reason)) => Err(self.gave_up(reason)),
+                Err(stop) => Err(stop),
+            };
+        }
+        let mut retry = self.retry();
+        loop {
+            self.with_step(name, Kind::Read, |step| step.attempts += 1);
+            match read().await {
+                Ok(secret) => {
+                    self.host.keep(name, &secret).await?;
+                    self.finish(name, Kind::Read, &());
+                    return Ok(secret);
+                }
+                Err(error) if error.is_final() => return Err(self.refuse(name, Kind::Read, error.to_string())),
+                Err(error) => self.try_again(name, Kind::Read, &mut retry, &error).await?,
+            }
+        }
+    }
+
+    /// Runs `work`, whose refusal, failure or cancellation the handler answers by undoing it. That is the inner error.
+    ///
+    /// It is journaled as the step `name`. Otherwise a replay could get further, on top of what has been undone.
+    pub(crate) async fn or_turn_back<T>(
+        &self,
+        name: &str,
+        work: impl Future<Output = Result<T, Stop>>,
+    ) -> Result<Result<T, Stop>, Stop> {
+        let decided = self.journal().steps.iter().find(|step| step.name == name).map(|step| step.value.clone());
+        if let Some(stop) = decided {
+            return decode(name, &stop).map(Err);
+        }
+        match work.await {
+            Err(stop @ (Stop::Refused(_) | Stop::Failed(_) | Stop::Cancelled)) => {
+                self.with_step(name, Kind::Read, |step| (step.attempts, step.note) = (1, Some(stop.reason().into())));
+                self.finish(name, Kind::Read, &stop);
+                self.save().await.and(Ok(Err(stop)))
+            }
+            result => result.map(Ok),
         }
     }
 

@@ -6,6 +6,7 @@ mod iso;
 mod networks;
 mod power;
 mod rebuild;
+mod recreate;
 mod reinstall;
 pub(crate) mod snapshot;
 mod update_user_data;
@@ -16,12 +17,13 @@ pub(crate) use iso::{Disc, Drive, SetIso};
 pub(crate) use networks::Networks;
 pub(crate) use power::{Operation, SetPower};
 pub(crate) use rebuild::Rebuild;
+pub(crate) use recreate::Recreate;
 pub(crate) use reinstall::{Disks, Reinstall};
 pub(crate) use update_user_data::UpdateUserData;
 pub(crate) use wipe::{Wipe, Wiped, check_wiping};
 
 use crate::CloudKind;
-use crate::cloud::hetzner;
+use crate::cloud::{hetzner, stackit};
 use crate::input::InputError;
 use crate::run::{Context, Stop};
 use crate::user_data::{self, Checked, Delivery, Format};
@@ -34,6 +36,7 @@ pub(crate) fn check_user_data(
 ) -> Result<Option<Checked>, InputError> {
     let delivery = match cloud {
         Some(CloudKind::Hetzner) => hetzner::USER_DATA,
+        Some(CloudKind::Stackit) => stackit::USER_DATA,
         _ => Delivery { max_bytes: None, unwraps_base64: false },
     };
     let checked = text.map(|text| user_data::check(text, format.unwrap_or_default(), delivery));

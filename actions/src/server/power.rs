@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::CloudKind;
 use crate::action::{About, Action};
-use crate::cloud::{Cloud, Power, latitude, vultr};
+use crate::cloud::{Cloud, Power, latitude, stackit, vultr};
 use crate::input::InputError;
 use crate::run::{Context, Effect, Outcome, Stop};
 
@@ -46,7 +46,7 @@ impl Action for SetPower {
         About {
             name: "server_power",
             summary: "Turns a server on or off, or restarts it",
-            clouds: &[CloudKind::Hetzner, CloudKind::Latitude, CloudKind::Vultr],
+            clouds: &CloudKind::ALL,
             wipes: false,
             changes_id: false,
             step_version: 1,
@@ -54,7 +54,11 @@ impl Action for SetPower {
     }
 
     fn check(&self, cloud: Option<CloudKind>) -> Result<Vec<String>, InputError> {
-        let warning = vultr::power_warning(self.operation).filter(|_| cloud == Some(CloudKind::Vultr));
+        let warning = match cloud {
+            Some(CloudKind::Vultr) => vultr::power_warning(self.operation),
+            Some(CloudKind::Stackit) => stackit::power_warning(self.operation),
+            _ => None,
+        };
         Ok(warning.into_iter().map(str::to_owned).collect())
     }
 
@@ -86,6 +90,7 @@ impl Action for SetPower {
             Cloud::Hetzner(cloud) => cloud.power(ctx, operation).await?,
             Cloud::Latitude(cloud) => cloud.power(ctx, operation).await?,
             Cloud::Vultr(cloud) => cloud.power(ctx, operation).await?,
+            Cloud::Stackit(cloud) => cloud.power(ctx, operation).await?,
         };
         if blind {
             return Ok(Outcome::done(format!("{verb}: Vultr does not say whether {title} is {state}"), proof));

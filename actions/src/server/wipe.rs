@@ -28,6 +28,11 @@ pub(crate) trait Wipe: Sync {
 
     /// Wipes through durable steps, and returns once the server runs again.
     async fn apply(&self, ctx: &Context, plan: &Self::Plan) -> Result<Wiped, Stop>;
+
+    /// What must wait until the server has passed every check and gate.
+    async fn finish(&self, _ctx: &Context) -> Result<(), Stop> {
+        Ok(())
+    }
 }
 
 pub(crate) struct Wiped {
@@ -102,6 +107,7 @@ pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop
     let rest = if after.volumes.is_empty() { " and labels" } else { ", labels and volumes" };
     ctx.witness(format!("the server reads {}, and its {kept}, private networks{rest} are as before", after.status));
     let proof = if gates.pass().await? { Proof::Probe } else { Proof::Api };
+    wipe.finish(ctx).await?;
     ctx.host.reach(&build, mark.as_deref()).await?;
     let message = format!("{} now runs a fresh install of {installed}", after.title());
     Ok(Outcome { revision: Some(build.revision()), ..Outcome::done(message, proof) })

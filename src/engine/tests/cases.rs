@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::iso_and_snapshot::HETZNER_ISO;
 use super::latitude;
+use super::stackit;
 use super::sweep::{Case, sweep};
 use super::vultr;
 
@@ -185,6 +186,19 @@ rows! {
         Cloud::Latitude,
         "server_power",
         |_| json!({"server_id": "sv_1", "operation": "reboot"}),
+        |sim| assert_eq!(sim.ledger().effects_of(EffectKind::Reboot).len(), 1),
+    ),
+    stackit_recreate: Case::new(Cloud::Stackit, "server_recreate", stackit::sweep_input, stackit::assert_swept),
+    stackit_recreate_under_the_other_answers:
+        Case::new(Cloud::Stackit, "server_recreate", stackit::contrary_sweep_input, stackit::assert_swept),
+    stackit_recreate_that_is_brought_back: Case {
+        ends: crate::api::State::Failed,
+        ..Case::new(Cloud::Stackit, "server_recreate", stackit::failing_sweep_input, stackit::assert_brought_back)
+    },
+    stackit_reset: Case::new(
+        Cloud::Stackit,
+        "server_power",
+        |_| json!({"server_name": "app-1", "operation": "reset"}),
         |sim| assert_eq!(sim.ledger().effects_of(EffectKind::Reboot).len(), 1),
     ),
 }

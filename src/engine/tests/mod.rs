@@ -9,6 +9,7 @@ mod limits;
 mod networks;
 mod rig;
 mod runs;
+mod stackit;
 mod stored;
 mod sweep;
 mod vultr;

@@ -38,6 +38,10 @@ impl Placement {
 
 #[async_trait]
 impl Host for Worker {
+    fn run_id(&self) -> &str {
+        &self.id
+    }
+
     fn now(&self) -> DateTime<Utc> {
         self.engine.now()
     }
@@ -175,6 +179,11 @@ impl Host for Worker {
                 })
             };
             self.patiently(rekey).await?;
+        }
+        // The run's end frees only its first and its last id, so that of a failed successor is freed here.
+        if let Some(failed) = &before.new_server_id {
+            let lock = key::lock(before.order.cloud, failed);
+            self.patiently(|| self.engine.unlock(&lock, &self.id)).await?;
         }
         self.write(|record| record.new_server_id = Some(new_id.to_owned())).await
     }

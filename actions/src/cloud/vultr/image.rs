@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::Vultr;
-use super::servers::{is_uuid, path};
+use super::servers::path;
 use super::wire::{Details, One, Os, Source, Upgrades};
-use crate::cloud::{CloudError, Server};
+use crate::cloud::{CloudError, Server, is_uuid};
 use crate::input::quote;
 use crate::run::Context;
 

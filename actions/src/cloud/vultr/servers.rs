@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use futures::future::try_join_all;
 
 use super::{PAGE_SIZE, Vultr, list, wire};
-use crate::cloud::{Cadence, CloudError, Merged, Reader, Selector, Server, Servers};
+use crate::cloud::{Cadence, CloudError, Merged, Reader, Selector, Server, Servers, is_uuid};
 use crate::run::Due;
 
 fn collection(bare_metal: bool) -> &'static str {
@@ -18,10 +18,6 @@ fn collection(bare_metal: bool) -> &'static str {
 /// The server's own path, and `rest` after it.
 pub(super) fn path(server: &Server, rest: &str) -> String {
     format!("{}/{}{rest}", collection(server.bare_metal), server.id)
-}
-
-pub(super) fn is_uuid(text: &str) -> bool {
-    text.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
 }
 
 /// What earlier readings showed. It only picks the cheapest requests.

@@ -1,0 +1,213 @@
+//! The writes that a recreate is made of. The API has no idempotency keys, so each create has its own way to be found.
+
+use async_trait::async_trait;
+use http::Method;
+use serde_json::{Value, json};
+
+use super::{Stackit, wire};
+use crate::Reply;
+use crate::cloud::{CloudError, Write, is_uuid};
+use crate::run::{Context, Effect, Once, Pace, Seen, Sent, Stop};
+
+/// A request body without the fields that have no value.
+pub(super) fn body(mut fields: Value) -> Option<Value> {
+    fields.as_object_mut()?.retain(|_, value| !value.is_null());
+    Some(fields)
+}
+
+struct Create<'a, F> {
+    write: Write,
+    find: &'a F,
+}
+
+#[async_trait]
+impl<F, R> Once for Create<'_, F>
+where
+    F: Fn() -> R + Send + Sync,
+    R: Future<Output = Result<Option<String>, CloudError>> + Send,
+{
+    type Baseline = ();
+    type Accepted = String;
+
+    /// Not even a person's `--resend` makes a second one.
+    async fn baseline(&self, _ctx: &Context) -> Result<(), CloudError> {
+        (self.find)().await?.map_or(Ok(()), |id| Err(CloudError::Refused(format!("not sent, since {id} exists"))))
+    }
+
+    fn write(&self) -> Write {
+        self.write.clone()
+    }
+
+    fn accepted(&self, reply: &Reply) -> Option<String> {
+        serde_json::from_slice::<wire::Reference>(&reply.body).ok().map(|made| made.id).filter(|id| is_uuid(id))
+    }
+
+    async fn evidence(&self, (): &()) -> Result<Option<String>, CloudError> {
+        (self.find)().await
+    }
+}
+
+/// Creates `what` at most once, and returns its id. `find` looks for it at the cloud. A refusal means that it is absent.
+pub(super) async fn create<F, R>(
+    ctx: &Context,
+    what: &str,
+    effect: Effect,
+    write: Write,
+    find: F,
+) -> Result<String, Stop>
+where
+    F: Fn() -> R + Send + Sync,
+    R: Future<Output = Result<Option<String>, CloudError>> + Send,
+{
+    let absent = match ctx.once(&format!("create {what}"), effect, &Create { write, find: &find }).await {
+        Ok(Sent::Accepted(id)) => return Ok(id),
+        Ok(Sent::Vouched) => Stop::Attention(format!("STACKIT does not show {what}, so that call had no effect")),
+        Err(Stop::Refused(reason)) => Stop::Refused(format!("could not create {what}: {reason}")),
+        Err(stop) => return Err(stop),
+    };
+    ctx.read(&format!("look for {what}"), &find).await?.ok_or(absent)
+}
+
+struct Delete<'a, F> {
+    cloud: &'a Stackit,
+    id: &'a str,
+    last_look: F,
+}
+
+#[async_trait]
+impl<F, R> Once for Delete<'_, F>
+where
+    F: Fn(wire::Server) -> R + Send + Sync,
+    R: Future<Output = Result<(), CloudError>> + Send,
+{
+    type Baseline = ();
+    type Accepted = ();
+
+    async fn baseline(&self, _ctx: &Context) -> Result<(), CloudError> {
+        (self.last_look)(self.cloud.server(self.id).await?).await
+    }
+
+    fn write(&self) -> Write {
+        self.cloud.write(Method::DELETE, &format!("/servers/{}", self.id), None)
+    }
+
+    fn accepted(&self, _reply: &Reply) -> Option<()> {
+        Some(())
+    }
+
+    async fn evidence(&self, (): &()) -> Result<Option<()>, CloudError> {
+        Ok(self.cloud.is_going(self.id).await?.then_some(()))
+    }
+}
+
+impl Stackit {
+    async fn is_going(&self, id: &str) -> Result<bool, CloudError> {
+        Ok(self.servers.get(id).await?.is_none_or(|server| server.status.starts_with("DELET")))
+    }
+
+    /// Deletes a server if `last_look` agrees, and waits until it is gone. A 403 is never taken to mean that.
+    pub(super) async fn delete_server<F, R>(
+        &self,
+        ctx: &Context,
+        what: &str,
+        id: &str,
+        last_look: F,
+    ) -> Result<(), Stop>
+    where
+        F: Fn(wire::Server) -> R + Send + Sync,
+        R: Future<Output = Result<(), CloudError>> + Send,
+    {
+        match ctx.once(&format!("delete {what}"), Effect::Wipe, &Delete { cloud: self, id, last_look }).await {
+            // Unless this run has sent a delete, a server that is going is someone else's doing.
+            Err(Stop::Refused(reason)) => {
+                if !ctx.journal().wiped() || !ctx.read(&format!("look for {what}"), || self.is_going(id)).await? {
+                    return Err(Stop::Refused(format!("could not delete {what}: {reason}")));
+                }
+            }
+            sent => drop(sent?),
+        }
+        ctx.wait(&format!("wait for {what} to go"), |(), due| async move {
+            Ok(match self.servers.poll(id, due).await?.filter(|server| server.status != "DELETED") {
+                Some(server) => Seen::pending(format!("{what} is {}", server.status), Pace::Easing),
+                None => Seen::Done(()),
+            })
+        })
+        .await
+    }
+
+    /// Sets whether a volume is deleted with its server, and reads that back.
+    pub(super) async fn set_doomed(
+        &self,
+        ctx: &Context,
+        step: &str,
+        (server, volume): (&str, &str),
+        doomed: bool,
+    ) -> Result<(), Stop> {
+        let path = &format!("/servers/{server}/volume-attachments/{volume}");
+        let write = self.write(Method::PATCH, path, Some(json!({"deleteOnTermination": doomed})));
+        ctx.ensure(step, Effect::Minor, write, || async move {
+            let attachment: wire::Attachment = self.reader.get(&self.path(path)).await?;
+            Ok((attachment.delete_on_termination == doomed).then_some(()))
+        })
+        .await
+    }
+
+    /// The volume of this run for `purpose`. Its name says so, since a label would stay on it as drift.
+    pub(super) async fn own_volume(&self, ctx: &Context, purpose: &str) -> Result<Option<String>, CloudError> {
+        let name = Some(volume_name(ctx, purpose));
+        Ok(self.volumes.all().await?.iter().find(|volume| volume.name == name).map(|volume| volume.id.clone()))
+    }
+
+    /// Makes a volume in the zone, size and class of `like`, and waits until it can be used.
+    pub(super) async fn create_volume(
+        &self,
+        ctx: &Context,
+        purpose: &str,
+        like: &wire::Volume,
+        source: Value,
+    ) -> Result<String, Stop> {
+        let fields = json!({
+            "name": volume_name(ctx, purpose), "availabilityZone": like.availability_zone, "size": like.size,
+            "performanceClass": like.performance_class, "labels": wire::settable(&like.labels), "source": source,
+        });
+        let (what, write) = (&format!("the {purpose} volume"), self.write(Method::POST, "/volumes", body(fields)));
+        let id = &create(ctx, what, Effect::Aside, write, || self.own_volume(ctx, purpose)).await?;
+        let watch = |(), due| async move {
+            let status = self.volumes.poll(id, due).await?.map_or("not listed".into(), |volume| volume.status);
+            Ok(if status == "AVAILABLE" || status.starts_with("ERROR") {
+                Seen::Done(status)
+            } else {
+                Seen::pending(format!("{what} is {status}"), Pace::Easing)
+            })
+        };
+        match ctx.wait(&format!("wait for {what}"), watch).await?.as_str() {
+            "AVAILABLE" => Ok(id.clone()),
+            status => Err(Stop::Failed(format!("{what} {id} ended as {status}"))),
+        }
+    }
+
+    /// STACKIT refuses this while the volume is in use, and a repeat finds nothing to delete.
+    pub(super) async fn delete_volume(&self, ctx: &Context, id: &str) -> Result<(), Stop> {
+        let write = self.write(Method::DELETE, &format!("/volumes/{id}"), None);
+        ctx.ensure(&format!("delete volume {id}"), Effect::Aside, write, || async move {
+            Ok(self.volumes.get(id).await?.is_none_or(|volume| volume.status.starts_with("DELET")).then_some(()))
+        })
+        .await
+    }
+}
+
+fn volume_name(ctx: &Context, purpose: &str) -> String {
+    format!("rekindle-{}-{purpose}", ctx.host.run_id())
+}
+
+/// For tidying up, whose failure must not hide how the run went. `left` says what stays undone. False if it failed.
+pub(super) fn or_warn(ctx: &Context, result: Result<(), Stop>, left: &str) -> Result<bool, Stop> {
+    match result {
+        Ok(()) => Ok(true),
+        Err(Stop::Refused(reason) | Stop::Failed(reason) | Stop::Attention(reason)) => {
+            ctx.warn(format!("{left}: {reason}"));
+            Ok(false)
+        }
+        Err(stop) => Err(stop),
+    }
+}

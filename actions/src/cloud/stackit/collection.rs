@@ -1,0 +1,62 @@
+//! Reading one kind of resource. Lists have no pages, so one request serves any number of runs.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use serde::de::DeserializeOwned;
+
+use super::wire::List;
+use crate::cloud::{Cadence, CloudError, Merged, Reader};
+use crate::run::Due;
+
+pub(super) struct Collection<T> {
+    by_id: Merged<String, T>,
+    whole: Merged<(), Arc<Vec<T>>>,
+}
+
+impl<T: DeserializeOwned + Clone + Send + Sync + 'static> Collection<T> {
+    pub(super) fn new(reader: &Reader, path: String, query: &'static str, id_of: fn(&T) -> &String) -> Self {
+        let list = format!("{path}{query}");
+        let whole = Merged::new(reader, Cadence::AS_ASKED, move |reader, _| {
+            let list = list.clone();
+            async move { Ok(HashMap::from([((), Arc::new(reader.get::<List<T>>(&list).await?.items))])) }
+        });
+        let cadence =
+            Cadence { least: |watched| Duration::from_millis(if watched > 2 { 500 } else { 50 }), fleet: |_| None };
+        let by_id = Merged::new(reader, cadence, move |reader, ids| fetch(reader, path.clone(), query, id_of, ids));
+        Self { by_id, whole }
+    }
+
+    pub(super) async fn get(&self, id: &str) -> Result<Option<T>, CloudError> {
+        self.by_id.get(id.to_owned()).await
+    }
+
+    pub(super) async fn poll(&self, id: &str, due: Due) -> Result<Option<T>, CloudError> {
+        self.by_id.poll(id.to_owned(), due).await
+    }
+
+    pub(super) async fn all(&self) -> Result<Arc<Vec<T>>, CloudError> {
+        Ok(self.whole.get(()).await?.unwrap_or_default())
+    }
+}
+
+async fn fetch<T: DeserializeOwned>(
+    reader: Reader,
+    path: String,
+    query: &'static str,
+    id_of: fn(&T) -> &String,
+    ids: Vec<String>,
+) -> Result<HashMap<String, T>, CloudError> {
+    let keyed = |item: T| (id_of(&item).clone(), item);
+    let mut found = HashMap::new();
+    if ids.len() > 1 {
+        found.extend(reader.get::<List<T>>(&format!("{path}{query}")).await?.items.into_iter().map(keyed));
+    }
+    // Only a 404 shows that something is gone.
+    let paths: Vec<_> =
+        ids.iter().filter(|id| !found.contains_key(*id)).map(|id| format!("{path}/{id}{query}")).collect();
+    found.extend(try_join_all(paths.iter().map(|path| reader.find::<T>(path))).await?.into_iter().flatten().map(keyed));
+    Ok(found)
+}

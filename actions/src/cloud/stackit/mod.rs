@@ -1,0 +1,148 @@
+//! STACKIT's IaaS API, v2. It has no rebuild: a server is deleted, and created again around its NICs and volumes.
+
+mod bring_up;
+mod calls;
+mod capture;
+mod collection;
+mod image;
+mod power;
+mod recreate;
+mod take_down;
+mod wire;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::future::try_join_all;
+use http::Method;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use self::collection::Collection;
+pub(crate) use self::power::power_warning;
+pub(crate) use self::recreate::{Recreate, USER_DATA};
+use super::{Cadence, CloudError, Merged, Reader, Scope, Selector, Server, Servers, Write, is_uuid, query};
+use crate::run::Due;
+use crate::{Reply, Transport};
+
+/// Marks a server from its creation until its run has put everything back. It is how a lost reply is recovered from.
+const RUN_LABEL: &str = "rekindle-run";
+
+pub(crate) struct Stackit {
+    reader: Reader,
+    project_id: String,
+    region: String,
+    /// What nearly every path begins with.
+    base: String,
+    servers: Collection<wire::Server>,
+    volumes: Collection<wire::Volume>,
+    nics: Collection<wire::Nic>,
+    public_ips: Collection<wire::PublicIp>,
+    /// By path: what the runs of a fleet all ask for, such as images and quotas.
+    shared: Merged<String, Arc<Value>>,
+}
+
+impl Stackit {
+    pub(crate) fn new(transport: Arc<dyn Transport>, scope: &Scope) -> Self {
+        let reader = Reader::new(transport, classify);
+        let [project_id, region] = [&scope.project_id, &scope.region].map(|part| part.clone().unwrap_or_default());
+        let base = format!("/v2/projects/{project_id}/regions/{region}");
+        Self {
+            servers: Collection::new(&reader, format!("{base}/servers"), "?details=true", |server| &server.id),
+            volumes: Collection::new(&reader, format!("{base}/volumes"), "", |volume| &volume.id),
+            nics: Collection::new(&reader, format!("{base}/nics"), "", |nic| &nic.id),
+            public_ips: Collection::new(&reader, format!("{base}/public-ips"), "", |ip| &ip.id),
+            shared: Merged::new(&reader, Cadence::AS_ASKED, fetch_paths),
+            reader,
+            project_id,
+            region,
+            base,
+        }
+    }
+
+    fn path(&self, rest: &str) -> String {
+        format!("{}{rest}", self.base)
+    }
+
+    fn write(&self, method: Method, rest: &str, body: Option<Value>) -> Write {
+        Write::new(method, self.path(rest), body)
+    }
+
+    async fn shared<T: DeserializeOwned>(&self, path: String) -> Result<Option<T>, CloudError> {
+        let read = self.shared.get(path.clone()).await?.map(|found| T::deserialize(&*found));
+        read.transpose().map_err(|_| CloudError::Unclear(format!("the reply to GET {path} is unreadable")))
+    }
+
+    async fn server(&self, id: &str) -> Result<wire::Server, CloudError> {
+        self.servers.get(id).await?.ok_or_else(|| gone("server", id))
+    }
+}
+
+async fn fetch_paths(reader: Reader, paths: Vec<String>) -> Result<HashMap<String, Arc<Value>>, CloudError> {
+    let found = try_join_all(paths.iter().map(|path| reader.find::<Value>(path))).await?;
+    Ok(paths.into_iter().zip(found).filter_map(|(path, found)| Some((path, Arc::new(found?)))).collect())
+}
+
+fn gone(what: &str, id: &str) -> CloudError {
+    CloudError::NotFound(format!("STACKIT no longer has {what} {id}"))
+}
+
+#[async_trait]
+impl Servers for Stackit {
+    fn canonical_id(&self, id: &str) -> Result<String, &'static str> {
+        is_uuid(id).then(|| id.to_ascii_lowercase()).ok_or("a UUID such as cb676a46-66fd-4dfb-b839-443f2e6c0b60")
+    }
+
+    async fn get(&self, id: &str) -> Result<Option<Server>, CloudError> {
+        Ok(self.servers.get(id).await?.map(|server| server.reading()))
+    }
+
+    async fn poll(&self, id: &str, due: Due) -> Result<Option<Server>, CloudError> {
+        Ok(self.servers.poll(id, due).await?.map(|server| server.reading()))
+    }
+
+    /// The list has no name filter.
+    async fn named(&self, name: &str) -> Result<Vec<Server>, CloudError> {
+        Ok(self.servers.all().await?.iter().filter(|server| server.name == name).map(wire::Server::reading).collect())
+    }
+
+    /// Lists come whole, with no pages. Only `key=value` is known to work as a filter.
+    async fn select(&self, selector: &Selector) -> Result<Vec<Server>, CloudError> {
+        let labels = selector.equalities();
+        let filters = [("details", "true"), ("label_selector", labels.as_str())];
+        let path = query(&self.path("/servers"), filters.into_iter().filter(|(_, value)| !value.is_empty()));
+        Ok(self.reader.get::<wire::List<wire::Server>>(&path).await?.items.iter().map(wire::Server::reading).collect())
+    }
+
+    async fn ping(&self) -> Result<(), CloudError> {
+        self.reader.get::<wire::List<wire::Reference>>(&self.path("/servers")).await.map(drop)
+    }
+}
+
+pub(crate) fn classify(reply: &Reply) -> CloudError {
+    let status = reply.status;
+    let said = match serde_json::from_slice::<wire::Failure>(&reply.body) {
+        Ok(failure) => format!("STACKIT said: {} (HTTP {status})", without_base64(&failure.msg)),
+        Err(_) => format!("STACKIT answered HTTP {status}"),
+    };
+    // STACKIT's own machine controller goes by these words, whatever the status.
+    let no_room = ["no valid host", "quota exceeded"].iter().any(|words| said.to_lowercase().contains(words));
+    match status {
+        _ if no_room => CloudError::Refused(said),
+        409 | 429 => CloudError::busy(said),
+        404 | 410 => CloudError::NotFound(said),
+        401 => CloudError::Refused(format!("{said}. Give the account a current service account key")),
+        403 => CloudError::Refused(format!("{said}. Check the project id, and the service account's role there")),
+        400..500 if status != 408 => CloudError::Refused(said),
+        _ => CloudError::Unclear(said),
+    }
+}
+
+/// An error may quote user data as it was sent. No word or id has an unbroken run of this length.
+fn without_base64(message: &str) -> String {
+    const LONGEST_WORD: usize = 23;
+    let is_base64 = |c: char| c.is_ascii_alphanumeric() || "+/=".contains(c);
+    let runs = message.split(|c| !is_base64(c)).filter(|run| run.len() > LONGEST_WORD);
+    runs.fold(message.to_owned(), |message, run| message.replacen(run, "[hidden]", 1))
+}

@@ -1,0 +1,176 @@
+//! `server_recreate` on STACKIT.
+//!
+//! Promise: no data volume or address is lost, and no second server is made. A run that stops before the delete puts
+//! everything back. After it, the run ends only with a server in place; until then it needs attention, which keeps
+//! its lock and its record of the server.
+
+use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::bring_up::{Successor, comparable};
+use super::calls::or_warn;
+use super::capture::Plan;
+use super::take_down::Disks;
+use super::{Stackit, image};
+use crate::cloud::CloudError;
+use crate::run::{Context, Stop};
+use crate::server::{self, Comparison, Wipe, Wiped};
+use crate::user_data::{self, Delivery};
+
+/// STACKIT states no limit. OpenStack's is 65,535 bytes of base64, and meeting it after the delete would be too late.
+pub(crate) const USER_DATA: Delivery = Delivery { max_bytes: Some(65_535 / 4 * 3), unwraps_base64: false };
+
+const OLD_BOOT_VOLUME_ID: &str = "old_boot_volume_id";
+
+pub(crate) struct Recreate<'a> {
+    pub cloud: &'a Stackit,
+    pub input: &'a server::Recreate,
+    /// Checked, and as the server is to get it.
+    pub user_data: Option<String>,
+}
+
+#[async_trait]
+impl Wipe for Recreate<'_> {
+    type Plan = Plan;
+
+    async fn compare(&self, ctx: &Context, _mark: Option<&str>) -> Result<Comparison, CloudError> {
+        let (now, mut comparison) = (self.cloud.server(&ctx.server().id).await?, Comparison::default());
+        if let Some(wanted) = &self.input.image {
+            let boot = self.cloud.boot_volume(&now).await?;
+            let current = image::built_from(&now, boot.as_ref());
+            if let Some(current) = current.filter(|_| crate::cloud::is_uuid(wanted)) {
+                comparison.report("image", current.eq_ignore_ascii_case(wanted));
+            } else if let Some(current) = self.cloud.image(current).await? {
+                // Images get renamed, which is no reason to wipe a server whose revision is known.
+                comparison.suggest("image", current.name == *wanted);
+            }
+        }
+        if let Some(wanted) = &self.input.user_data {
+            let revision = |text: &str| user_data::revision(text, self.input.user_data_format.unwrap_or_default());
+            let bytes = now.user_data.as_ref().and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
+            let text = bytes.and_then(|bytes| user_data::decode_file(&bytes).ok());
+            comparison.report("user_data", text.is_some_and(|text| revision(&text) == revision(wanted)));
+        }
+        // One that cannot be read is not reported, so only this store's own record can stand for it.
+        if let (Some(wanted), Some(current)) = (self.input.config_drive, now.config_drive) {
+            comparison.report("config_drive", wanted == current);
+        }
+        // A server that was never created properly is not built from anything.
+        if now.has_failed() || now.status == "CREATING" {
+            comparison.reported.clear();
+            comparison.suggested.clear();
+        }
+        Ok(comparison)
+    }
+
+    async fn check(&self, ctx: &Context) -> Result<Plan, CloudError> {
+        self.cloud.capture(ctx, self.input).await
+    }
+
+    fn describe(&self, plan: &Plan) -> String {
+        plan.image.name.clone()
+    }
+
+    async fn apply(&self, ctx: &Context, plan: &Plan) -> Result<Wiped, Stop> {
+        let cloud = self.cloud;
+        let read = || async { Ok(cloud.server(&plan.server.id).await?.user_data.unwrap_or_default()) };
+        let old_user_data = ctx.read_secret("keep the server's user data", read).await?;
+        let old_user_data = Some(old_user_data.as_str()).filter(|encoded| !encoded.is_empty());
+        let take_down = async { cloud.take_down(ctx, plan).await.map_err(|stop| unless_deleted(ctx, stop)) };
+        let disks = match ctx.or_turn_back("turn back", take_down).await? {
+            Ok(disks) => disks,
+            Err(stop) => return cloud.put_back(ctx, plan).await.and(Err(stop)),
+        };
+
+        let new_user_data = self.user_data.as_ref().map(|text| BASE64_STANDARD.encode(text));
+        let new = Successor {
+            cloud,
+            ctx,
+            plan,
+            role: "new",
+            boot_volume: disks.as_ref().map(|disks| disks.new.as_str()),
+            image: disks.is_none().then_some(&plan.image.id),
+            user_data: new_user_data.as_deref().or(old_user_data),
+            config_drive: plan.config_drive,
+        };
+        if let Some(Disks { old, .. }) = &disks {
+            ctx.output(OLD_BOOT_VOLUME_ID, old.as_str());
+        }
+        let made = match ctx.or_turn_back("give up the new server", new.create()).await? {
+            Ok(made) => made,
+            Err(failure) => {
+                let restored = Successor {
+                    role: "restored",
+                    boot_volume: disks.as_ref().map(|disks| disks.old.as_str()),
+                    image: plan.server.image_id.as_deref().filter(|_| disks.is_none()),
+                    user_data: old_user_data,
+                    config_drive: plan.server.config_drive.unwrap_or(plan.config_drive),
+                    ..new
+                };
+                return Err(bring_back(&new, &restored, &failure).await?);
+            }
+        };
+        let after = new.complete(&made).await?;
+        let title = after.reading().title();
+        match after.config_drive {
+            Some(shown) if shown != plan.config_drive => {
+                return Err(Stop::Failed(format!("{title} was created, but shows configDrive as {shown}")));
+            }
+            Some(shown) => ctx.witness(format!("{title} was seen to be created, with configDrive {shown}")),
+            None => ctx.warn(format!("STACKIT accepted configDrive {}, but does not show it", plan.config_drive)),
+        }
+        Ok(Wiped { after: comparable(&after, ctx.server()), mark: None })
+    }
+
+    /// Step 9. Until the health gates have passed, the old boot volume is the way back.
+    async fn finish(&self, ctx: &Context) -> Result<(), Stop> {
+        let kept = ctx.journal().output.get(OLD_BOOT_VOLUME_ID).and_then(|id| id.as_str().map(str::to_owned));
+        let Some(id) = kept else { return Ok(()) };
+        let left = format!("the old boot volume {id} is kept, and billed until you delete it");
+        if !self.input.delete_old_boot_volume {
+            ctx.warn(left);
+        } else if or_warn(ctx, self.cloud.delete_volume(ctx, &id).await, &left)? {
+            ctx.journal().output.shift_remove(OLD_BOOT_VOLUME_ID);
+        }
+        Ok(())
+    }
+}
+
+/// Once a delete may have been sent, nothing is undone: restoring a flag then could cost a volume.
+fn unless_deleted(ctx: &Context, stop: Stop) -> Stop {
+    match stop {
+        Stop::Refused(reason) | Stop::Failed(reason) if ctx.journal().wiped() => Stop::Attention(reason),
+        stop => stop,
+    }
+}
+
+/// Makes the server again as it was, and returns how the run ends.
+async fn bring_back(new: &Successor<'_>, restored: &Successor<'_>, failure: &Stop) -> Result<Stop, Stop> {
+    let (ctx, failure) = (new.ctx, failure.reason());
+    let title = ctx.server().title();
+    let made = async {
+        new.clear_away().await?;
+        restored.create().await
+    };
+    let made = made.await.map_err(|stop| match stop {
+        Stop::Refused(reason) | Stop::Failed(reason) => Stop::Attention(format!(
+            "{title} is deleted, its successor failed ({failure}), and it could not be brought back ({reason}). Its \
+             volumes, NICs and public IPs are kept. Remove the cause, and any server left in ERROR; --resend then \
+             tries again"
+        )),
+        stop => stop,
+    })?;
+    let after = comparable(&restored.complete(&made).await?, ctx.server());
+    for difference in ctx.server().differences(&after) {
+        ctx.warn(format!("the server did not come back as it was: its {difference}"));
+    }
+    ctx.journal().output.shift_remove(OLD_BOOT_VOLUME_ID);
+    if let Some(unused) = new.boot_volume {
+        or_warn(ctx, new.cloud.delete_volume(ctx, unused).await, &format!("volume {unused} is left over"))?;
+    }
+    let origin = if restored.boot_volume.is_some() { "its old boot volume" } else { "its old image, on an empty disk" };
+    Ok(Stop::Failed(format!(
+        "{title} was not recreated: {failure}. It was brought back from {origin}, as {}",
+        after.id
+    )))
+}

@@ -1,0 +1,63 @@
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{check_user_data, user_data_revision, wipe};
+use crate::action::{About, Action};
+use crate::cloud::{Cloud, stackit};
+use crate::input::InputError;
+use crate::run::{Context, Outcome, Stop};
+use crate::user_data::{Checked, Format};
+use crate::{Build, CloudKind};
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub(crate) struct Recreate {
+    /// The image to install, by name or id. Default: the server's current one.
+    pub image: Option<String>,
+    /// The user data, as text. Omitted, the server's earlier user data runs again.
+    pub user_data: Option<String>,
+    /// `raw` skips the cloud-init checks, for Ignition and other consumers. Default: `cloud-init`.
+    pub user_data_format: Option<Format>,
+    /// Hands the user data over on a config drive, without which it may not load. Default: as the server has it.
+    pub config_drive: Option<bool>,
+    /// Deletes the old boot volume once the new server has passed every check. Otherwise it is kept, and billed.
+    #[serde(default)]
+    pub delete_old_boot_volume: bool,
+}
+
+impl Recreate {
+    fn checked_user_data(&self) -> Result<Option<Checked>, InputError> {
+        check_user_data(self.user_data.as_deref(), self.user_data_format, Some(CloudKind::Stackit))
+    }
+}
+
+#[async_trait]
+impl Action for Recreate {
+    fn about() -> About {
+        About {
+            name: "server_recreate",
+            summary: "Deletes a server and creates it again under a new id, keeping its addresses and data volumes",
+            clouds: &[CloudKind::Stackit],
+            wipes: true,
+            changes_id: true,
+            step_version: 1,
+        }
+    }
+
+    fn build(&self) -> Build {
+        Build::default()
+            .field("image", self.image.clone())
+            .field("user_data", user_data_revision(self.user_data.as_deref(), self.user_data_format))
+            .field("config_drive", self.config_drive)
+    }
+
+    fn check(&self, _cloud: Option<CloudKind>) -> Result<Vec<String>, InputError> {
+        Ok(self.checked_user_data()?.map(|checked| checked.warnings).unwrap_or_default())
+    }
+
+    async fn run(&self, ctx: &Context) -> Result<Outcome, Stop> {
+        let Cloud::Stackit(cloud) = ctx.cloud() else { return Err(ctx.unsupported()) };
+        let user_data = self.checked_user_data()?.map(|checked| checked.text);
+        wipe::run(ctx, &stackit::Recreate { cloud, input: self, user_data }).await
+    }
+}
