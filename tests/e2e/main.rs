@@ -11,6 +11,7 @@ mod networks;
 mod sdk;
 mod spec;
 mod spec_simulator;
+mod stackit;
 mod support;
 mod terraform;
 mod triggers;
