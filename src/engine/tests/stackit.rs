@@ -422,7 +422,8 @@ async fn the_pool_the_lock_and_the_revision_follow_the_server() {
         sleep(Duration::from_millis(100)).await;
         let new = only(&rig.sim, "fragile").id;
         assert!(rig.sim.is_busy(&new), "it is followed while it is still being created");
-        assert!(rig.dump(&format!("lock.stackit.{new}")).await.contains(&format!(r#""holder":"{id}""#)));
+        let (locks, holder) = (rig.dump("lock.").await, format!(r#""holder":"{id}""#));
+        assert!(locks.lines().any(|lock| lock.contains(&new) && lock.contains(&holder)), "{locks}");
         assert_eq!(Vec::from_iter(daemon.pool_record("db").await.unwrap().slots.into_keys()), [new.as_str()]);
 
         let (run, queued) = (daemon.settled(&id).await, daemon.settled(&queued).await);
