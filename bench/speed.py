@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from lab import BINARY, TOKEN, USER_DATA, Daemon, Lab, Publisher, Row, cpu_seconds, memory_mib, until
 
 EVENTS = 50
-NOISE = 200_000
+NOISE = 50_000
 POOL = f"""
 [pools.bench]
 selector = "fleet=bench"
