@@ -55,7 +55,7 @@ def vendor_sdk(servers: int, seconds: float) -> list[Row]:
 def one_rebuild(seconds: float) -> list[Row]:
     with Lab() as lab:
         [server] = lab.fleet(1, seconds)
-        lab.sim.call("PATCH", "/_sim/options", {"jitter": 0, "progress": "uneven"})
+        lab.sim.call("PATCH", "/_sim/options", {"progress": "uneven"})
         target = ["--account", "hetzner", "--server-id", server, "--image", "debian-12"]
         lab.run([BINARY, "run", "server_rebuild", *target, "--user-data", USER_DATA, "--yes"])
         return [(name("rekindle", 1, seconds), verdict(lab, 1))]

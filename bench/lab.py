@@ -93,8 +93,13 @@ class Lab(ExitStack):
         return time.perf_counter() - began
 
     def fleet(self, count: int, wipe_seconds: float, cloud: str = "hetzner", limited: bool = True) -> list[str]:
-        """Adds servers that `fleet=bench` or the tag `bench` selects. A wipe lasts up to a tenth longer, at random."""
-        options = {"durations": {"wipe": wipe_seconds}, "jitter": 0.1, "rate_limits": limited, "guest_port": None}
+        """Adds servers that `fleet=bench` or the tag `bench` selects. Among several, a wipe's length varies by a tenth."""
+        options = {
+            "durations": {"wipe": wipe_seconds},
+            "jitter": 0.1 if count > 1 else 0,
+            "rate_limits": limited,
+            "guest_port": None,
+        }
         self.sim.call("PATCH", "/_sim/options", options)
         marks = {"labels": {"fleet": "bench"}} if cloud == "hetzner" else {"tags": ["bench"]}
         return [self.sim.call("POST", "/_sim/servers", {"cloud": cloud} | marks)["id"] for _ in range(count)]
