@@ -22,6 +22,9 @@ use crate::engine::submit::Draft;
 
 /// The members' own records are the truth, so the rollout's copy of their states is stored only now and then.
 const SAVE_GAP: Duration = Duration::from_millis(250);
+/// In a wide rollout, members start in waves this far apart, so that their checks share requests.
+const WAVE_GAP: Duration = Duration::from_secs(1);
+const WIDE: usize = 20;
 const LONGEST_MEMBER_MESSAGE: usize = 200;
 
 type Report = (usize, Result<Record, Stop>);
@@ -79,13 +82,15 @@ impl Worker {
             reports.push(self.start_member(rollout, index, &member.server_id, true));
         }
         let (mut decided, mut next_save, mut unsaved) = (self.record.subscribe(), Instant::now(), true);
-        let mut recalled = std::collections::BTreeSet::new();
+        let (mut recalled, mut next_wave) = (std::collections::BTreeSet::new(), Instant::now());
         loop {
             let (tally, cancelled) = (Tally::of(members), self.is_cancelled());
             let batch = self.pool().map_or(rollout.batch, |(_, pool)| rollout.batch.min(pool.max_unavailable));
-            let mut pause_left = Duration::ZERO;
+            let (mut pause_left, mut wave_due) = (Duration::ZERO, false);
             match tally.next(rollout, batch, cancelled) {
+                Next::Start { .. } if tally.at_work >= WIDE && Instant::now() < next_wave => wave_due = true,
                 Next::Start { count, after_canary } => {
+                    next_wave = Instant::now() + WAVE_GAP;
                     if after_canary && !rollout.pause.is_zero() {
                         unsaved |= pause_until.is_none();
                         pause_left = self.engine.0.clock.until(*pause_until.get_or_insert(self.now() + rollout.pause));
@@ -128,6 +133,7 @@ impl Worker {
                 biased;
                 Some(report) = reports.next() => report,
                 _ = decided.changed() => continue,
+                () = sleep_until(next_wave), if wave_due => continue,
                 () = sleep_until(next_save), if unsaved => continue,
                 () = tokio::time::sleep(pause_left), if !pause_left.is_zero() => continue,
             };
