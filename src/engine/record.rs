@@ -34,7 +34,7 @@ pub struct Record {
     pub server_id: Option<String>,
     pub server_name: Option<String>,
     pub address: Option<IpAddr>,
-    /// Set once the server has been recreated. The run then holds both ids' locks.
+    /// Set once the server has been recreated. The run then holds the lock of each id.
     pub new_server_id: Option<String>,
     pub pool: Option<String>,
     pub journal: Journal,

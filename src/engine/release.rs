@@ -28,7 +28,13 @@ impl Engine {
         if let Some(pool) = &run.pool {
             self.settle_slot(pool, run).await?;
         }
-        for id in run.new_server_id.iter().chain(&run.server_id) {
+        let former_ids = match &run.new_server_id {
+            Some(id) => self.server_record(run.order.cloud, id).await?.former_ids,
+            None => Vec::new(),
+        };
+        // A server that was brought back had the id of its failed successor in between.
+        let between = former_ids.iter().rev().take_while(|id| Some(*id) != run.server_id.as_ref());
+        for id in run.new_server_id.iter().chain(between).chain(&run.server_id) {
             self.unlock(&key::lock(run.order.cloud, id), &run.id).await?;
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rekindle_sim::{Cloud, EffectKind};
 
 use crate::spec::assert_requests_fit;
-use crate::support::{Run, World};
+use crate::support::World;
 use crate::terraform::Terraform;
 
 const MARKER: &str = "markerSecretInUserData";

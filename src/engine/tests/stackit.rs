@@ -275,7 +275,9 @@ async fn a_server_is_adopted_only_when_its_config_drive_is_seen_to_match() {
 
 #[tokio::test(start_paused = true)]
 async fn a_failed_create_brings_the_server_back_from_its_old_boot_volume() {
-    for configure in [(|_| {}) as fn(&mut Options), |options: &mut Options| options.stackit.boot_attachment_patchable = false] {
+    for configure in
+        [(|_| {}) as fn(&mut Options), |options: &mut Options| options.stackit.boot_attachment_patchable = false]
+    {
         for kind in [FaultKind::NoCapacity, FaultKind::JobFails] {
             let (rig, old) = fragile(configure);
             let boot = get(&rig.sim, &format!("/servers/{}", old.id)).await["bootVolume"]["id"].clone();
@@ -403,7 +405,9 @@ async fn an_error_that_quotes_user_data_does_not_show_it() {
     rig.sim.add_fault(on_create(FaultKind::Reply { status: 400, body }));
     recreate(&rig, json!({})).await.is(State::Failed, "invalid userData '[hidden]'");
     let stored = rig.dump("run.").await;
-    assert!([encoded, BASE64_STANDARD.encode(OLD_SCRIPT), "marker-secret".into()].iter().all(|text| !stored.contains(text)));
+    assert!(
+        [encoded, BASE64_STANDARD.encode(OLD_SCRIPT), "marker-secret".into()].iter().all(|text| !stored.contains(text))
+    );
 }
 
 #[tokio::test(start_paused = true)]

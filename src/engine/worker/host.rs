@@ -180,11 +180,6 @@ impl Host for Worker {
             };
             self.patiently(rekey).await?;
         }
-        // The run's end frees only its first and its last id, so that of a failed successor is freed here.
-        if let Some(failed) = &before.new_server_id {
-            let lock = key::lock(before.order.cloud, failed);
-            self.patiently(|| self.engine.unlock(&lock, &self.id)).await?;
-        }
         self.write(|record| record.new_server_id = Some(new_id.to_owned())).await
     }
 

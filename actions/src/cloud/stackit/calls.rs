@@ -124,7 +124,7 @@ impl Stackit {
                     return Err(Stop::Refused(format!("could not delete {what}: {reason}")));
                 }
             }
-            sent => drop(sent?),
+            sent => _ = sent?,
         }
         ctx.wait(&format!("wait for {what} to go"), |(), due| async move {
             Ok(match self.servers.poll(id, due).await?.filter(|server| server.status != "DELETED") {
