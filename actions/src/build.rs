@@ -41,6 +41,11 @@ impl Build {
         wanted.0.iter().all(|(name, digest)| self.0.get(name) == Some(digest))
     }
 
+    /// The fields that are certain whether or not `attempt` took effect.
+    pub fn despite(&self, attempt: &Self) -> Self {
+        self.clone().without(|name| attempt.get(name).is_some_and(|digest| Some(digest) != self.get(name)))
+    }
+
     /// This build after `newer` is applied: omitted fields carry forward.
     pub fn with(&self, newer: &Self) -> Self {
         Self(self.0.clone().into_iter().chain(newer.0.clone()).collect())

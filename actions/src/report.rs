@@ -102,6 +102,6 @@ pub struct Member {
     pub state: Option<State>,
     /// Whether the member's run changed, or may have changed, the server.
     pub changed: bool,
-    /// Why the member did not succeed.
+    /// Why the member did not succeed, or which run it waits for.
     pub message: Option<String>,
 }

@@ -327,6 +327,8 @@ pub struct StackitOptions {
     pub nics_in_order: bool,
     /// A request object follows a power call to its end; otherwise it is done at once.
     pub requests_track_power: bool,
+    /// A deleted server answers 403 rather than 404.
+    pub deleted_is_forbidden: bool,
     /// How long volumes and NICs stay in use after their server is gone.
     #[serde(with = "seconds")]
     pub release_lag: Duration,
@@ -348,6 +350,7 @@ impl Default for StackitOptions {
             public_ip_stays_bound: true,
             nics_in_order: true,
             requests_track_power: true,
+            deleted_is_forbidden: false,
             release_lag: Duration::from_millis(200),
             volume_quota: 10_000,
             gigabyte_quota: 1_000_000,

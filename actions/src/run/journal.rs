@@ -67,6 +67,9 @@ pub struct Step {
     /// Present while the step's write may have had its effect.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) intent: Option<Intent>,
+    /// A person has resolved this call. It stays the one to resolve even if the repeat is never sent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    reopened: bool,
     /// The result; for an unfinished wait, what it has seen so far.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub(crate) value: Value,
@@ -156,9 +159,8 @@ impl Journal {
     }
 
     fn reopen_latest_call(&mut self, status: Status) -> bool {
-        let Some(call) = self.steps.iter().rposition(|step| step.kind == Kind::Once && step.intent.is_some()) else {
-            return false;
-        };
+        let was_called = |step: &Step| step.kind == Kind::Once && (step.intent.is_some() || step.reopened);
+        let Some(call) = self.steps.iter().rposition(was_called) else { return false };
         self.earlier_effects = self.effects().collect::<std::collections::BTreeSet<_>>().into_iter().collect();
         self.steps.truncate(call + 1);
         let step = &mut self.steps[call];
@@ -168,7 +170,7 @@ impl Journal {
         } else {
             step.status = status;
         }
-        step.finished_at = None;
+        (step.finished_at, step.reopened) = (None, true);
         true
     }
 
@@ -191,6 +193,7 @@ impl Journal {
                 finished_at: None,
                 note: None,
                 intent: None,
+                reopened: false,
                 value: Value::Null,
             });
             self.steps.len() - 1

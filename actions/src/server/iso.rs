@@ -100,6 +100,11 @@ impl Action for SetIso {
                 return Ok(Outcome::skipped(format!("{title} already has {has} attached{rest}")));
             }
         };
+        if ctx.kind() == CloudKind::Vultr && server.power == Power::Off {
+            return Err(Stop::Refused(format!(
+                "{title} is off, and Vultr may start it when its ISO changes; start it first, with server_power"
+            )));
+        }
         let restart = self.reboot && server.power != Power::Off;
         if self.reboot && !restart {
             ctx.warn(format!("{title} is off, and rekindle does not start it; server_power does that"));

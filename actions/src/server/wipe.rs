@@ -26,6 +26,11 @@ pub(crate) trait Wipe: Sync {
     /// What gets installed, for messages.
     fn describe(&self, plan: &Self::Plan) -> String;
 
+    /// Whether the server's earlier user data runs again when none is given.
+    fn reruns_user_data(&self, _plan: &Self::Plan) -> bool {
+        true
+    }
+
     /// Wipes through durable steps, and returns once the server runs again.
     async fn apply(&self, ctx: &Context, plan: &Self::Plan) -> Result<Wiped, Stop>;
 
@@ -86,7 +91,7 @@ pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop
     let build = build.without(|name| comparison.lapsing.iter().any(|lapsing| lapsing == name));
     let plan = ctx.read("check", || wipe.check(ctx)).await?;
     let gates = Gates::new(ctx)?;
-    if ctx.wanted.get("user_data").is_none() {
+    if ctx.wanted.get("user_data").is_none() && wipe.reruns_user_data(&plan) {
         ctx.warn("no user data was given, so the server's earlier user data will run again");
     }
     let installed = wipe.describe(&plan);

@@ -27,10 +27,15 @@ pub struct Details {
     pub mode: Option<&'static str>,
 }
 
-/// The 404 of a deleted server is what shows that its delete has ended.
+/// The error for a deleted server is what shows that its delete has ended.
 pub fn gone(world: &World, id: &str) -> Reply {
-    world.stackit.departed.values().filter(|machine| machine.id == id).for_each(|machine| world.show_last_end(machine));
-    not_found("server")
+    let departed = world.stackit.departed.values().filter(|machine| machine.id == id);
+    let was_deleted = departed.inspect(|machine| world.show_last_end(machine)).count() > 0;
+    if was_deleted && world.options.stackit.deleted_is_forbidden {
+        error(403, "forbidden")
+    } else {
+        not_found("server")
+    }
 }
 
 pub fn list(world: &World, call: &Call) -> Answer {

@@ -170,3 +170,11 @@ async fn a_rebuild_that_goes_wrong_still_names_its_snapshot() {
         assert!(!run.state.is_good() && run.output["snapshot_id"].is_string(), "{run:#?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stopped_vultr_instance_is_not_started_by_a_change_of_iso() {
+    let [_, vultr] = scenes();
+    vultr.rig.sim.change_server(&vultr.id, |server| server.running = false);
+    vultr.run("server_iso", json!({"iso": vultr.iso, "reboot": true})).await.is(State::Refused, "start it first");
+    assert_eq!(vultr.effects(), []);
+}

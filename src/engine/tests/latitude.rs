@@ -373,3 +373,14 @@ async fn power_is_proven_by_the_status_and_a_restart_is_only_accepted() {
     rig.run("server_power", locked).await.is(State::Refused, "never lifts a lock");
     assert_eq!(rig.sim.ledger().writes().len(), 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn earlier_user_data_is_said_to_run_again_only_where_it_does() {
+    let rig = rig(|_| {});
+    reinstall(&rig, json!({"user_data": SCRIPT})).await.is(State::Succeeded, "");
+    for (system, runs_again) in [("debian_12", true), ("rhel8", false)] {
+        let run = reinstall(&rig, json!({"operating_system": system, "raid": "none"})).await;
+        let says_so = run.is(State::Succeeded, "").warnings.iter().any(|warning| warning.contains("will run again"));
+        assert_eq!((says_so, server(&rig).user_data.is_some()), (runs_again, runs_again), "{system}");
+    }
+}

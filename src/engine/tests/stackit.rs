@@ -136,7 +136,7 @@ fn contrary(options: &mut Options) {
     let it = &mut options.stackit;
     (it.config_drive_echoed, it.boot_volume_listed, it.boot_attachment_patchable) = (false, false, false);
     (it.implicit_nics_deleted, it.public_ip_stays_bound, it.nics_in_order) = (false, false, false);
-    it.requests_track_power = false;
+    (it.requests_track_power, it.deleted_is_forbidden) = (false, true);
 }
 
 pub fn failing_sweep_input(sim: &Sim) -> Value {
@@ -311,6 +311,75 @@ async fn a_server_that_cannot_be_brought_back_keeps_its_run_open_until_it_can() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn any_number_of_resolutions_leaves_a_way_to_bring_the_server_back() {
+    let rig = Rig::new(Cloud::Stackit);
+    let old = only(&rig.sim, "app-1");
+    rig.sim.add_fault(on_create(FaultKind::NoCapacity).always());
+    let run = recreate(&rig, json!({"server_name": old.name})).await;
+    for control in [RESEND, RESEND, Control::Resolve(Resolution::Applied), RESEND, RESEND] {
+        rig.control(&run.id, control).await.is(State::NeedsAttention, "could not be brought back");
+    }
+    rig.sim.clear_faults();
+    rig.control(&run.id, RESEND).await.is(State::Succeeded, "");
+    assert_recreated(&rig.sim, &old);
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_stores_that_recreate_one_server_lose_no_volume_and_delete_it_at_most_once() {
+    for delay in (0..40).map(|step| Duration::from_millis(step * step * 5)) {
+        let (rig, old) = fragile(|_| {});
+        let other =
+            Rig { store: Default::default(), sim: rig.sim.clone(), env: rig.env.clone(), config: String::new(), ..rig };
+        let by_id = json!({"server_name": null, "server_id": old.id});
+        let later = async {
+            sleep(delay).await;
+            recreate(&other, by_id.clone()).await
+        };
+        let runs: [Run; 2] = tokio::join!(recreate(&rig, by_id.clone()), later).into();
+        assert!(runs.iter().all(|run| run.state.is_final()), "after {delay:?}: {runs:#?}");
+        assert_kept(&rig.sim, &old);
+        let succeeded = runs.iter().filter(|run| run.state == State::Succeeded).count();
+        assert_eq!(rig.sim.ledger().requests_to("DELETE", "/servers/").len(), succeeded, "after {delay:?}: {runs:#?}");
+        assert!(succeeded <= 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn turning_back_dooms_no_volume_of_a_server_that_someone_is_deleting() {
+    let (rig, old) = fragile(|_| {});
+    let command = rig.command();
+    let id = command.begin("server_recreate", input(json!({}))).await.id;
+    until_step(&command, &id, "create the boot volume").await;
+    rig.sim.change_server(&old.id, |server| server.status = Some("DELETING".into()));
+    command.settled(&id).await.is(State::Failed, "did not start");
+    assert_eq!(flags(&rig.sim, &old.id).await, [false; 3]);
+    let same = json!({"image": "Ubuntu 24.04", "user_data": null, "config_drive": null, "if_changed": true});
+    recreate(&rig, same).await.is(State::Refused, "did not start");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_freeze_while_the_server_stops_holds_the_delete_back() {
+    for cancel in [false, true] {
+        let (rig, old) = fragile(|_| {});
+        let command = rig.command();
+        let id = command.begin("server_recreate", input(json!({}))).await.id;
+        until_step(&command, &id, "shut down").await;
+        command.switch_freeze(true, "tester").await.unwrap();
+        sleep(Duration::from_secs(60)).await;
+        assert!(rig.sim.ledger().requests_to("DELETE", "/servers/").is_empty());
+        if cancel {
+            command.control(&id, Control::Cancel, "tester").await.unwrap();
+            command.settled(&id).await.is(State::Cancelled, "");
+            assert_put_back(&rig.sim, &old).await;
+        } else {
+            command.switch_freeze(false, "tester").await.unwrap();
+            command.settled(&id).await.is(State::Succeeded, "");
+            assert_recreated(&rig.sim, &old);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn not_even_a_wrong_resolution_makes_a_second_server() {
     let (rig, old) = fragile(|_| {});
     rig.sim.add_fault(on_create(FaultKind::LandsLate { after: Duration::from_secs(100), loss: Loss::BadGateway }));
@@ -387,12 +456,12 @@ async fn a_cancellation_or_a_freeze_stops_a_recreate_only_while_the_server_can_b
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_403_is_no_proof_that_the_old_server_is_gone() {
+async fn a_403_is_no_proof_that_the_old_server_is_gone_unless_the_list_agrees() {
     let (rig, _) = fragile(|_| {});
     let command = rig.command();
     let id = command.begin("server_recreate", input(json!({}))).await.id;
     until_step(&command, &id, "delete the old server").await;
-    rig.sim.add_fault(Fault::new(forbidden()).on("GET", "/servers/").always());
+    rig.sim.add_fault(Fault::new(forbidden()).on("GET", "/servers").always());
     command.settled(&id).await.is(State::NeedsAttention, "not allowed");
     assert!(creates(&rig.sim).is_empty());
 }

@@ -157,6 +157,10 @@ impl Wipe for Reinstall<'_> {
         Planner { cloud: self.cloud, ctx, input: self.input, config: self.config(ctx.server()).await? }.plan().await
     }
 
+    fn reruns_user_data(&self, plan: &Plan) -> bool {
+        plan.user_data.is_some()
+    }
+
     fn describe(&self, plan: &Plan) -> String {
         match &plan.disks.raid {
             Some(level) => format!("{} on {level}", plan.system),

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use http::Method;
 use serde_json::{Value, json};
 
-use super::{Stackit, wire};
+use super::{Stackit, power, wire};
 use crate::Reply;
 use crate::cloud::{CloudError, Write, is_uuid};
 use crate::run::{Context, Effect, Once, Pace, Seen, Sent, Stop};
@@ -105,7 +105,7 @@ impl Stackit {
         Ok(self.servers.get(id).await?.is_none_or(|server| server.status.starts_with("DELET")))
     }
 
-    /// Deletes a server if `last_look` agrees, and waits until it is gone. A 403 is never taken to mean that.
+    /// Deletes a server if `last_look` agrees, and waits until it is gone.
     pub(super) async fn delete_server<F, R>(
         &self,
         ctx: &Context,
@@ -147,9 +147,33 @@ impl Stackit {
         let write = self.write(Method::PATCH, path, Some(json!({"deleteOnTermination": doomed})));
         ctx.ensure(step, Effect::Minor, write, || async move {
             let attachment: wire::Attachment = self.reader.get(&self.path(path)).await?;
-            Ok((attachment.delete_on_termination == doomed).then_some(()))
+            if attachment.delete_on_termination == doomed {
+                return Ok(Some(()));
+            }
+            // Whoever is deleting the server counts on the volume to stay.
+            if doomed {
+                power::refuse_foreign_work(&self.server(server).await?)?;
+                self.refuse_rival(ctx, server).await?;
+            }
+            Ok(None)
         })
         .await
+    }
+
+    /// A run of another store shows by the volumes that it has made for the server.
+    pub(super) async fn refuse_rival(&self, ctx: &Context, server: &str) -> Result<(), CloudError> {
+        let (own, description) = (volume_name(ctx, ""), Some(volume_description(server)));
+        let is_rival = |volume: &&wire::Volume| {
+            let is_own = volume.name.as_ref().is_some_and(|name| name.starts_with(&own));
+            volume.description == description && !is_own && !volume.status.starts_with("DELET")
+        };
+        self.volumes.all().await?.iter().find(is_rival).map_or(Ok(()), |volume| {
+            Err(CloudError::Refused(format!(
+                "another run has made volume {} to recreate server {server}. It may be this same request from another \
+                 machine, so let it finish; if that run has ended, delete the volume",
+                volume.id
+            )))
+        })
     }
 
     /// The volume of this run for `purpose`. Its name says so, since a label would stay on it as drift.
@@ -169,6 +193,7 @@ impl Stackit {
         let fields = json!({
             "name": volume_name(ctx, purpose), "availabilityZone": like.availability_zone, "size": like.size,
             "performanceClass": like.performance_class, "labels": wire::settable(&like.labels), "source": source,
+            "description": volume_description(&ctx.server().id),
         });
         let (what, write) = (&format!("the {purpose} volume"), self.write(Method::POST, "/volumes", body(fields)));
         let id = &create(ctx, what, Effect::Aside, write, || self.own_volume(ctx, purpose)).await?;
@@ -198,6 +223,10 @@ impl Stackit {
 
 fn volume_name(ctx: &Context, purpose: &str) -> String {
     format!("rekindle-{}-{purpose}", ctx.host.run_id())
+}
+
+fn volume_description(server: &str) -> String {
+    format!("Made by rekindle to recreate server {server}")
 }
 
 /// For tidying up, whose failure must not hide how the run went. `left` says what stays undone. False if it failed.

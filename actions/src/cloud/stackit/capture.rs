@@ -39,12 +39,7 @@ impl Stackit {
         let (title, server) = (ctx.server().title(), self.server(&ctx.server().id).await?);
         power::settled(&server)?;
         let refuse = |why: &str| CloudError::Refused(format!("{title} {why}"));
-        if let Some(run) = server.labels.get(RUN_LABEL) {
-            return Err(refuse(&format!(
-                "has the label {RUN_LABEL}={run}, so the recreate that made it has not finished. Finish that run, or \
-                 remove the label if it has ended"
-            )));
-        }
+        self.refuse_unfinished_recreate(ctx, &server).await?;
         let config_drive = input.config_drive.or(server.config_drive).ok_or_else(|| {
             refuse("does not show whether it has a config drive, so that cannot be carried over; give `config_drive`")
         })?;
@@ -70,6 +65,22 @@ impl Stackit {
         let plan = Plan { server, zone, boot, volumes, nics, public_ips, image, config_drive };
         warn(ctx, &plan);
         Ok(plan)
+    }
+
+    pub(super) async fn refuse_unfinished_recreate(
+        &self,
+        ctx: &Context,
+        server: &wire::Server,
+    ) -> Result<(), CloudError> {
+        power::refuse_foreign_work(server)?;
+        if let Some(run) = server.labels.get(RUN_LABEL) {
+            return Err(CloudError::Refused(format!(
+                "{} has the label {RUN_LABEL}={run}, so the recreate that made it has not finished. Finish that run, \
+                 or remove the label if it has ended",
+                server.reading().title()
+            )));
+        }
+        self.refuse_rival(ctx, &server.id).await
     }
 
     pub(super) async fn boot_volume(&self, server: &wire::Server) -> Result<Option<wire::Volume>, CloudError> {

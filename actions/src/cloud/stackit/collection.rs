@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
 
+use super::FORBIDDEN;
 use super::wire::List;
 use crate::cloud::{Cadence, CloudError, Merged, Reader};
 use crate::run::Due;
@@ -50,13 +51,16 @@ async fn fetch<T: DeserializeOwned>(
     ids: Vec<String>,
 ) -> Result<HashMap<String, T>, CloudError> {
     let keyed = |item: T| (id_of(&item).clone(), item);
-    let mut found = HashMap::new();
-    if ids.len() > 1 {
-        found.extend(reader.get::<List<T>>(&format!("{path}{query}")).await?.items.into_iter().map(keyed));
-    }
-    // Only a 404 shows that something is gone.
+    let list = format!("{path}{query}");
+    let listed = || async { Ok(reader.get::<List<T>>(&list).await?.items.into_iter().map(keyed).collect()) };
+    let mut found: HashMap<_, _> = if ids.len() > 1 { listed().await? } else { HashMap::new() };
+    // What the list lacks is asked for by its id, since a list may lag.
     let paths: Vec<_> =
         ids.iter().filter(|id| !found.contains_key(*id)).map(|id| format!("{path}/{id}{query}")).collect();
-    found.extend(try_join_all(paths.iter().map(|path| reader.find::<T>(path))).await?.into_iter().flatten().map(keyed));
+    match try_join_all(paths.iter().map(|path| reader.find::<T>(path))).await {
+        // What was deleted may answer 403, which alone proves nothing. A list that may be read settles it.
+        Err(CloudError::Refused(reason)) if reason.ends_with(FORBIDDEN) => return listed().await,
+        singles => found.extend(singles?.into_iter().flatten().map(keyed)),
+    }
     Ok(found)
 }

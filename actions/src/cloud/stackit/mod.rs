@@ -29,6 +29,9 @@ use crate::{Reply, Transport};
 /// Marks a server from its creation until its run has put everything back. It is how a lost reply is recovered from.
 const RUN_LABEL: &str = "rekindle-run";
 
+/// Ends the message of a 403.
+const FORBIDDEN: &str = "Check the project id, and the service account's role there";
+
 pub(crate) struct Stackit {
     reader: Reader,
     project_id: String,
@@ -133,7 +136,7 @@ pub(crate) fn classify(reply: &Reply) -> CloudError {
         409 | 429 => CloudError::busy(said),
         404 | 410 => CloudError::NotFound(said),
         401 => CloudError::Refused(format!("{said}. Give the account a current service account key")),
-        403 => CloudError::Refused(format!("{said}. Check the project id, and the service account's role there")),
+        403 => CloudError::Refused(format!("{said}. {FORBIDDEN}")),
         400..500 if status != 408 => CloudError::Refused(said),
         _ => CloudError::Unclear(said),
     }

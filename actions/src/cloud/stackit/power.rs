@@ -21,14 +21,24 @@ pub(crate) fn power_warning(operation: Operation) -> Option<&'static str> {
         .then_some("STACKIT has one call to stop a server, and goes on billing for a stopped one")
 }
 
+pub(super) fn refuse_foreign_work(server: &wire::Server) -> Result<(), CloudError> {
+    match server.status.as_str() {
+        status @ ("CREATING" | "DELETING" | "DELETED" | "REBUILD" | "REBUILDING" | "RESTORING") => {
+            Err(CloudError::Refused(format!(
+                "{} is {status}, which this run did not start; find out who did before you try again",
+                server.reading().title()
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Refuses a server that someone else is wiping or working on, and waits for one that is merely busy.
 pub(super) fn settled(server: &wire::Server) -> Result<(), CloudError> {
+    refuse_foreign_work(server)?;
     let (title, status) = (server.reading().title(), &server.status);
     match status.as_str() {
         "ACTIVE" | "INACTIVE" | "DEALLOCATED" | "ERROR" => Ok(()),
-        "CREATING" | "DELETING" | "DELETED" | "REBUILD" | "REBUILDING" | "RESTORING" => Err(CloudError::Refused(
-            format!("{title} is {status}, which this run did not start; find out who did before you try again"),
-        )),
         "RESCUE" | "PAUSED" => Err(CloudError::Refused(format!("{title} is in {status}; take it out of that first"))),
         _ => Err(CloudError::busy(format!("{title} is {status}"))),
     }

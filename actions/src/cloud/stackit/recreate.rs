@@ -35,6 +35,7 @@ impl Wipe for Recreate<'_> {
 
     async fn compare(&self, ctx: &Context, _mark: Option<&str>) -> Result<Comparison, CloudError> {
         let (now, mut comparison) = (self.cloud.server(&ctx.server().id).await?, Comparison::default());
+        self.cloud.refuse_unfinished_recreate(ctx, &now).await?;
         if let Some(wanted) = &self.input.image {
             let boot = self.cloud.boot_volume(&now).await?;
             let current = image::built_from(&now, boot.as_ref());
@@ -56,7 +57,7 @@ impl Wipe for Recreate<'_> {
             comparison.report("config_drive", wanted == current);
         }
         // A server that was never created properly is not built from anything.
-        if now.has_failed() || now.status == "CREATING" {
+        if now.has_failed() {
             comparison.reported.clear();
             comparison.suggested.clear();
         }

@@ -43,9 +43,13 @@ impl Stackit {
         if ctx.host.is_cancelled() && !ctx.journal().wiped() {
             return Err(Stop::Cancelled);
         }
+        // Until the delete is sent, a freeze holds it back and a cancellation stops it.
+        if ctx.journal().wiped() {
+            ctx.commit();
+        }
+        let last_look = |now| self.last_look(ctx, plan, disks.as_ref(), now);
+        self.delete_server(ctx, "the old server", &plan.server.id, last_look).await?;
         ctx.commit();
-        self.delete_server(ctx, "the old server", &plan.server.id, |now| self.last_look(plan, disks.as_ref(), now))
-            .await?;
         ctx.witness(format!("server {} was seen to go", plan.server.id));
         Ok(disks)
     }
@@ -66,8 +70,15 @@ impl Stackit {
     }
 
     /// The record may be old by now. The delete goes out only if it still describes the server and loses nothing.
-    async fn last_look(&self, plan: &Plan, disks: Option<&Disks>, now: wire::Server) -> Result<(), CloudError> {
+    async fn last_look(
+        &self,
+        ctx: &Context,
+        plan: &Plan,
+        disks: Option<&Disks>,
+        now: wire::Server,
+    ) -> Result<(), CloudError> {
         power::settled(&now)?;
+        self.refuse_rival(ctx, &now.id).await?;
         let (then, volumes) = (&plan.server, self.volumes_of(&now).await?);
         let mut changes = then.reading().differences(&now.reading());
         if now.power() == Power::On {

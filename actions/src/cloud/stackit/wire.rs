@@ -166,6 +166,7 @@ pub(super) struct Attachment {
 pub(super) struct Volume {
     pub id: String,
     pub name: Option<String>,
+    pub description: Option<String>,
     pub availability_zone: String,
     #[serde(default, deserialize_with = "or_default")]
     pub status: String,
