@@ -54,7 +54,8 @@ async fn roll_out(provider: &Provider, ledger: &Ledger, mut input: Input, revisi
     if let Some((run, _)) = earlier.filter(|(run, other)| other != revision || run.retry_of.is_some()) {
         let detail = format!(
             "It is not the rollout that this plan asks for, and the state does not have its result yet. Let it finish \
-             (`rekindle runs resume`) or end it (`rekindle runs cancel {}`), then plan again.",
+             with `rekindle runs resume {0}`, after `rekindle runs cancel {0}` if no more servers are to start. Then plan \
+             again.",
             run.id
         );
         return Err(Diagnostic::error(format!("An earlier apply left run {}", run.id), detail));

@@ -20,8 +20,11 @@ pub struct Ledger {
     pub revisions: BTreeMap<String, String>,
     /// What each revision in use is made of, so that leaving a field out is no change.
     builds: BTreeMap<String, Build>,
-    /// By server id.
+    /// By server id: the run that left it in doubt, or failed.
     pub doubts: BTreeMap<String, Attempt>,
+    /// By server id: the build fields that such a run cannot have changed.
+    #[serde(default)]
+    remains: BTreeMap<String, Build>,
     /// The latest rollout, which `rekindle runs retry` may take up outside Terraform.
     latest: Option<Attempt>,
     /// With `serial` it names the next rollout, so that an apply which was killed finds its rollout again.
@@ -52,6 +55,7 @@ impl Ledger {
                 revisions,
                 builds: BTreeMap::new(),
                 doubts: BTreeMap::new(),
+                remains: BTreeMap::new(),
                 latest: None,
                 lineage,
                 serial: 0,
@@ -62,13 +66,19 @@ impl Ledger {
 
     pub fn private(&self) -> Vec<u8> {
         let mut kept = self.clone();
-        kept.builds.retain(|revision, _| self.revisions.values().any(|used| used == revision));
-        kept.doubts.retain(|server, _| self.is_in_doubt(server));
+        kept.doubts.retain(|server, _| self.is_unsettled(server));
+        kept.remains.retain(|server, _| self.is_unsettled(server));
+        let attempted = || kept.doubts.values().map(|attempt| &attempt.revision);
+        kept.builds.retain(|revision, _| self.revisions.values().chain(attempted()).any(|used| used == revision));
         serde_json::to_vec(&kept).expect("maps of text are valid JSON")
     }
 
-    pub fn is_in_doubt(&self, server: &str) -> bool {
-        self.revisions.get(server).is_some_and(|revision| revision == IN_DOUBT)
+    pub fn is_unsettled(&self, server: &str) -> bool {
+        self.revisions.get(server).is_some_and(|revision| [FAILED, IN_DOUBT].contains(&revision.as_str()))
+    }
+
+    fn build_of(&self, server: &str) -> Option<&Build> {
+        if self.is_unsettled(server) { self.remains.get(server) } else { self.builds.get(self.revisions.get(server)?) }
     }
 
     /// `wanted` is None while it is unknown, which may put any server behind. `retries` are run ids.
@@ -90,7 +100,7 @@ impl Ledger {
     pub fn behind(&self, servers: &[String], wanted: Option<&Build>, retries: &[String]) -> Vec<String> {
         let mut behind = servers.to_vec();
         behind.retain(|server| self.standing(server, wanted, retries) == Standing::Behind);
-        behind.sort_by_key(|server| ![FAILED, IN_DOUBT].contains(&self.revisions[server].as_str()));
+        behind.sort_by_key(|server| !self.is_unsettled(server));
         behind
     }
 
@@ -136,19 +146,19 @@ impl Ledger {
             let Some(server) = &listed.max_by_key(|listed| *listed == id).cloned() else { continue };
             if state.is_good() {
                 self.reach(server, revision);
-            } else if !state.is_final() {
-                self.revisions.insert(server.clone(), IN_DOUBT.to_owned());
+            } else if !state.is_final() || member.changed {
+                let remains =
+                    self.build_of(server).zip(self.builds.get(revision)).map(|(had, tried)| had.despite(tried));
+                self.remains.insert(server.clone(), remains.unwrap_or_default());
+                self.revisions.insert(server.clone(), if state.is_final() { FAILED } else { IN_DOUBT }.to_owned());
                 self.doubts.insert(server.clone(), Attempt { run_id: run_id.clone(), revision: revision.to_owned() });
-            } else if member.changed {
-                self.revisions.insert(server.clone(), FAILED.to_owned());
             }
         }
     }
 
     /// Fields that `revision` leaves out carry forward, as they do on the server.
     pub fn reach(&mut self, server: &str, revision: &str) {
-        let earlier = self.revisions.get(server).and_then(|earlier| self.builds.get(earlier));
-        let build = earlier.zip(self.builds.get(revision)).map(|(earlier, newer)| earlier.with(newer));
+        let build = self.build_of(server).zip(self.builds.get(revision)).map(|(earlier, newer)| earlier.with(newer));
         let reached = build.as_ref().map_or_else(|| revision.to_owned(), Build::revision);
         self.builds.extend(build.map(|build| (reached.clone(), build)));
         self.revisions.insert(server.to_owned(), reached);
@@ -199,6 +209,19 @@ mod tests {
         roll(&mut ledger, &servers, &build(json!({"user_data": "#!/bin/b"})), &done);
         let restored = build(json!({"image": "debian-12", "user_data": "#!/bin/b"}));
         assert!(ledger.behind(&servers, Some(&restored), &[]).is_empty());
+    }
+
+    #[test]
+    fn a_failure_forgets_only_the_fields_that_it_was_to_change() {
+        let servers = ids(&["1"]);
+        let (with_image, without) =
+            (build(json!({"image": "a", "user_data": "#!/b"})), build(json!({"user_data": "#!/b"})));
+        for (attempt, is_known) in [(without.clone(), true), (build(json!({"image": "b"})), false)] {
+            let mut ledger = adopted(&servers, &build(json!({"image": "a", "user_data": "#!/a"})));
+            roll(&mut ledger, &servers, &attempt, &[member("1", Some(State::Failed), true, "r1")]);
+            roll(&mut ledger, &servers, &without, &[member("1", Some(State::Succeeded), true, "r2")]);
+            assert_eq!(ledger.behind(&servers, Some(&with_image), &[]).is_empty(), is_known);
+        }
     }
 
     #[test]

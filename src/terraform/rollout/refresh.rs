@@ -44,13 +44,22 @@ async fn catch_up(service: &dyn Service, ledger: &mut Ledger) -> Result<Option<R
         }
     };
     for (server, doubt) in ledger.doubts.clone() {
-        match service.run(&doubt.run_id).await {
-            Ok(run) if run.state.is_good() && ledger.is_in_doubt(&server) => ledger.reach(&server, &doubt.revision),
-            Ok(_) | Err(Error::NotFound(_)) => {}
-            Err(error) => return Err(error),
+        if ledger.is_unsettled(&server) && came_good(service, &doubt.run_id).await? {
+            ledger.reach(&server, &doubt.revision);
         }
     }
     Ok(unfinished)
+}
+
+/// Whether a member's run, or a retry of it, has succeeded.
+async fn came_good(service: &dyn Service, id: &str) -> Result<bool, Error> {
+    let first = match service.run(id).await {
+        Err(Error::NotFound(_)) => return Ok(false),
+        run => run?,
+    };
+    let later = service.runs(RunQuery { server: first.server_id.clone(), ..RunQuery::default() }).await?.runs;
+    let retry_of = |run: &&Run| later.iter().find(|retry| retry.retry_of.as_ref() == Some(&run.id));
+    Ok(std::iter::successors(Some(&first), retry_of).any(|run| run.state.is_good()))
 }
 
 /// The oldest rollout that the ledger has yet to take in, and the revision that it was to build.

@@ -117,6 +117,17 @@ fn a_bad_revision_never_gets_past_its_canary_and_going_back_repairs_only_that() 
 }
 
 #[test]
+fn a_retry_of_one_member_is_not_repeated_by_the_next_apply() {
+    let mut terraform = adopted();
+    terraform.world.sim.add_fault(Fault::new(FaultKind::JobFails).on("POST", "/rebuild").server("42"));
+    terraform.var("script", script("two")).apply().exits(1);
+    let member = terraform.world.run("runs list --server 42 --json").json()[0].take();
+    terraform.world.run(&format!("runs retry {}", member["id"].as_str().unwrap())).exits(0);
+    terraform.apply().exits(0);
+    assert_eq!(wipes(&terraform), [2, 1, 1]);
+}
+
+#[test]
 fn a_retry_from_the_command_line_is_not_repeated_by_the_next_apply() {
     let mut terraform = adopted();
     terraform.world.sim.add_fault(Fault::new(FaultKind::JobFails).on("POST", "/rebuild"));
