@@ -7,11 +7,11 @@ use std::sync::Arc;
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::api::{Error, Service};
-use crate::config::Config;
+use crate::config::{Config, StoreKind};
 use crate::engine::{Engine, Role};
 use crate::remote::Remote;
 use crate::store::backup::{self, BackupError};
-use crate::store::{self, Store};
+use crate::store::{self, SqliteStore};
 
 /// The environment fills the gaps.
 #[derive(Clone, Default)]
@@ -59,21 +59,28 @@ pub fn local_user() -> String {
 
 /// Writes the configured store out, and gives the number of its documents.
 pub async fn export(options: Options, out: impl Write) -> Result<usize, Error> {
-    backup::export(&*open_store(&options).await?, out).await.map_err(backup_error)
+    let config = store_config(&options)?;
+    if config.store.kind == StoreKind::Sqlite && !SqliteStore::exists(&config.state_dir) {
+        return Err(Error::Invalid(format!(
+            "there is no store in {}; set REKINDLE_STATE_DIR to the folder that holds it",
+            config.state_dir.display()
+        )));
+    }
+    backup::export(&*store::open(&config).await?, out).await.map_err(backup_error)
 }
 
 /// Reads an export into the configured store, and gives the number of its documents.
 pub async fn import(options: Options, input: impl BufRead) -> Result<usize, Error> {
-    let imported = backup::import(&*open_store(&options).await?, input).await.map_err(backup_error)?;
+    let imported = backup::import(&*store::open(&store_config(&options)?).await?, input).await.map_err(backup_error)?;
     Ok(imported.written + imported.unchanged)
 }
 
-async fn open_store(options: &Options) -> Result<Arc<dyn Store>, Error> {
+fn store_config(options: &Options) -> Result<Config, Error> {
     if daemon_url(options).is_some() {
         let advice = "a daemon's store is not reached over HTTP: unset REKINDLE_URL, and use the daemon's config file";
         return Err(Error::Invalid(advice.into()));
     }
-    store::open(&local_config(options)?).await.map_err(|error| Error::Unavailable(format!("{error:#}")))
+    local_config(options)
 }
 
 fn backup_error(error: BackupError) -> Error {

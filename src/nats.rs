@@ -1,5 +1,18 @@
 //! The connection to NATS, for the triggers and for the JetStream store.
 
+/// Whether the connected server may hold the store.
+pub fn require_safe_cluster(client: &Client) -> Result<(), String> {
+    let server = client.server_info();
+    if server.cluster.is_none() || client.is_server_compatible(2, 10, 27) {
+        return Ok(());
+    }
+    Err(format!(
+        "this NATS cluster runs {}, and rekindle needs 2.10.27 or newer: an older cluster can tell two writers that \
+         both won a compare-and-swap, or lose a stream in a crash, and a server could be wiped twice",
+        server.version
+    ))
+}
+
 #[cfg(test)]
 #[path = "../tests/support/nats.rs"]
 pub mod server;

@@ -12,7 +12,7 @@ use super::show;
 use super::text::{self, Line, Tone, indented, labelled};
 use crate::api::{Error, Service};
 use crate::config::{Config, StoreKind};
-use crate::engine::Engine;
+use crate::engine::{Engine, NOT_AT_THE_CLOUD};
 use crate::trigger;
 
 const PREVIEWED_TIMES: usize = 5;
@@ -66,9 +66,11 @@ impl Report {
             self.errors
                 .push("there is no account: set a credential such as HCLOUD_TOKEN, or add [accounts.NAME]".into());
         }
-        let tokens = config.tokens.values().map(|token| &token.secret);
-        let secrets = tokens.chain(config.notify.iter().map(|notify| &notify.url));
-        self.errors.extend(secrets.filter_map(|secret| secret.read().err()).map(|error| error.to_string()));
+        self.errors.extend(config.tokens.values().filter_map(|token| Some(token.secret.read().err()?.to_string())));
+        self.errors.extend(config.notify.iter().filter_map(|notify| notify.read_url().err()));
+        let hooks =
+            config.pools.iter().filter_map(|(name, pool)| Some(format!("pool {name}: {}", pool.find_hooks().err()?)));
+        self.errors.extend(hooks);
         if config.store.kind == StoreKind::JetStream && config.store.encryption_key.is_none() {
             self.warnings.push(
                 "user data is stored in JetStream unencrypted, for any NATS user with access to read: \
@@ -142,6 +144,11 @@ impl Report {
             self.pools.push(Finding { name: name.clone(), found: text::count(servers.len(), "server") });
             for server in servers {
                 let shown = show::server(Some(&server.server_name), Some(&server.server_id));
+                if server.server_name == NOT_AT_THE_CLOUD {
+                    let id = &server.server_id;
+                    self.errors
+                        .push(format!("pool {name}: its account has no server {id}; take it out of `server_ids`"));
+                }
                 if let Some(other) = owners.insert((account.cloud, server.server_id), name) {
                     self.errors.push(format!("the pools {other} and {name} both select {shown}: narrow one of them"));
                 }

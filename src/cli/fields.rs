@@ -182,6 +182,9 @@ fn text_list(items: Vec<String>) -> Value {
 }
 
 fn read_user_data(path: &Path) -> Result<String, Failure> {
+    if path.to_string_lossy().contains('\n') {
+        return Err(Failure::refused("--user-data-file takes a path; give the text itself with --user-data"));
+    }
     let refused = |cause: String| Failure::refused(format!("--user-data-file {}: {cause}", path.display()));
     let mut bytes = Vec::new();
     File::open(path)

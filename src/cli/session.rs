@@ -182,6 +182,11 @@ impl Session {
             Line::from("To rejoin it, repeat the command or run: ")
                 .toned(Tone::Strong, format!("rekindle runs {verb} {id}")),
         ]));
+        if !run.members.is_empty() {
+            let cancel = Line::from("To keep it from the other servers: ")
+                .toned(Tone::Strong, format!("rekindle runs cancel {id}"));
+            lines.extend(indented([cancel]));
+        }
         lines
     }
 }

@@ -68,9 +68,10 @@ impl View {
             }
         }
         for member in &run.members {
-            let worth_a_line = |state: &State| needs_a_look(*state) || (!live && *state != State::Queued);
+            let worth_a_line =
+                |state: &State| needs_a_look(*state) || member.message.is_some() || (!live && *state != State::Queued);
             let Some(state) = member.state.filter(worth_a_line) else { continue };
-            if self.told.insert(format!("member {} {state}", member.server_id)) {
+            if self.told.insert(format!("member {} {state} {:?}", member.server_id, member.message)) {
                 let reason = member.message.as_ref().map(|message| format!(": {message}")).unwrap_or_default();
                 lines.extend(indented(labelled(
                     Line::from(show::member(member)).text(" ").then(text::state(state)),

@@ -147,7 +147,10 @@ fn reword(message: &str) -> String {
 pub(super) fn suggest<'a>(given: &str, choices: impl IntoIterator<Item = &'a str>) -> String {
     let choices: Vec<_> = choices.into_iter().collect();
     let given = given.to_lowercase();
-    let scored = choices.iter().map(|choice| (strsim::jaro_winkler(&given, &choice.to_lowercase()), choice));
+    // A city without its region, or a secret in place of its variable.
+    let completes = |choice: &str| choice.ends_with(&format!("/{given}")) || choice == format!("{given}_env");
+    let score = |choice: String| if completes(&choice) { 1.0 } else { strsim::jaro_winkler(&given, &choice) };
+    let scored = choices.iter().map(|choice| (score(choice.to_lowercase()), choice));
     match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((score, nearest)) if score > 0.75 || choices.len() > 30 => format!("did you mean `{nearest}`?"),
         Some(_) => format!("choose from `{}`", choices.join("`, `")),

@@ -31,6 +31,22 @@ pub struct Pool {
     pub input: Map<String, Value>,
 }
 
+impl Pool {
+    /// Not a part of loading the file, since a command that runs no hook may share it.
+    pub fn find_hooks(&self) -> Result<(), String> {
+        for (name, hook) in [("before", &self.before), ("ready", &self.ready), ("after", &self.after)] {
+            if let Some(program) = hook.as_ref().and_then(|hook| hook.argv.first())
+                && which::which(program).is_err()
+            {
+                return Err(format!(
+                    "the {name} hook {program} is missing or not executable; install it, or correct the pool"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
 /// Never empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Members {

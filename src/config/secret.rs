@@ -27,6 +27,10 @@ impl Secret {
         self.place.read().map_err(|problem| ConfigError::new(format!("{}: {problem}", self.key)))
     }
 
+    pub(super) fn key(&self) -> &Key {
+        &self.key
+    }
+
     /// Reads a secret that every command needs, while a mistake can still be given its line.
     pub(super) fn require(self) -> Result<SecretString, Mistake> {
         self.place.read().map_err(|problem| self.key.mistake(problem))

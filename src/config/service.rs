@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rekindle_actions::State;
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
+use sha2::{Digest, Sha256};
 
 use super::error::{Key, Mistake};
 use super::value::{Delay, Period, Text};
@@ -194,9 +195,20 @@ impl NatsSection {
 
 #[derive(Clone, Debug)]
 pub struct Notify {
+    /// Derives from where the URL is kept, so that queued events stay with their receiver when tables move.
+    pub id: String,
     pub url: Secret,
     pub format: NotifyFormat,
     pub on: Vec<State>,
+}
+
+impl Notify {
+    /// The URL is the credential, so no error quotes it.
+    pub fn read_url(&self) -> Result<url::Url, String> {
+        let url = self.url.read().map_err(|error| error.to_string())?;
+        let url = url::Url::parse(url.expose_secret()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        url.ok_or_else(|| format!("{}: expected a URL that begins with https:// or http://", self.url.key()))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -219,11 +231,14 @@ pub(super) struct NotifySection {
 
 impl NotifySection {
     pub(super) fn resolve(self, key: &Key, around: &Surroundings<'_>) -> Result<Notify, Mistake> {
+        let place = [&self.url_env, &self.url_file].map(|text| text.as_ref().map(|text| &text.0));
+        let format = self.format == NotifyFormat::Slack;
+        let id = hex::encode(&Sha256::digest(serde_json::json!([place, format]).to_string())[..6]);
         let url = Secret::either(key, "url", (self.url_env, self.url_file), around)?;
         let on = self.on.unwrap_or_else(|| vec![State::Failed, State::NeedsAttention]);
         if on.is_empty() {
             return Err(key.join("on").mistake("must name at least one state"));
         }
-        Ok(Notify { url: url.ok_or_else(|| key.mistake("give url_env or url_file"))?, format: self.format, on })
+        Ok(Notify { id, url: url.ok_or_else(|| key.mistake("give url_env or url_file"))?, format: self.format, on })
     }
 }

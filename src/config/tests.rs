@@ -119,7 +119,7 @@ fn a_mistake_names_file_line_key_and_the_way_out_but_no_value() {
         ),
         (
             "[accounts.a]\ncloud = 'vultr'\ntoken = 's3cret'".into(),
-            "3: accounts.a.token: unknown key; did you mean `token_",
+            "3: accounts.a.token: unknown key; did you mean `token_env`?",
         ),
         (
             "[accounts.a]\ncloud = 'vultr'\ntoken_env = 's3cret'".into(),
@@ -161,6 +161,10 @@ fn a_mistake_names_file_line_key_and_the_way_out_but_no_value() {
         (format!("{POOL}{}", hook.replace("rebuild", "power")), "6: rules[0].action: server_power needs `operation`"),
         (format!("{POOL}{schedule}"), "3: schedules[0]: missing key `cron`"),
         (format!("{POOL}{schedule}cron = '0 0 31 4 *'"), "7: schedules[0].cron: never fires"),
+        (
+            format!("{POOL}{schedule}timezone = 'Berlin'"),
+            "7: schedules[0].timezone: unknown time zone; did you mean `Europe/Berlin`?",
+        ),
         (
             format!("{POOL}{schedule}timezone = 'Europe/Berln'"),
             "7: schedules[0].timezone: unknown time zone; did you mean `Europe/Berlin`?",

@@ -26,7 +26,6 @@ impl Engine {
         Ok(self.view(&run).await)
     }
 
-    /// Changes the record and tells whichever process drives it.
     async fn decide(
         &self,
         id: &str,
@@ -38,12 +37,16 @@ impl Engine {
         let decide = |run: &mut Record| change(run).map(|()| run.decisions.push(decision.clone()));
         let run = self.update_record(id, decide).await?.map_err(|why| Error::Conflict(format!("run {id} {why}")))?;
         tracing::info!(run_id = id, by, decision = what, "decision recorded");
+        self.nudge(id).await.and(Ok(run))
+    }
+
+    /// Tells whichever process drives the run to read its record again.
+    pub(super) async fn nudge(&self, id: &str) -> Result<(), Error> {
         if let Some(worker) = self.worker(id) {
             worker.refresh().await;
         }
         let nudge = |marker: &mut Option<Marker>| marker.iter_mut().for_each(|marker| marker.nudges += 1);
-        self.documents().update(&key::open(id), nudge).await?;
-        Ok(run)
+        self.documents().update(&key::open(id), nudge).await
     }
 
     async fn approve(&self, id: &str, by: &str) -> Result<Record, Error> {
@@ -131,15 +134,23 @@ impl Engine {
         let mut input = self.whole_input(&run).await?;
         input.remove("idempotency_key");
         input.insert("account".into(), run.order.account.as_str().into());
+        let mut members = Vec::new();
         if !run.rollout.members.is_empty() {
+            members = self.unfinished_members(&run).await?;
             input.retain(|name, _| name != "pool" && name != "selector");
-            input.insert("server_ids".into(), self.unfinished_members(&run).await?.into());
+            input.insert("server_ids".into(), members.clone().into());
         } else if let Some(server_id) = &run.server_id {
             // The name may have passed to another server since.
             input.remove("server_name");
             input.insert("server_id".into(), self.current_id(run.order.cloud, server_id).await?.into());
         }
         let request = rekindle_actions::find(&run.order.action)?.parse(input.into())?;
+        let servers = if run.is_rollout() { members.as_slice() } else { run.server_id.as_slice() };
+        for server in servers {
+            if let Some(refusal) = self.overtaken_by(&run, server, request.build()).await? {
+                return Err(Error::Conflict(refusal));
+            }
+        }
         let trigger = Trigger { by: Some(by.to_owned()), ..run.order.trigger.clone() };
         let circumstances =
             Submission { pool: run.order.required_pool.clone(), ..Submission::new("", Value::Null, trigger) };

@@ -6,6 +6,9 @@ use super::record::Record;
 use super::{Engine, Role, key};
 use crate::api::{Error, State};
 
+/// Begins the message of a run that waits for a lock.
+pub const WAITING_FOR_RUN: &str = "waiting for run";
+
 #[derive(Default, Serialize, Deserialize)]
 struct ServerLock {
     holder: Option<String>,
@@ -74,13 +77,15 @@ impl Engine {
         Ok(Some(match other.state {
             State::NeedsAttention => {
                 format!(
-                    "waiting for run {blocker} on this server, which needs attention: `rekindle runs resolve {blocker}`"
+                    "{WAITING_FOR_RUN} {blocker} on this server, which needs attention: `rekindle runs resolve {blocker}`"
                 )
             }
             _ if orphaned => {
-                format!("waiting for run {blocker} on this server, whose process is gone: `rekindle runs resume`")
+                format!(
+                    "{WAITING_FOR_RUN} {blocker} on this server, whose process is gone: `rekindle runs resume {blocker}`"
+                )
             }
-            _ => format!("waiting for run {blocker} on this server"),
+            _ => format!("{WAITING_FOR_RUN} {blocker} on this server"),
         }))
     }
 }

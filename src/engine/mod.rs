@@ -38,6 +38,7 @@ use tokio_util::task::TaskTracker;
 use self::accounts::Accounts;
 use self::documents::Documents;
 pub use self::outbox::Sink;
+pub use self::status::NOT_AT_THE_CLOUD;
 use self::worker::Worker;
 use crate::api::{Error, Run};
 use crate::clock::Clock;
@@ -69,6 +70,8 @@ struct Shared {
     node: node::Node,
     metrics: Metrics,
     workers: Mutex<HashMap<String, Arc<Worker>>>,
+    /// Each clone is a run that is being stored.
+    entering: Mutex<Arc<()>>,
     /// The runs that a one-shot process is to drive as soon as their owner is gone.
     wanted: Mutex<BTreeSet<String>>,
     members: status::MemberCache,
@@ -112,6 +115,7 @@ impl Engine {
             node,
             metrics,
             workers: Mutex::default(),
+            entering: Mutex::default(),
             wanted: Mutex::default(),
             members: Default::default(),
             updates: broadcast::Sender::new(1024),

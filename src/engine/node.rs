@@ -207,6 +207,7 @@ impl Engine {
     /// Without its pool's settings, a run would skip that pool's limits and hooks.
     pub(super) fn is_equipped_for(&self, record: &Record) -> Result<(), Error> {
         self.account_of(&record.order)?;
+        self.require_key_of(record)?;
         match record.pool.as_ref().filter(|pool| !self.config().pools.contains_key(*pool)) {
             Some(pool) => Err(Error::Conflict(format!(
                 "the run belongs to pool {pool}, which is not configured here; name its config file with --config"
@@ -293,9 +294,17 @@ impl Engine {
             }
             match self.find_record(&id).await?.filter(|record| record.id == id) {
                 Some(record) if self.adopt(&record).await? => {}
-                Some(record) if record.owner.is_none() && record.state != State::NeedsAttention => {}
                 Some(record) => {
-                    drop(seen.insert(id, Seen { at: Instant::now(), owner: record.owner, nudges: marker.nudges }))
+                    let mut owner = record.owner.clone();
+                    match self.can_drive(&record) {
+                        Err(error) if self.is_orphan(&record).await? => {
+                            tracing::warn!(run_id = id, %error, "cannot take the run over");
+                            owner = None;
+                        }
+                        _ if owner.is_none() && record.state != State::NeedsAttention => continue,
+                        _ => {}
+                    }
+                    seen.insert(id, Seen { at: Instant::now(), owner, nudges: marker.nudges });
                 }
                 None if self.0.clock.since(marker.created_at) > LITTER_AGE => self.sweep_litter(&id, &marker).await?,
                 None => {}

@@ -16,18 +16,18 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sink {
+pub enum Sink<'a> {
     /// Every settled state.
     Nats,
-    /// The states in `on` of the `[[notify]]` table with this index.
-    Notify(usize),
+    /// The states in `on` of the `[[notify]]` table with this id.
+    Notify(&'a str),
 }
 
-impl Sink {
+impl Sink<'_> {
     fn name(self) -> String {
         match self {
             Self::Nats => "nats".into(),
-            Self::Notify(index) => format!("notify-{index}"),
+            Self::Notify(id) => format!("notify-{id}"),
         }
     }
 }
@@ -46,8 +46,8 @@ impl Engine {
     pub(super) async fn post(&self, record: &Record) -> Result<(), Error> {
         let config = self.config();
         let nats = (config.nats.is_some() && record.state.is_settled()).then_some(Sink::Nats);
-        let notified = config.notify.iter().enumerate().filter(|(_, notify)| notify.on.contains(&record.state));
-        for sink in nats.into_iter().chain(notified.map(|(index, _)| Sink::Notify(index))).collect::<Vec<_>>() {
+        let notified = config.notify.iter().filter(|notify| notify.on.contains(&record.state));
+        for sink in nats.into_iter().chain(notified.map(|notify| Sink::Notify(&notify.id))).collect::<Vec<_>>() {
             let (run, at) = (record.view(None, false).without_hook_output(), record.state_since);
             let letter = Letter { run, posted_at: at, not_before: at, carrier: None };
             self.documents().create(&key::outbox(&sink.name(), at, &record.id), &letter).await?;
@@ -57,7 +57,7 @@ impl Engine {
     }
 
     /// Hands each queued event to `deliver` until that succeeds. Returns when the engine closes.
-    pub async fn drain<F>(&self, sink: Sink, deliver: impl Fn(Run) -> F + Send + Sync)
+    pub async fn drain<F>(&self, sink: Sink<'_>, deliver: impl Fn(Run) -> F + Send + Sync)
     where
         F: Future<Output = Result<(), String>> + Send,
     {
@@ -74,7 +74,7 @@ impl Engine {
     }
 
     /// False if the sink seems to be down.
-    async fn deliver_round<F>(&self, sink: Sink, deliver: &(impl Fn(Run) -> F + Send + Sync)) -> Result<bool, Error>
+    async fn deliver_round<F>(&self, sink: Sink<'_>, deliver: &(impl Fn(Run) -> F + Send + Sync)) -> Result<bool, Error>
     where
         F: Future<Output = Result<(), String>> + Send,
     {
@@ -97,7 +97,7 @@ impl Engine {
     /// None if it was not ours to try.
     async fn deliver_one<F>(
         &self,
-        sink: Sink,
+        sink: Sink<'_>,
         key: String,
         seen: Letter,
         deliver: &impl Fn(Run) -> F,
@@ -149,6 +149,6 @@ impl Engine {
     }
 }
 
-fn prefix(sink: Sink) -> String {
+fn prefix(sink: Sink<'_>) -> String {
     format!("{}{}.", key::OUTBOX, sink.name())
 }

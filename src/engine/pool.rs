@@ -30,6 +30,9 @@ pub struct PoolRecord {
 pub struct Holder {
     pub run: String,
     pub broken: bool,
+    /// It counts as broken for no other reason than a failed hook.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_drained: bool,
     pub since: DateTime<Utc>,
 }
 
@@ -111,7 +114,7 @@ impl Engine {
             let is_free = |holder: &Holder| holder.run == run.id || Some(&holder.run) == ended.as_ref();
             let fits = !pool.tripped && pool.slots.get(server).map_or(pool.slots.len() < max_unavailable, is_free);
             if fits {
-                let fresh = Holder { run: String::new(), broken: false, since: now };
+                let fresh = Holder { run: String::new(), broken: false, only_drained: false, since: now };
                 pool.slots.entry(server.to_owned()).or_insert(fresh).run.clone_from(&run.id);
             }
             fits
@@ -134,8 +137,13 @@ impl Engine {
                 if touched {
                     // The time marks the slot as settled, so that a repeat counts no second failure.
                     slot.since = run.state_since;
+                    let was_sound = !slot.broken || slot.only_drained;
+                    slot.only_drained =
+                        left_drained && if run.journal.disrupted() { run.proof.is_some() } else { was_sound };
                     // Only a wipe passes the gates and the `after` hook, so a reboot repairs nothing.
                     slot.broken = !run.state.is_good() || (slot.broken && !run.journal.wiped());
+                } else if slot.only_drained && run.drain == Drain::Restored {
+                    slot.broken = false;
                 }
                 slot.broken
             });
@@ -170,7 +178,7 @@ impl Engine {
         waiting.retain(|run| run.state == State::Queued && run.waits_for_slot);
         for (name, pool) in &config.pools {
             let record = self.pool_record(name).await?;
-            let slot = |(server_id, Holder { run, broken, since })| Slot { server_id, run_id: run, broken, since };
+            let slot = |(server_id, Holder { run, broken, since, .. })| Slot { server_id, run_id: run, broken, since };
             let closed = pool.window.as_ref().filter(|window| !window.is_open(now));
             statuses.push(PoolStatus {
                 name: name.clone(),

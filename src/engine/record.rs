@@ -31,6 +31,10 @@ pub struct Record {
     /// Raised by each claim, so that a task which lost the run stays fenced even if its process wins it back.
     pub epoch: u64,
     pub start_by: DateTime<Utc>,
+    /// The latest deadline among the requests that joined the run.
+    pub wanted_until: Option<DateTime<Utc>>,
+    /// Names the key that the run's secrets are encrypted with, so that a process with another leaves the run alone.
+    pub sealed_with: Option<String>,
     pub server_id: Option<String>,
     pub server_name: Option<String>,
     pub address: Option<IpAddr>,
@@ -115,6 +119,8 @@ impl Record {
             owner: None,
             epoch: 0,
             start_by,
+            wanted_until: None,
+            sealed_with: None,
             server_id: None,
             server_name: None,
             address: None,
@@ -147,6 +153,10 @@ impl Record {
 
     pub fn is_rollout(&self) -> bool {
         rekindle_actions::find(&self.order.action).is_ok_and(|action| action.is_rollout())
+    }
+
+    pub fn wipes(&self) -> bool {
+        rekindle_actions::find(&self.order.action).is_ok_and(|action| action.wipes)
     }
 
     pub fn changed(&self) -> bool {

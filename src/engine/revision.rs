@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::record::Record;
 use super::{Engine, key};
-use crate::api::Error;
+use crate::api::{Error, TriggerKind};
 
 pub const DAY: Duration = Duration::from_secs(24 * 3600);
 
@@ -71,6 +71,33 @@ impl Engine {
             id = moved.id;
         }
         Ok(id)
+    }
+
+    /// A refusal, if a direct request made after `run` has built the server differently: taking `run` up again would
+    /// undo that. Rules and schedules only repeat their pool's input, which a rollout may be about to replace.
+    pub(super) async fn overtaken_by(
+        &self,
+        run: &Record,
+        server_id: &str,
+        wanted: &Build,
+    ) -> Result<Option<String>, Error> {
+        let reached = self.server_record(run.order.cloud, server_id).await?.reached;
+        let Some(reached) = reached.filter(|reached| !reached.build.covers(wanted)) else { return Ok(None) };
+        let mut other = self.find_record(&reached.run).await?;
+        if let Some(rollout) = other.as_ref().and_then(|member| member.order.parent.clone()) {
+            other = self.find_record(&rollout).await?;
+        }
+        let wins = |other: &Record| {
+            let is_direct =
+                !matches!(other.order.trigger.kind, TriggerKind::Rule | TriggerKind::Webhook | TriggerKind::Schedule);
+            is_direct && other.order.created_at > run.order.created_at
+        };
+        Ok(other.filter(wins).map(|other| {
+            format!(
+                "run {} has built server {server_id} from newer input; to go back, submit this request anew",
+                other.id
+            )
+        }))
     }
 
     async fn update_server(

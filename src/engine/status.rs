@@ -19,6 +19,9 @@ const MEMBERS_FRESH_FOR: Duration = Duration::from_secs(10);
 /// By pool name.
 pub type MemberCache = Mutex<HashMap<String, Listing>>;
 
+/// Stands for the name of a server that a pool lists by its id, and that does not exist.
+pub const NOT_AT_THE_CLOUD: &str = "(not at the cloud)";
+
 pub struct Listing {
     at: Instant,
     of: Members,
@@ -93,7 +96,7 @@ impl Engine {
             return Ok(listing.servers.clone());
         }
         let (servers, missing) = self.members_of(&self.account(Some(&pool.account))?, pool).await?;
-        let missing = missing.into_iter().map(|id| (id, "(not at the cloud)".to_owned()));
+        let missing = missing.into_iter().map(|id| (id, NOT_AT_THE_CLOUD.to_owned()));
         let servers: Vec<_> = servers.into_iter().map(|server| (server.id, server.name)).chain(missing).collect();
         locked(&self.0.members).insert(
             name.to_owned(),

@@ -1,5 +1,6 @@
 //! From a request to exactly one run. The write of the run, under an id derived from its key, is what decides.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
@@ -8,7 +9,7 @@ use tokio::time::Instant;
 
 use super::record::{Marker, Order, Record, Stored};
 use super::vault::Secrets;
-use super::{Engine, Role, key};
+use super::{Engine, Role, key, locked};
 use crate::api::{Error, State, Submission, Submitted};
 use crate::config::Pool;
 
@@ -88,6 +89,7 @@ impl Engine {
         };
         let start_by = start_by(&order, pool);
         let mut record = Record::new(id.unwrap_or_else(key::random_id), order, start_by);
+        record.sealed_with = self.key_name().filter(|_| !secret_input.is_empty());
         match (&submission.skip, request.check(Some(account.kind))) {
             (Some(reason), _) => record.enter(State::Skipped, reason, now),
             (None, Err(refusal)) => record.enter(State::Refused, refusal.to_string(), now),
@@ -108,15 +110,17 @@ impl Engine {
                 return self.attach(first, &record, detach).await;
             }
             if joins && let Some(unfinished) = self.unfinished_equal(&mut record).await? {
+                let unfinished = self.extend_deadline(unfinished, &record.order).await?;
                 let needs_alias = record.order.keyed && unfinished.id != record.id;
                 if needs_alias && !self.create_alias(&record.id, &unfinished.id).await? {
                     continue;
                 }
                 return self.attach(unfinished, &record, detach).await;
             }
-            if let Err(refusal) = self.refuse_when_full(&record) {
-                return self.forget_join(&record.id, &record.order.fingerprint).await.and(Err(refusal));
-            }
+            let _place = match self.take_place(&record) {
+                Ok(place) => place,
+                Err(refusal) => return self.forget_join(&record.id, &record.order.fingerprint).await.and(Err(refusal)),
+            };
             let drives = !detach || record.state.is_final() || self.0.role == Role::Daemon;
             if drives {
                 record.owner = Some(self.alive_node().await?.to_owned());
@@ -179,6 +183,22 @@ impl Engine {
             Err(Error::Conflict(_)) => Ok(self.record(&other.id).await?.state.is_final()),
             Err(error) => Err(error),
         }
+    }
+
+    /// A run waits for as long as any request that joined it would have. An approval keeps its expiry.
+    async fn extend_deadline(&self, run: Record, joining: &Order) -> Result<Record, Error> {
+        let config = self.config();
+        let until = start_by(joining, run.pool.as_ref().and_then(|name| config.pools.get(name)));
+        let gains = |run: &Record| {
+            matches!(run.state, State::Queued | State::AwaitingApproval) && !run.approved && until > run.start_by
+        };
+        if !gains(&run) {
+            return Ok(run);
+        }
+        let extend =
+            |run: &mut Record| gains(run).then(|| (run.wanted_until, run.start_by) = (Some(until), until)).ok_or(());
+        let run = self.update_record(&run.id, extend).await?.unwrap_or(run);
+        self.nudge(&run.id).await.and(Ok(run))
     }
 
     /// A submitter may be between its two writes, or may have died there.
@@ -255,17 +275,19 @@ impl Engine {
         }
     }
 
-    fn refuse_when_full(&self, record: &Record) -> Result<(), Error> {
-        let limit = self.config().server.max_queued_runs;
+    /// The result counts as an unfinished run until it is dropped.
+    fn take_place(&self, record: &Record) -> Result<Arc<()>, Error> {
+        let (limit, entering) = (self.config().server.max_queued_runs, locked(&self.0.entering));
+        let others = Arc::strong_count(&entering) - 1;
         if self.0.closing.is_cancelled() {
             return Err(Error::Unavailable("rekindle is shutting down; send the request again".into()));
         }
         // A rollout that was let in may finish.
-        if record.order.parent.is_none() && !record.state.is_final() && self.unfinished_count() >= limit {
+        if record.order.parent.is_none() && !record.state.is_final() && self.unfinished_count() + others >= limit {
             return Err(Error::Full(format!(
                 "{limit} runs are unfinished, which is the limit; wait, cancel some, or raise `max_queued_runs`"
             )));
         }
-        Ok(())
+        Ok(entering.clone())
     }
 }

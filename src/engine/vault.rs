@@ -68,6 +68,14 @@ impl Engine {
         Ok(input)
     }
 
+    pub(super) fn key_name(&self) -> Option<String> {
+        Some(key::derive_id(&["key name", self.config().store.encryption_key.as_ref()?.expose_secret()]))
+    }
+
+    pub(super) fn require_key_of(&self, record: &Record) -> Result<(), Error> {
+        if record.sealed_with.is_none() || record.sealed_with == self.key_name() { Ok(()) } else { Err(other_key()) }
+    }
+
     fn cipher(&self) -> Option<RandomizedNonceKey> {
         let key = Sha256::digest(self.config().store.encryption_key.as_ref()?.expose_secret());
         Some(RandomizedNonceKey::new(&AES_256_GCM, &key).expect("SHA-256 gives the length that AES-256 takes"))
@@ -91,11 +99,11 @@ impl Engine {
         };
         match sealed {
             Sealed::Plain(secrets) => Ok(secrets.clone()),
-            Sealed::Aes256Gcm(encoded) => decrypt(encoded).ok_or_else(|| {
-                Error::Denied(
-                    "the run's user data is encrypted with another key; set `encryption_key_env` to that one".into(),
-                )
-            }),
+            Sealed::Aes256Gcm(encoded) => decrypt(encoded).ok_or_else(other_key),
         }
     }
+}
+
+fn other_key() -> Error {
+    Error::Denied("the run's user data is encrypted with another key; set `encryption_key_env` to that one".into())
 }

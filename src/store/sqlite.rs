@@ -20,7 +20,7 @@ use super::{CHANGE_BACKLOG, Change, Entry, Revision, Store, StoreError, require_
 
 const FILE_NAME: &str = "rekindle.db";
 const SCHEMA_VERSION: i64 = 1;
-const MAX_READERS: usize = 4;
+const MAX_SCANS: usize = 2;
 
 /// `changes` holds the latest writes. It numbers them, and tells other processes which keys to read again.
 const SCHEMA: &str = "
@@ -30,7 +30,7 @@ const SCHEMA: &str = "
 /// Dropping the store finishes the writes already handed to it and erases deleted user data.
 pub struct SqliteStore {
     readers: Arc<Readers>,
-    reader_turns: Arc<Semaphore>,
+    scans: Arc<Semaphore>,
     writer: Writer,
     changes: broadcast::Sender<Change>,
 }
@@ -52,40 +52,37 @@ impl SqliteStore {
             ))
         })?;
         let readers = Arc::new(Readers { path, idle: Mutex::default() });
-        Ok(Self { readers, reader_turns: Arc::new(Semaphore::new(MAX_READERS)), writer, changes })
+        Ok(Self { readers, scans: Arc::new(Semaphore::new(MAX_SCANS)), writer, changes })
     }
 
+    pub fn exists(state_dir: &Path) -> bool {
+        state_dir.join(FILE_NAME).exists()
+    }
+}
+
+impl Readers {
     /// Reads on a connection of its own, so that it never waits for a commit.
-    async fn read<T: Send + 'static>(
-        &self,
-        query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
-    ) -> Result<T, StoreError> {
-        let turn = self.reader_turns.clone().acquire_owned().await.map_err(unavailable)?;
-        let readers = self.readers.clone();
-        let task = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            let idle = || readers.idle.lock().unwrap_or_else(PoisonError::into_inner);
-            let reused = idle().pop();
-            let connection = reused.map_or_else(|| connect(&readers.path), Ok)?;
-            let result = query(&connection);
-            idle().push(connection);
-            result
-        });
-        task.await.map_err(unavailable)?.map_err(unavailable)
+    fn read<T>(&self, query: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T, StoreError> {
+        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let reused = idle().pop();
+        let connection = reused.map_or_else(|| connect(&self.path), Ok).map_err(unavailable)?;
+        let result = query(&connection);
+        idle().push(connection);
+        result.map_err(unavailable)
     }
 }
 
 #[async_trait]
 impl Store for SqliteStore {
     async fn get(&self, key: &str) -> Result<Option<Entry>, StoreError> {
-        let key = key.to_owned();
-        self.read(move |connection| {
+        // Read in place: handing one row to another thread costs several times as much as reading it.
+        tokio::task::consume_budget().await;
+        self.readers.read(|connection| {
             connection
                 .prepare_cached("SELECT key, value, revision FROM entries WHERE key = ?1")?
                 .query_row([key], entry)
                 .optional()
         })
-        .await
     }
 
     async fn put(&self, key: &str, value: Bytes, expected: Option<Revision>) -> Result<Revision, StoreError> {
@@ -102,15 +99,17 @@ impl Store for SqliteStore {
         // A tilde sorts after every character that a key may hold.
         let end = format!("{prefix}~");
         let limit = i64::try_from(limit).unwrap_or(i64::MAX);
-        self.read(move |connection| {
+        let (readers, turn) = (self.readers.clone(), self.scans.clone().acquire_owned().await.map_err(unavailable)?);
+        let scan = move |connection: &Connection| {
+            let _turn = turn;
             connection
                 .prepare_cached(
                     "SELECT key, value, revision FROM entries WHERE key > ?1 AND key < ?2 ORDER BY key LIMIT ?3",
                 )?
                 .query_map((start, end, limit), entry)?
                 .collect()
-        })
-        .await
+        };
+        tokio::task::spawn_blocking(move || readers.read(scan)).await.map_err(unavailable)?
     }
 
     fn changes(&self) -> broadcast::Receiver<Change> {

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, StatusCode, redirect};
-use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::Scope;
@@ -17,14 +16,14 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) fn start(scope: &Scope) {
     scope.follow_config(
-        |config| (0..config.notify.len()).collect(),
-        |scope, index| {
+        |config| config.notify.iter().map(|notify| notify.id.clone()).collect(),
+        |scope, id: String| {
             let engine = scope.engine.clone();
             scope.spawn(async move {
                 // A redirect would turn the POST into a GET, whose success says nothing.
                 match Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none()).build() {
-                    Ok(client) => engine.drain(Sink::Notify(index), |run| post(&engine, &client, index, run)).await,
-                    Err(error) => tracing::error!(notify = index, %error, "cannot send notifications"),
+                    Ok(client) => engine.drain(Sink::Notify(&id), |run| post(&engine, &client, &id, run)).await,
+                    Err(error) => tracing::error!(%error, "cannot send notifications"),
                 }
             });
         },
@@ -32,11 +31,12 @@ pub(super) fn start(scope: &Scope) {
 }
 
 /// The URL is the credential, so no error quotes it, nor the reply, which may echo it.
-async fn post(engine: &Engine, client: &Client, index: usize, run: Run) -> Result<(), String> {
+async fn post(engine: &Engine, client: &Client, notify: &str, run: Run) -> Result<(), String> {
     let config = engine.config();
-    let Some(target) = config.notify.get(index) else { return Ok(()) };
+    let mut targets = config.notify.iter().enumerate();
+    let Some((index, target)) = targets.find(|(_, target)| target.id == notify) else { return Ok(()) };
     let id = run.id.clone();
-    let request = client.post(target.url.read().map_err(|error| error.to_string())?.expose_secret());
+    let request = client.post(target.read_url()?);
     let request = match target.format {
         NotifyFormat::Slack => request.json(&slack_message(&run)),
         NotifyFormat::CloudEvents => {

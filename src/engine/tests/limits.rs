@@ -204,7 +204,7 @@ async fn a_member_in_doubt_halts_the_rollout_and_is_never_resent_by_a_retry() {
     let rig = pool("max_unavailable = 3");
     rig.sim.add_fault(Fault::new(FaultKind::RequestLost(Loss::BadGateway)).on("POST", "/rebuild"));
     let halted = rig.run(ROLLOUT, workers(json!({"timeout": "5s"}))).await;
-    halted.is(State::Failed, "needs_attention");
+    halted.is(State::Failed, &format!("runs resolve {}", halted.members[0].run_id.as_ref().unwrap()));
     let refusal = rig.command().control(&halted.id, Control::Retry, "tester").await.unwrap_err();
     assert!(refusal.to_string().contains("runs resolve"), "{refusal}");
     assert_eq!(rig.sim.ledger().writes().len(), 1);
@@ -248,4 +248,71 @@ async fn a_process_that_lacks_the_pool_does_not_take_over_its_run() {
     rig.config.clear();
     let refusal = rig.command().resume(Some(&run.id)).await.unwrap_err();
     assert!(refusal.to_string().contains("pool workers"), "{refusal}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rollout_that_is_resumed_or_retried_does_not_undo_a_newer_one() {
+    let newer = workers(json!({"user_data": "#cloud-config\nruncmd: [newer]\n"}));
+    let rig = pool("");
+    let killed = rig.command();
+    let id = killed.begin(ROLLOUT, workers(json!({"pause": "1m"}))).await.id;
+    killed.until(&id, |run| run.message.contains("pausing")).await;
+    drop(killed);
+    rig.run(ROLLOUT, newer).await.is(State::Succeeded, "3 of 3");
+
+    let command = rig.command();
+    command.resume(None).await.unwrap();
+    command.settled(&id).await.is(State::Failed, "from newer input");
+    let refusal = command.control(&id, Control::Retry, "tester").await.unwrap_err();
+    assert!(refusal.to_string().contains("from newer input"), "{refusal}");
+    assert_eq!(wipes(&rig), [2, 1, 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_says_which_orphan_it_waits_for() {
+    let rig = pool("");
+    let killed = rig.command();
+    let orphan = killed.begin(REBUILD, server("47")).await.id;
+    killed.until(&orphan, |run| run.steps.iter().any(|step| step.kind == "once" && step.state == "done")).await;
+    drop(killed);
+    let (command, hint) = (rig.command(), format!("runs resume {orphan}"));
+    let id = command.begin(ROLLOUT, workers(json!({}))).await.id;
+    let names_it = |member: &crate::api::Member| member.message.as_ref().is_some_and(|text| text.contains(&hint));
+    let run = command.until(&id, |run| run.members.iter().any(names_it)).await;
+    assert_eq!(run.members[0].state, Some(State::Queued));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_joins_a_run_keeps_its_own_deadline() {
+    let rig = pool("");
+    let daemon = rig.daemon();
+    daemon.switch_freeze(true, "tester").await.unwrap();
+    let within = |limit| json!({"server_id": "47", "start_within": limit});
+    let first = daemon.begin_by(TriggerKind::Nats, REBUILD, within("1m")).await;
+    assert_eq!(daemon.begin_by(TriggerKind::Nats, REBUILD, within("1h")).await.id, first.id);
+    sleep(Duration::from_secs(600)).await;
+    daemon.switch_freeze(false, "tester").await.unwrap();
+    daemon.settled(&first.id).await.is(State::Succeeded, "");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replayed_event_does_not_wipe_a_server_that_was_wiped_since() {
+    let rig = pool("cooldown = '0s'");
+    let daemon = rig.daemon();
+    let published_at = Some(rig.clock.now());
+    let event = Submission { published_at, ..Submission::new(REBUILD, server("47"), Trigger::new(TriggerKind::Rule)) };
+    for (ends, says) in [(State::Succeeded, ""), (State::Refused, "since this event was published")] {
+        daemon.settled(&daemon.submit(event.clone()).await.unwrap().run.id).await.is(ends, says);
+    }
+    assert_eq!(wipes(&rig), [1, 0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_that_come_together_do_not_overfill_the_queue() {
+    let rig = pool("[server]\nmax_queued_runs = 2");
+    let daemon = rig.daemon();
+    let submit =
+        |id: u32| daemon.submit(Submission::new(REBUILD, server(&id.to_string()), Trigger::new(TriggerKind::Http)));
+    let answers = futures::future::join_all((47..60).map(submit)).await;
+    assert_eq!(answers.iter().filter(|answer| answer.is_ok()).count(), 2);
 }

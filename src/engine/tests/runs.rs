@@ -304,3 +304,18 @@ async fn a_run_that_is_killed_anywhere_before_its_intent_and_cancelled_keeps_the
         rig.run(REBUILD, if_changed("a")).await.is(State::Skipped, "");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_daemon_with_another_key_leaves_a_run_to_one_that_can_read_it() {
+    let config = "[store]\nencryption_key_env = 'KEY'\n[pools.web]\naccount = 'hetzner'\nserver_ids = [42]";
+    let mut rig = Rig::new(Cloud::Hetzner).configured(config);
+    rig.env.insert("KEY".into(), "a".repeat(44));
+    let detached = Submission { detach: true, ..Submission::new(REBUILD, to("a"), Trigger::new(TriggerKind::Cli)) };
+    let id = rig.command().submit(detached).await.unwrap().run.id;
+    let right_key = rig.env.insert("KEY".into(), "b".repeat(44)).unwrap();
+    let wrong = rig.daemon();
+    sleep(Duration::from_secs(60)).await;
+    assert!(wrong.run(&id).await.unwrap().is(State::Queued, "").orphaned);
+    rig.env.insert("KEY".into(), right_key);
+    rig.daemon().settled(&id).await.is(State::Succeeded, "");
+}

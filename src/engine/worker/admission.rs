@@ -131,13 +131,14 @@ impl Worker {
             return Ok(());
         };
         let server = self.patiently(|| self.engine.server_record(record.order.cloud, present_id(&record))).await?;
-        let ages: Vec<_> = server
-            .wipes
-            .iter()
-            .filter(|wipe| wipe.run != self.id)
-            .map(|wipe| self.engine.0.clock.since(wipe.at))
-            .collect();
+        let wipes = || server.wipes.iter().filter(|wipe| wipe.run != self.id);
+        let ages: Vec<_> = wipes().map(|wipe| self.engine.0.clock.since(wipe.at)).collect();
         let way_out = "if it must be wiped now, ask with the CLI";
+        // A new or renamed rule replays events, under keys of its own.
+        let undelivered = record.order.published_at..record.order.created_at;
+        if record.order.trigger.kind == TriggerKind::Rule && wipes().any(|wipe| undelivered.contains(&wipe.at)) {
+            return Err(Stop::Refused(format!("the server has been wiped since this event was published; {way_out}")));
+        }
         if let Some(age) = ages.iter().min().filter(|age| **age < pool.cooldown) {
             let (age, cooldown) = (format_duration(Duration::from_secs(age.as_secs())), format_duration(pool.cooldown));
             return Err(Stop::Refused(format!(

@@ -47,6 +47,21 @@ impl Worker {
         self.write(|record| record.drain = Drain::Drained).await.and(Ok(true))
     }
 
+    /// An earlier run may have built the server and then failed in `after`. A run that skips the wipe still owes that.
+    pub(super) async fn inherit_drain(&self) -> Result<(), Stop> {
+        let record = self.snapshot();
+        let Some(pool) = record.pool.as_ref().filter(|_| !record.order.dry_run && record.wipes()) else {
+            return Ok(());
+        };
+        let slot = self.patiently(|| self.engine.pool_record(pool)).await?.slots.remove(present_id(&record));
+        if slot.is_some_and(|slot| slot.only_drained)
+            && self.patiently(|| self.engine.take_slot(pool, 0, &record)).await?
+        {
+            self.write(|record| record.drain = Drain::Partial).await?;
+        }
+        Ok(())
+    }
+
     /// Runs `after` if a drain began. The inner error says that it failed.
     pub(super) async fn restore(&self, journal: &Journal) -> Result<Result<(), String>, Stop> {
         if self.peek(|record| matches!(record.drain, Drain::NotBegun | Drain::Restored)) {

@@ -8,6 +8,7 @@ use rekindle_actions::{Build, Effect, Host, Journal, Known, Lock, Probe, Server,
 
 use super::Worker;
 use crate::api::{Progress, State};
+use crate::config::Pool;
 use crate::engine::record::Record;
 use crate::engine::revision::present_id;
 use crate::engine::{Role, key, locked, submit};
@@ -32,7 +33,11 @@ impl Placement {
         record.server_id.clone_from(&self.server_id);
         record.server_name.clone_from(&self.server_name);
         record.pool.clone_from(&self.pool);
-        (record.address, record.start_by) = (self.address, self.start_by);
+        (record.address, record.start_by) = (self.address, self.start_by(record));
+    }
+
+    pub fn start_by(&self, record: &Record) -> DateTime<Utc> {
+        self.start_by.max(record.wanted_until.unwrap_or_default())
     }
 }
 
@@ -126,10 +131,14 @@ impl Host for Worker {
                 format!("{title} is in no pool, and a daemon acts only on members of its pools; add it to one")
             }
             (found, _) => {
-                let (config, mut placement) = (self.engine.config(), locked(&self.placement));
-                placement.pool = found.first().cloned();
-                placement.start_by =
-                    submit::start_by(&record.order, found.first().and_then(|name| config.pools.get(name)));
+                let config = self.engine.config();
+                let pool = found.first().and_then(|name| config.pools.get(name));
+                // A missing `after` would otherwise show only once the server is wiped.
+                if record.wipes() {
+                    pool.map_or(Ok(()), Pool::find_hooks).map_err(Stop::Refused)?;
+                }
+                let mut placement = locked(&self.placement);
+                (placement.pool, placement.start_by) = (found.first().cloned(), submit::start_by(&record.order, pool));
                 return Ok(());
             }
         };
@@ -199,6 +208,9 @@ impl Host for Worker {
         let record = self.snapshot();
         if record.order.dry_run {
             return Ok(());
+        }
+        if let Some(key) = self.engine.key_name() {
+            self.write(|record| record.sealed_with = Some(key.clone())).await?;
         }
         self.patiently(|| self.engine.keep_secret(&record, name, secret)).await
     }

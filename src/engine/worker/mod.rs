@@ -207,6 +207,11 @@ impl Worker {
                 "the run began under a release whose steps differ; finish it with that release".into(),
             ));
         }
+        if let Some(server) = record.server_id.as_ref().filter(|_| self.epoch > 0 && !record.changed())
+            && let Some(refusal) = self.patiently(|| self.engine.overtaken_by(&record, server, request.build())).await?
+        {
+            return Err(Stop::Refused(refusal));
+        }
         drop(record);
         match request.rollout() {
             Some(rollout) => self.roll_out(&request, rollout, &account, journal).await,

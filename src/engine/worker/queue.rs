@@ -83,7 +83,7 @@ impl Worker {
         if !self.peek(fits) {
             return Ok(None);
         }
-        let left = self.engine.0.clock.until(locked(&self.placement).start_by);
+        let left = self.engine.0.clock.until(self.start_by());
         tokio::select! {
             biased;
             value = event => Ok(Some(value)),
@@ -92,9 +92,13 @@ impl Worker {
         }
     }
 
+    fn start_by(&self) -> chrono::DateTime<chrono::Utc> {
+        self.peek(|record| locked(&self.placement).start_by(record))
+    }
+
     /// `doing` says what kept the run from starting.
     pub(super) fn stop_if_due(&self, doing: &str) -> Result<(), Stop> {
-        let start_by = locked(&self.placement).start_by;
+        let start_by = self.start_by();
         if self.is_cancelled() {
             return Err(Stop::Cancelled);
         }

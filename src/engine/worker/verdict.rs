@@ -6,6 +6,9 @@ use super::Worker;
 use crate::api::State;
 use crate::engine::record::Record;
 
+/// Parts the cause of a doubt from the advice.
+pub const LOOK_AT_THE_SERVER: &str = ". Look at the server, then";
+
 impl Worker {
     pub(super) async fn settle(&self, result: Result<Outcome, Stop>, mut journal: Journal) -> Result<(), Stop> {
         let changed =
@@ -21,7 +24,7 @@ impl Worker {
             Err(Stop::Attention(reason)) => (
                 State::NeedsAttention,
                 format!(
-                    "{reason}. Look at the server, then run `rekindle runs resolve {id}` with --applied, --resend or --abandon"
+                    "{reason}{LOOK_AT_THE_SERVER} run `rekindle runs resolve {id}` with --applied, --resend or --abandon"
                 ),
             ),
             Err(Stop::Cancelled) if changed => {
@@ -31,6 +34,9 @@ impl Worker {
             Err(Stop::Lost | Stop::Recheck) => return Err(Stop::Lost),
         };
         self.set_progress(None);
+        if state == State::Skipped {
+            self.inherit_drain().await?;
+        }
         // A server that was wiped and did not come back well stays drained.
         if (state == State::Succeeded || (state.is_final() && !journal.wiped()))
             && let Err(reason) = self.restore(&journal).await?

@@ -74,24 +74,18 @@ impl Bucket {
     /// Precedes every call: the client would keep what is sent during an outage, and deliver it long after.
     pub async fn connected(&self) -> Result<(), Unready> {
         let deadline = Instant::now() + CONNECTION_WAIT;
-        let server = loop {
+        loop {
             match self.client.try_server_info() {
-                Some(server) if self.client.connection_state() == State::Connected => break server,
+                Some(_) if self.client.connection_state() == State::Connected => {
+                    return crate::nats::require_safe_cluster(&self.client).map_err(Unready::Unfit);
+                }
                 _ if Instant::now() < deadline => sleep(Duration::from_millis(5)).await,
                 _ => {
                     let urls = self.settings.urls.join(", ");
                     return Err(Unready::NotYet(format!("cannot reach or sign in to NATS at {urls}")));
                 }
             }
-        };
-        if server.cluster.is_some() && !self.client.is_server_compatible(2, 10, 27) {
-            return Err(Unready::Unfit(format!(
-                "this NATS cluster runs {}, and rekindle needs 2.10.27 or newer: an older cluster can tell two writers \
-                 that both won a compare-and-swap, or lose a stream in a crash, and a server could be wiped twice",
-                server.version
-            )));
         }
-        Ok(())
     }
 
     /// Finds or makes the stream, and gives its last revision.

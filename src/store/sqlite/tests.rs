@@ -116,7 +116,7 @@ async fn a_crowd_of_writers_all_land_and_the_change_log_stays_bounded() {
     let count = |connection: &Connection| {
         connection.query_row("SELECT count(*), max(revision) FROM changes", [], |row| Ok((row.get(0)?, row.get(1)?)))
     };
-    let (kept, written): (i64, i64) = store.read(count).await.unwrap();
+    let (kept, written): (i64, i64) = store.readers.read(count).unwrap();
     assert_eq!(written, 10_000);
     assert!(kept < 2 * writer::CHANGES_KEPT);
 }

@@ -66,6 +66,9 @@ pub async fn describe_rules(config: &Config) -> Result<Vec<(String, Delivery)>, 
         let kind = if crate::nats::is_outage(&error) { Error::Unavailable } else { Error::Invalid };
         kind(format!("NATS: {}", explain(&error)))
     })?;
+    if config.store.kind == crate::config::StoreKind::JetStream {
+        crate::nats::require_safe_cluster(&client).map_err(Error::Invalid)?;
+    }
     let jetstream = jetstream::new(client);
     let mut deliveries = Vec::new();
     for Listener { rule, subject } in rules::listeners(config) {

@@ -1,10 +1,11 @@
 //! Rules on the user's own subjects: through the stream that covers one, or else a queue subscription.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Context as _;
 use async_nats::jetstream::consumer::{DeliverPolicy, pull};
 use async_nats::jetstream::stream::{RetentionPolicy, Stream};
+use chrono::{DateTime, Utc};
 use futures::StreamExt;
 use sha2::{Digest, Sha256};
 
@@ -60,15 +61,22 @@ impl Listener {
     }
 
     async fn listen(&self, engine: &Engine, link: &Link, intake: &mut Intake) -> anyhow::Result<()> {
-        let stream = match stream_covering(&link.jetstream, &self.subject).await? {
-            Some(stream) => stream,
-            None => self.subscribe_until_covered(engine, link, intake).await?,
+        let (subscribed_until, stream) = match stream_covering(&link.jetstream, &self.subject).await? {
+            // A daemon that has stopped since may have taken this long to notice the stream.
+            Some(stream) => {
+                ((SystemTime::from(stream.cached_info().created) + 2 * LOOK_FOR_STREAM_EVERY).into(), stream)
+            }
+            None => {
+                let stream = self.subscribe_until_covered(engine, link, intake).await?;
+                (engine.now(), stream)
+            }
         };
         let (name, group) = (&stream.cached_info().config.name, self.group());
         let consumer = match stream.get_consumer(&group).await {
             Ok(consumer) => consumer,
             Err(_) => {
-                let made = stream.get_or_create_consumer(&group, self.consumer_config(engine, &stream).await?).await;
+                let config = self.consumer_config(engine, &stream, subscribed_until).await?;
+                let made = stream.get_or_create_consumer(&group, config).await;
                 made.with_context(|| format!("cannot consume from the stream {name}"))?
             }
         };
@@ -116,20 +124,26 @@ impl Listener {
         Ok(stream)
     }
 
-    /// A new consumer starts `max_age` back, but after the rule's latest run: an event without an id that came by
-    /// subscription has another key when it comes from the stream, and would run twice.
-    async fn consumer_config(&self, engine: &Engine, stream: &Stream) -> anyhow::Result<pull::Config> {
+    /// A new consumer starts `max_age` back, but after the rule's last run that may have come by subscription: an event
+    /// without an id has another key when it comes from the stream, and would run twice.
+    async fn consumer_config(
+        &self,
+        engine: &Engine,
+        stream: &Stream,
+        subscribed_until: DateTime<Utc>,
+    ) -> anyhow::Result<pull::Config> {
         let config = engine.config();
         let rule = self.rule(&config).context("the rule was removed")?;
         let (pool, trigger) = (Some(rule.pool.clone()), Some(TriggerKind::Rule));
         let runs = engine.runs(RunQuery { pool, trigger, limit: Some(500), ..RunQuery::default() }).await?.runs;
         let own = runs.iter().filter(|run| run.trigger.name.as_ref() == Some(&self.rule));
-        let latest = own.map(|run| run.finished_at.unwrap_or(run.created_at)).max();
+        let subscribed = own.filter(|run| run.created_at <= subscribed_until);
+        let latest = subscribed.map(|run| run.finished_at.unwrap_or(run.created_at).min(subscribed_until)).max();
         let start = latest.unwrap_or_default().max(engine.now() - rule.max_age);
         let deliver_policy = match stream.cached_info().config.retention {
             // NATS allows nothing else on a work queue.
             RetentionPolicy::WorkQueue => DeliverPolicy::All,
-            _ => DeliverPolicy::ByStartTime { start_time: std::time::SystemTime::from(start).into() },
+            _ => DeliverPolicy::ByStartTime { start_time: SystemTime::from(start).into() },
         };
         Ok(pull::Config {
             filter_subject: self.subject.clone(),

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::support::World;
 use crate::support::bus::Bus;
-use crate::support::nats::{NEW, NatsServer};
+use crate::support::nats::{NEW, NatsServer, OLD};
 
 const WEB: &str = "[pools.web]\naccount = 'prod'\nselector = 'role=web'\n";
 
@@ -40,6 +40,9 @@ fn every_kind_of_error_exits_2_and_is_named() {
         ),
         ("[server]\ntoken_env = 'UNSET_TOKEN'".to_owned(), "UNSET_TOKEN"),
         ("[[notify]]\nurl_env = 'UNSET_URL'".to_owned(), "UNSET_URL"),
+        ("[[notify]]\nurl_env = 'HCLOUD_TOKEN'".to_owned(), "https://"),
+        (format!("{WEB}after = ['./absent.sh']"), "absent.sh is missing"),
+        ("[pools.web]\naccount = 'prod'\nserver_ids = [42, 9999]".to_owned(), "no server 9999"),
     ];
     let world = World::new();
     for (config, cause) in cases {
@@ -83,5 +86,13 @@ fn check_says_how_each_rule_is_read_and_warns_of_unencrypted_jetstream() {
     assert_eq!(world.run("check --json").exits(0).json()["warnings"], json!([]));
     assert_eq!(bus.wait(bus.jetstream.query_account()).unwrap().streams, 1);
     nats.kill(0);
-    world.run("check").exits(2).says("NATS");
+    // The daemon starts while NATS is down, so a check made before its start must pass.
+    world.run("check").exits(0).says("warning: NATS");
+}
+
+#[test]
+fn a_cluster_too_old_to_hold_the_store_is_an_error() {
+    let (world, nats) = (World::new(), NatsServer::cluster_of(OLD));
+    world.config(&format!("[store]\nkind = 'jetstream'\n{}", nats.config_section()));
+    world.run("check").exits(2).says("2.10.27 or newer");
 }

@@ -132,6 +132,7 @@ fn an_export_is_private_and_brings_history_and_revisions_to_a_new_store() {
     assert_eq!(world.path("backup").metadata().unwrap().permissions().mode() & 0o777, 0o600);
     world.run("store export backup").exits(2).says("exists");
     world.set_env("REKINDLE_STATE_DIR", world.path("new").display());
+    world.run("store export other").exits(2).says("there is no store in");
     world.run("store import backup").exits(0);
     assert_eq!(world.runs(""), [run]);
     assert_eq!(world.run(&converge).exits(0).json()["state"], "skipped");

@@ -74,6 +74,7 @@ fn every_refusal_exits_2_names_its_cause_and_writes_nothing() {
         (&["--server-id", "42", "--user-data-file", "tabs.yaml"], "line 3"),
         (&["--server-id", "42", "--user-data-file", "empty.yaml"], "empty"),
         (&["--server-id", "42", "--user-data-file", "absent.yaml"], "absent.yaml"),
+        (&["--server-id", "42", "--user-data-file", "#!/bin/sh\necho pasted"], "takes a path"),
         (&["--server-id", "42", "--user-data-file", "huge.yaml"], "1 MiB"),
         (&["--server-id", "42", "--user-data-file", "."], "directory"),
         (&["--server-id", "42", "--user-data", "./tabs.yaml"], "path"),

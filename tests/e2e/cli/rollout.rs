@@ -208,6 +208,32 @@ fn a_failing_before_hook_means_no_wipe_and_after_still_runs() {
 }
 
 #[test]
+fn a_missing_hook_is_found_before_the_wipe() {
+    let world = World::new();
+    world.write("ready.sh", "#!/bin/sh\n");
+    for hook in ["after = ['./absent.sh']", "ready = ['./ready.sh']", "after = ['no-such-program']"] {
+        world.config(&format!("[pools.web]\naccount = 'prod'\nselector = 'role=web'\n{hook}"));
+        world.run(REBUILD).exits(2).says("missing or not executable");
+    }
+    world.assert_no_write();
+}
+
+#[test]
+fn a_failed_after_hook_is_run_again_without_another_wipe() {
+    let world = World::new();
+    world.config("[pools.web]\naccount = 'prod'\nselector = 'role=web'\nafter = ['test', '-e', 'repaired']");
+    world.write("init.yaml", super::cloud_config("a"));
+    let converge = format!("{REBUILD} --if-changed --user-data-file init.yaml");
+    for _ in 0..2 {
+        world.run(&converge).exits(1).says("the after hook failed");
+    }
+    world.write("repaired", "");
+    assert_eq!(world.run(&converge).exits(0).json()["state"], "skipped");
+    assert_eq!(world.run("pools list --json").json()[0]["unavailable"], serde_json::json!([]));
+    assert_eq!(world.sim.wipes_of("42"), 1);
+}
+
+#[test]
 fn status_and_pools_show_who_is_behind_or_broken_until_a_reset() {
     let world = World::new();
     world.config(

@@ -16,7 +16,8 @@ pub const VIEWER: &str = "viewer-token-0d94b7e2a6c1483f";
 pub struct Daemon {
     /// Like `http://127.200.3.4:40123`. A restart keeps it.
     pub url: String,
-    config: String,
+    /// Read at the next start.
+    pub config: String,
     listen: String,
     process: Option<Process>,
     earlier_logs: String,

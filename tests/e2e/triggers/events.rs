@@ -117,7 +117,7 @@ fn notifications_outlast_a_failing_receiver_and_a_crash_and_keep_names_as_text()
     world.set_env("DEAD_URL", "http://127.0.0.1:1/secret-path");
     world.set_env("REKINDLE_LOG", "debug");
     let notify = |name, format, on| format!("[[notify]]\nurl_env = '{name}'\nformat = '{format}'\non = ['{on}']\n");
-    let targets = [
+    let mut targets = [
         notify("DEAD_URL", "slack", "refused"),
         notify("SLACK_URL", "slack", "refused"),
         notify("EVENTS_URL", "cloudevents", "succeeded"),
@@ -132,6 +132,9 @@ fn notifications_outlast_a_failing_receiver_and_a_crash_and_keep_names_as_text()
     eventually("a failed delivery", || slack.inbox.lock().unwrap().turned_away > 0);
     daemon.kill();
     slack.answer(StatusCode::OK);
+    // What is queued stays with its receiver, wherever that now stands in the file.
+    targets.rotate_left(1);
+    daemon.config = targets.concat() + WORKERS;
     daemon.restart(&world);
     let message = slack.first().1;
     let message = text(&message["text"]);

@@ -137,3 +137,18 @@ fn a_reload_adds_changes_and_removes_rules() {
         assert!(!site.daemon.reload(&site.world, &(SICK.replace("alerts.node.>", own) + &rest)), "{own}");
     }
 }
+
+#[test]
+fn a_rule_that_is_widened_takes_what_it_missed_and_wipes_nothing_again() {
+    let narrow = SICK.replace("alerts.node.>", DISK);
+    let mut site = Site::with(NEW, &narrow, |bus| bus.add_stream("ALERTS", "alerts.>"));
+    // Runs from a stream's first moments may have come by subscription.
+    std::thread::sleep(Duration::from_secs(10));
+    site.bus.store("alerts.node.cpu", None, critical("worker-2"));
+    site.bus.store(DISK, None, critical("worker-1"));
+    finished(&site.daemon, 1);
+    let config = format!("{SICK}\n{}{WORKERS}", site.nats.config_section());
+    assert!(site.daemon.reload(&site.world, &config));
+    finished(&site.daemon, 2);
+    site.assert_wiped(&[("47", 1), ("48", 1)]);
+}

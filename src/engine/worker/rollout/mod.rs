@@ -9,14 +9,16 @@ mod roster;
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream, SelectAll, StreamExt};
-use rekindle_actions::{Account, Effect, Host, Journal, Outcome, Request, Rollout, Stop};
+use rekindle_actions::{Account, Build, Effect, Host, Journal, Outcome, Request, Rollout, Stop};
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 
 use self::pace::{Next, Tally};
 use super::Worker;
+use super::verdict::LOOK_AT_THE_SERVER;
 use crate::api::{Member, Proof, State, Submission};
 use crate::engine::key;
+use crate::engine::lock::WAITING_FOR_RUN;
 use crate::engine::record::Record;
 use crate::engine::submit::Draft;
 
@@ -49,7 +51,7 @@ impl Worker {
             });
         }
         if self.epoch > 0 {
-            self.find_started(&mut members).await?;
+            self.catch_up(&mut members, request.build()).await?;
         }
         if members.iter().all(|member| member.run_id.is_none()) {
             self.stop_if_due("it reached rekindle, or was resumed, too late")?;
@@ -61,12 +63,18 @@ impl Worker {
         self.conclude(request, rollout, &members, proof, journal)
     }
 
-    async fn find_started(&self, members: &mut [Member]) -> Result<(), Stop> {
+    /// Takes in what happened while no process drove the rollout.
+    async fn catch_up(&self, members: &mut [Member], wanted: &Build) -> Result<(), Stop> {
+        let rollout = self.snapshot();
         for member in members.iter_mut().filter(|member| !member.state.is_some_and(State::is_final)) {
             let id = key::derive_id(&["member", &self.id, &member.server_id]);
             match self.patiently(|| self.engine.find_record(&id)).await? {
                 Some(run) => mirror(member, &run),
-                None => member.state = None,
+                None => {
+                    let refusal =
+                        self.patiently(|| self.engine.overtaken_by(&rollout, &member.server_id, wanted)).await?;
+                    (member.state, member.message) = (refusal.as_ref().map(|_| State::Refused), refusal);
+                }
             }
         }
         Ok(())
@@ -238,8 +246,11 @@ impl Worker {
         if let Some(first) =
             failed.first().filter(|_| tally.failed > rollout.max_failures || tally.failed == tally.total)
         {
+            let in_doubt = members.iter().find(|member| member.state == Some(State::NeedsAttention));
+            let resolve = in_doubt.and_then(|member| member.run_id.as_ref());
+            let resolve = resolve.map(|id| format!("After `rekindle runs resolve {id}`, ")).unwrap_or_default();
             return Err(Stop::Failed(format!(
-                "halted with {tally}. {}. `rekindle runs retry {id}` takes up the rest",
+                "halted with {tally}. {}. {resolve}`rekindle runs retry {id}` takes up the rest",
                 describe(first)
             )));
         }
@@ -255,7 +266,9 @@ impl Worker {
 
 fn mirror(member: &mut Member, run: &Record) {
     (member.run_id, member.state, member.changed) = (Some(run.id.clone()), Some(run.state), run.changed());
-    member.message = pace::has_failed(member).then(|| run.message.chars().take(LONGEST_MEMBER_MESSAGE).collect());
+    let reason = run.message.split(LOOK_AT_THE_SERVER).next().unwrap_or_default();
+    let is_news = pace::has_failed(member) || reason.starts_with(WAITING_FOR_RUN);
+    member.message = is_news.then(|| reason.chars().take(LONGEST_MEMBER_MESSAGE).collect());
 }
 
 fn weaker(a: Option<Proof>, b: Option<Proof>) -> Option<Proof> {
