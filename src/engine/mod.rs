@@ -36,7 +36,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::accounts::Accounts;
-use self::documents::Documents;
+use self::documents::{Crowded, Documents};
 pub use self::outbox::Sink;
 pub use self::status::NOT_AT_THE_CLOUD;
 use self::worker::Worker;
@@ -74,6 +74,7 @@ struct Shared {
     entering: Mutex<Arc<()>>,
     /// The runs that a one-shot process is to drive as soon as their owner is gone.
     wanted: Mutex<BTreeSet<String>>,
+    pools: Mutex<HashMap<String, Arc<Crowded<pool::PoolRecord>>>>,
     members: status::MemberCache,
     updates: broadcast::Sender<Arc<Run>>,
     /// The workers, which are waited for at the end.
@@ -117,6 +118,7 @@ impl Engine {
             workers: Mutex::default(),
             entering: Mutex::default(),
             wanted: Mutex::default(),
+            pools: Mutex::default(),
             members: Default::default(),
             updates: broadcast::Sender::new(1024),
             tasks: TaskTracker::new(),

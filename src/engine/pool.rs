@@ -1,6 +1,7 @@
 //! A pool's members, slots and breaker, and the freeze. They are documents, so they hold across triggers and daemons.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use rekindle_actions::{Account, Selector, Server};
@@ -8,14 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use super::record::{Drain, Record};
 use super::revision::{Event, present_id};
-use super::{Engine, key};
+use super::{Crowded, Engine, key, locked};
 use crate::api::{Error, Freeze, PoolStatus, Slot, State};
 use crate::config::{Config, Members, Pool};
 
 /// Begins the message of a run that waits for a slot.
 pub const WAITING_FOR_SLOT: &str = "waiting for a slot";
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PoolRecord {
     /// By server id, so that the repair of a broken server reuses its slot.
@@ -86,25 +87,27 @@ impl Engine {
         Ok((found.into_iter().flatten().collect(), missing))
     }
 
-    pub(super) async fn pool_record(&self, name: &str) -> Result<PoolRecord, Error> {
-        Ok(self.documents().get(&key::pool(name)).await?.unwrap_or_default())
+    fn pool_document(&self, name: &str) -> Arc<Crowded<PoolRecord>> {
+        locked(&self.0.pools).entry(name.to_owned()).or_insert_with(|| Arc::new(Crowded::new(key::pool(name)))).clone()
+    }
+
+    pub(super) async fn pool_record(&self, name: &str) -> Result<Arc<PoolRecord>, Error> {
+        self.pool_document(name).get(self.documents()).await
     }
 
     pub(super) async fn update_pool<R>(
         &self,
         name: &str,
-        mut change: impl FnMut(&mut PoolRecord) -> R,
+        change: impl FnMut(&mut PoolRecord) -> R,
     ) -> Result<R, Error> {
-        self.documents()
-            .update(&key::pool(name), |doc: &mut Option<PoolRecord>| change(doc.get_or_insert_default()))
-            .await
+        self.pool_document(name).update(self.documents(), change).await
     }
 
     /// False while the pool is full or its breaker is tripped.
     pub(super) async fn take_slot(&self, name: &str, max_unavailable: usize, run: &Record) -> Result<bool, Error> {
         let (server, now) = (present_id(run), self.now());
         // A worker that lost its run must not take the slot from the server's next run.
-        let mut ended = self.pool_record(name).await?.slots.remove(server).map(|holder| holder.run);
+        let mut ended = self.pool_record(name).await?.slots.get(server).map(|holder| holder.run.clone());
         if let Some(holder) = &ended
             && self.find_record(holder).await?.is_some_and(|holder| !holder.state.is_final())
         {
@@ -159,7 +162,7 @@ impl Engine {
 
     /// Frees slots that a crash left behind.
     pub(super) async fn clear_stale_slots(&self, name: &str) -> Result<(), Error> {
-        for (_, holder) in self.pool_record(name).await?.slots {
+        for holder in self.pool_record(name).await?.slots.values() {
             if holder.broken || self.worker(&holder.run).is_some() {
                 continue;
             }
@@ -184,7 +187,7 @@ impl Engine {
                 name: name.clone(),
                 account: pool.account.clone(),
                 max_unavailable: pool.max_unavailable,
-                unavailable: record.slots.into_iter().map(slot).collect(),
+                unavailable: record.slots.clone().into_iter().map(slot).collect(),
                 waiting: waiting.iter().filter(|run| run.pool.as_ref() == Some(name)).count(),
                 recent_failures: record
                     .failures
@@ -205,9 +208,9 @@ impl Engine {
     pub(super) async fn reset(&self, name: &str, by: &str) -> Result<PoolStatus, Error> {
         configured(&self.config(), name).map_err(|error| Error::NotFound(error.to_string()))?;
         let mut ended = Vec::new();
-        for (_, holder) in self.pool_record(name).await?.slots {
+        for holder in self.pool_record(name).await?.slots.values() {
             if self.find_record(&holder.run).await?.is_none_or(|run| run.state.is_final()) {
-                ended.push(holder.run);
+                ended.push(holder.run.clone());
             }
         }
         let reset = |pool: &mut PoolRecord| {

@@ -43,6 +43,10 @@ impl Turns {
     pub async fn take(&self, key: &str) -> OwnedMutexGuard<()> {
         self.0.get(key).lock_owned().await
     }
+
+    pub fn is_free(&self, key: &str) -> bool {
+        self.0.get(key).try_lock().is_ok()
+    }
 }
 
 #[derive(Default)]

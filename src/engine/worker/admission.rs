@@ -156,8 +156,14 @@ impl Worker {
 
     /// This process's runs get their slots in the order that they asked. True if it had to wait.
     async fn wait_for_slot(&self, effect: Effect) -> Result<bool, Stop> {
-        let Some((name, _)) = self.pool() else { return Ok(false) };
+        let Some((name, Pool { max_unavailable, .. })) = self.pool() else { return Ok(false) };
         let (record, key, documents) = (self.snapshot(), key::pool(&name), self.engine.documents());
+        // While nobody waits there is no queue to keep, and runs that ask together share a write.
+        if documents.turns.is_free(&key)
+            && self.patiently(|| self.engine.take_slot(&name, max_unavailable, &record)).await?
+        {
+            return Ok(false);
+        }
         let reason =
             format!("{WAITING_FOR_SLOT} in pool {name}, which is at its `max_unavailable`; see `rekindle pools list`");
         // A repair must not queue behind runs that wait for the very slot that it would free.

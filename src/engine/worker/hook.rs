@@ -53,7 +53,7 @@ impl Worker {
         let Some(pool) = record.pool.as_ref().filter(|_| !record.order.dry_run && record.wipes()) else {
             return Ok(());
         };
-        let slot = self.patiently(|| self.engine.pool_record(pool)).await?.slots.remove(present_id(&record));
+        let slot = self.patiently(|| self.engine.pool_record(pool)).await?.slots.get(present_id(&record)).cloned();
         if slot.is_some_and(|slot| slot.only_drained)
             && self.patiently(|| self.engine.take_slot(pool, 0, &record)).await?
         {

@@ -59,7 +59,7 @@ impl Worker {
             (self.engine.config(), checked.iter().map(|run| run.pool.clone()).collect::<BTreeSet<_>>());
         let mut broken = BTreeSet::new();
         for name in pools.iter().flatten() {
-            broken.extend(self.patiently(|| self.engine.pool_record(name)).await?.slots.into_keys());
+            broken.extend(self.patiently(|| self.engine.pool_record(name)).await?.slots.keys().cloned());
         }
         // A server that is already out goes first: it makes the best canary, and the others may need its slot.
         checked.sort_by_key(|run| !run.server_id.as_ref().is_some_and(|id| broken.contains(id)));

@@ -1,5 +1,7 @@
 //! Typed, versioned JSON documents over the store.
 
+mod crowded;
+
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -7,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast::error::RecvError;
 
+pub use self::crowded::Crowded;
 use super::signals::{Bells, Listener, Turns};
 use crate::api::Error;
 use crate::store::{Change, Store, StoreError};
