@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::journal::{Journal, Kind, Status, Step};
+use super::journal::{Journal, Json, Kind, Status, Step};
 use super::{Effect, Outcome, Stop};
 use crate::cloud::{Cloud, CloudError};
 use crate::input::{Common, Target, Wiping};
@@ -149,7 +149,7 @@ impl Context {
     pub(super) fn finish(&self, name: &str, kind: Kind, value: &impl Serialize) {
         let now = self.host.now();
         self.with_step(name, kind, |step| {
-            (step.status, step.finished_at, step.value) = (Status::Done, Some(now), serde_json::json!(value));
+            (step.status, step.finished_at, step.value) = (Status::Done, Some(now), Json::of(value));
         });
     }
 
@@ -174,8 +174,8 @@ impl Context {
     }
 }
 
-pub(super) fn decode<T: DeserializeOwned>(step: &str, value: &Value) -> Result<T, Stop> {
-    T::deserialize(value).map_err(|_| Stop::Attention(format!("this release cannot read the journal of step `{step}`")))
+pub(super) fn decode<T: DeserializeOwned>(step: &str, value: &Json) -> Result<T, Stop> {
+    value.parse().map_err(|_| Stop::Attention(format!("this release cannot read the journal of step `{step}`")))
 }
 
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

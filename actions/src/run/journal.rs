@@ -1,7 +1,11 @@
 //! What a run has learnt and done. Users store journals, so every later release must read this format.
 
+use std::sync::Arc;
+
 use chrono::{DateTime, Utc};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
 
 /// The most that a write can do to its server, in rising order.
@@ -45,15 +49,34 @@ pub(crate) enum Status {
     Resend,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A step's value stays JSON text, since the journal is copied and stored far more often than a value is replayed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Json(Option<Arc<RawValue>>);
+
+impl Json {
+    pub(crate) fn of(value: &impl Serialize) -> Self {
+        let text = to_raw_value(value).expect("journaled values have only text keys");
+        Self((text.get() != "null").then(|| text.into()))
+    }
+
+    pub(crate) fn is_null(&self) -> bool {
+        self.0.is_none()
+    }
+
+    pub(crate) fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_str(self.0.as_deref().map_or("null", RawValue::get))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Intent {
     pub effect: Effect,
     pub at: DateTime<Utc>,
     /// What the cloud showed just before, to tell this call's effect from earlier ones.
-    pub baseline: Value,
+    pub baseline: Json,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Step {
     pub name: String,
     pub(crate) kind: Kind,
@@ -71,8 +94,8 @@ pub struct Step {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     reopened: bool,
     /// The result; for an unfinished wait, what it has seen so far.
-    #[serde(default, skip_serializing_if = "Value::is_null")]
-    pub(crate) value: Value,
+    #[serde(default, skip_serializing_if = "Json::is_null")]
+    pub(crate) value: Json,
 }
 
 impl Step {
@@ -97,7 +120,7 @@ impl Step {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Journal {
     pub steps: Vec<Step>,
@@ -194,7 +217,7 @@ impl Journal {
                 note: None,
                 intent: None,
                 reopened: false,
-                value: Value::Null,
+                value: Json::default(),
             });
             self.steps.len() - 1
         });

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::context::decode;
-use super::journal::{Intent, Kind, Status};
+use super::journal::{Intent, Json, Kind, Status};
 use super::{Context, Effect, Stop};
 use crate::Reply;
 use crate::cloud::{CloudError, Write};
@@ -112,7 +112,7 @@ impl Context {
         };
         // One clock goes on through a suspend, the other through a change of the system time.
         let (began, began_at) = (Instant::now(), self.host.now());
-        if let Err(stop) = self.intend(name, Kind::Once, effect, serde_json::json!(baseline)).await {
+        if let Err(stop) = self.intend(name, Kind::Once, effect, Json::of(&baseline)).await {
             self.withdraw(name, Kind::Once);
             return Err(stop);
         }

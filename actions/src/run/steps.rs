@@ -2,10 +2,9 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use super::context::{decode, lock};
-use super::journal::{Intent, Kind, Status};
+use super::journal::{Intent, Json, Kind, Status};
 use super::{Context, Effect, Retry, Stop};
 use crate::Reply;
 use crate::cloud::{CloudError, Write};
@@ -184,7 +183,7 @@ impl Context {
             return Ok(Err(error));
         }
         let earlier = self.with_step(name, Kind::Ensure, |step| step.intent.is_some());
-        if let Err(stop) = self.intend(name, Kind::Ensure, effect, Value::Null).await {
+        if let Err(stop) = self.intend(name, Kind::Ensure, effect, Json::default()).await {
             if !earlier {
                 self.withdraw(name, Kind::Ensure);
             }
@@ -198,7 +197,7 @@ impl Context {
     }
 
     /// Journals that a write is about to go out.
-    pub(super) async fn intend(&self, name: &str, kind: Kind, effect: Effect, baseline: Value) -> Result<(), Stop> {
+    pub(super) async fn intend(&self, name: &str, kind: Kind, effect: Effect, baseline: Json) -> Result<(), Stop> {
         *lock(&self.checked_at) = None;
         let intent = Intent { effect, at: self.host.now(), baseline };
         self.with_step(name, kind, |step| {

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::context::{decode, lock};
-use super::journal::Kind;
+use super::journal::{Json, Kind};
 use super::{Context, Stop};
 use crate::Server;
 use crate::cloud::CloudError;
@@ -106,7 +106,7 @@ impl Context {
                 }
                 Ok(Seen::Pending { state: next, message, pace }) => {
                     if next != state {
-                        self.with_step(name, Kind::Wait, |step| step.value = serde_json::json!(next));
+                        self.with_step(name, Kind::Wait, |step| step.value = Json::of(&next));
                         self.save().await?;
                         state = next;
                     }
