@@ -6,10 +6,10 @@ import socket
 import time
 
 from lab import TOOLS, Api, Lab, Row, free_port, memory_mib, until
-from speed import event, event_to_post
+from speed import event, event_to_post, post_all
 
 EVENTS = 5
-NOISE = 2000
+NOISE = 10_000
 
 
 def rulebook() -> list[Row]:
@@ -29,10 +29,11 @@ def rulebook() -> list[Row]:
             "action": {"run_playbook": {"name": "play.yml"}},
         }
         source = {"eda.builtin.webhook": {"host": "127.0.0.1", "port": hook.port}}
+        host = {"ansible_connection": "local", "ansible_python_interpreter": str(TOOLS / "peers/bin/python")}
         files = {
             "play.yml": [{"hosts": "localhost", "gather_facts": False, "tasks": [{"ansible.builtin.uri": rebuild}]}],
             "rules.yml": [{"name": "bench", "hosts": "localhost", "sources": [source], "rules": [rule]}],
-            "hosts.yml": {"all": {"hosts": {"localhost": {"ansible_connection": "local"}}}},
+            "hosts.yml": {"all": {"hosts": {"localhost": host}}},
         }
         for name, content in files.items():
             (lab.dir / name).write_text(json.dumps(content))
@@ -49,8 +50,9 @@ def rulebook() -> list[Row]:
 
         delay = event_to_post(lab, servers[:EVENTS], send_alone)
         began = time.perf_counter()
-        for body in [event("1", "info")] * NOISE + [event(servers[-1])]:
-            hook.call("POST", "/endpoint", body)
+        post_all([hook], "/endpoint", [event("1", "info")] * NOISE, 200)
+        # The matching event comes last, so its wipe shows that all before it were read.
+        hook.call("POST", "/endpoint", event(servers[-1]))
         lab.await_wipe(servers[-1])
         filtered = NOISE / (time.perf_counter() - began - delay / 1000)
         return [

@@ -6,10 +6,12 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 
-from lab import BINARY, TOKEN, USER_DATA, Daemon, Lab, Publisher, Row, cpu_seconds, memory_mib, until
+from lab import BINARY, TOKEN, USER_DATA, Api, Daemon, Lab, Publisher, Row, cpu_seconds, memory_mib, until
 
 EVENTS = 50
 NOISE = 50_000
+CONNECTIONS = 64
+BURSTS = {"sqlite": 9, "jetstream": 3}
 POOL = f"""
 [pools.bench]
 selector = "fleet=bench"
@@ -53,13 +55,10 @@ def event_to_post(lab: Lab, servers: Sequence[str], send: Callable[[str], object
     return 1000 * float(statistics.median(delays))
 
 
-def submit_all(daemons: Sequence[Daemon], inputs: Sequence[object], connections: int = 64) -> float:
-    """Runs a second that were answered with 201, which a daemon sends only once the run is on disk."""
-    head = (
-        f"POST /v1/runs HTTP/1.1\r\nHost: bench\r\nAuthorization: Bearer {TOKEN}\r\nContent-Type: application/json\r\n"
-    )
-    bodies = (json.dumps({"action": "server_rebuild", "input": fields}) for fields in inputs)
-    requests = iter([f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode() for body in bodies])
+def post_all(daemons: Sequence[Api], path: str, bodies: Sequence[object], status: int) -> float:
+    """Requests a second, each of which must be answered with `status`."""
+    head = f"POST {path} HTTP/1.1\r\nHost: bench\r\nAuthorization: Bearer {TOKEN}\r\nContent-Type: application/json\r\n"
+    requests = iter([f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode() for body in map(json.dumps, bodies)])
 
     async def sender(port: int) -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
@@ -67,16 +66,21 @@ def submit_all(daemons: Sequence[Daemon], inputs: Sequence[object], connections:
             writer.write(request)
             reply = await reader.readuntil(b"\r\n\r\n")
             body = await reader.readexactly(int(reply.lower().split(b"content-length:")[1].split()[0]))
-            if not reply.startswith(b"HTTP/1.1 201"):
+            if not reply.startswith(b"HTTP/1.1 %d" % status):
                 raise RuntimeError(body.decode())
         writer.close()
 
     async def senders() -> None:
-        await asyncio.gather(*(sender(daemons[index % len(daemons)].port) for index in range(connections)))
+        await asyncio.gather(*(sender(daemons[index % len(daemons)].port) for index in range(CONNECTIONS)))
 
     began = time.perf_counter()
     asyncio.run(senders())
-    return len(inputs) / (time.perf_counter() - began)
+    return len(bodies) / (time.perf_counter() - began)
+
+
+def submit_all(daemons: Sequence[Daemon], inputs: Sequence[object]) -> float:
+    """A daemon answers 201 only once the run is on disk."""
+    return post_all(daemons, "/v1/runs", [{"action": "server_rebuild", "input": fields} for fields in inputs], 201)
 
 
 def reaction(store: str, size: int) -> list[Row]:
@@ -89,20 +93,22 @@ def reaction(store: str, size: int) -> list[Row]:
         nats = event_to_post(lab, servers[EVENTS:-1], lambda server: bus.publish("alerts.node", event(server)))
 
         # The matching event comes last, so its wipe shows that all before it were read.
-        burst = Publisher.encode("alerts.node", [event("1", "info")] * NOISE + [event(servers[-1])])
+        noise = Publisher.encode("alerts.node", [event("1", "info")] * NOISE + [event(servers[-1])])
         began = time.perf_counter()
-        bus.socket.sendall(burst)
+        bus.socket.sendall(noise)
         lab.await_wipe(servers[-1])
         filtered = NOISE / (time.perf_counter() - began)
+        hooked = post_all([daemon], "/hooks/hook", [event("1", "info")] * NOISE, 200)
         label = f"rekindle, {store} x{size}"
         return [
             (f"{label}: idle memory", f"{idle:.1f} MiB"),
             (f"{label}: event to POST", f"webhook {hook:.1f} ms, NATS {nats:.1f} ms"),
-            (f"{label}: events filtered", f"{filtered:,.0f}/s"),
+            (f"{label}: events filtered", f"webhook {hooked:,.0f}/s, NATS {filtered:,.0f}/s"),
         ]
 
 
-def load(store: str, size: int) -> list[Row]:
+def burst(store: str, size: int) -> tuple[float, float]:
+    """Runs accepted a second while the earlier ones start, and the peak MiB once all 1,000 are in flight."""
     with Lab() as lab:
         servers = lab.fleet(1000, 600, limited=False)
         daemons, _ = cluster(lab, store, size)
@@ -110,12 +116,16 @@ def load(store: str, size: int) -> list[Row]:
         accepted = submit_all(daemons, inputs)
         until(lambda: len(lab.sim.call("GET", "/_sim/summary")["wipes"]) == len(servers), "1,000 wipes")
         time.sleep(3)
-        peak = max(memory_mib(daemon.process.pid, "VmHWM") for daemon in daemons)
-        label = f"rekindle, {store} x{size}"
-        return [
-            (f"{label}: runs accepted, while they start", f"{accepted:,.0f}/s"),
-            (f"{label}: peak memory with 1,000 runs in flight", f"{peak:.0f} MiB"),
-        ]
+        return accepted, max(memory_mib(daemon.process.pid, "VmHWM") for daemon in daemons)
+
+
+def load(store: str, size: int) -> list[Row]:
+    rates, peaks = zip(*(burst(store, size) for _ in range(BURSTS[store])))
+    label = f"rekindle, {store} x{size}"
+    return [
+        (f"{label}: runs accepted", f"{statistics.median(rates):,.0f}/s ({min(rates):,.0f} to {max(rates):,.0f})"),
+        (f"{label}: peak memory with 1,000 runs in flight", f"{max(peaks):.0f} MiB"),
+    ]
 
 
 def growth(store: str, size: int, stages: Sequence[int]) -> list[Row]:
