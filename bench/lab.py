@@ -119,6 +119,9 @@ class Lab(ExitStack):
             if nodes > 1:
                 peers = json.dumps([f"nats://127.0.0.1:{peer}" for peer in routes])
                 config += f'cluster {{ name: bench, listen: "127.0.0.1:{route}", routes: {peers} }}\n'
+            if nodes > 1 and port == ports[-1]:
+                # NATS now and then leaves out, for good, a node that arrives during the first election.
+                until(lambda: "Self is new JetStream cluster metadata leader" in self.log("nats"), "an election")
             (self.dir / f"n{port}.conf").write_text(config)
             self.start([TOOLS / "bin/nats-server-2.10.27", "--config", f"n{port}.conf"], "nats")
         until(lambda: self.log("nats").count("Server is ready") == nodes, "NATS")

@@ -6,7 +6,7 @@ import socket
 import time
 
 from lab import TOOLS, Api, Lab, Row, free_port, memory_mib, until
-from speed import event, event_to_post, post_all
+from speed import PIPELINE, event, event_to_post, post_all
 
 EVENTS = 5
 NOISE = 10_000
@@ -50,7 +50,7 @@ def rulebook() -> list[Row]:
 
         delay = event_to_post(lab, servers[:EVENTS], send_alone)
         began = time.perf_counter()
-        post_all([hook], "/endpoint", [event("1", "info")] * NOISE, 200)
+        post_all([hook], "/endpoint", [event("1", "info")] * NOISE, 200, PIPELINE)
         # The matching event comes last, so its wipe shows that all before it were read.
         hook.call("POST", "/endpoint", event(servers[-1]))
         lab.await_wipe(servers[-1])

@@ -37,7 +37,7 @@ PARTS: dict[str, list[list[Measure]]] = {
     "long-jetstream": [[partial(cost.rollout_on_jetstream, size, 1000, 100) for size in (1, 3)]],
     "rulebook": [[rulebook]],
     "reaction": [[partial(speed.reaction, *store)] for store in STORES],
-    "load": [[partial(speed.load, *store)] for store in STORES],
+    "load": [[partial(speed.load, *store, at_once)] for store in STORES for at_once in (10, 1000)],
     "growth": [[partial(speed.growth, "sqlite", 1, [5000, 50_000])]],
     "growth-jetstream": [[partial(speed.growth, *store, [5000, 50_000])] for store in STORES[1:]],
     "provider": [[provider]],

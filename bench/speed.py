@@ -5,17 +5,19 @@ import json
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from itertools import islice
 
 from lab import BINARY, TOKEN, USER_DATA, Api, Daemon, Lab, Publisher, Row, cpu_seconds, memory_mib, until
 
 EVENTS = 50
 NOISE = 50_000
 CONNECTIONS = 64
+# With one request at a time, the sender would be what is measured.
+PIPELINE = 16
 BURSTS = {"sqlite": 9, "jetstream": 3}
 POOL = f"""
 [pools.bench]
 selector = "fleet=bench"
-max_unavailable = 1000
 input = {{ image = "debian-12", user_data = {json.dumps(USER_DATA)} }}
 """
 RULES = "".join(
@@ -32,10 +34,10 @@ action = "server_rebuild"
 )
 
 
-def cluster(lab: Lab, store: str, size: int) -> tuple[list[Daemon], Publisher]:
+def cluster(lab: Lab, store: str, size: int, max_unavailable: int = 1000) -> tuple[list[Daemon], Publisher]:
     ports = lab.nats(size)
     urls = ",".join(f"nats://127.0.0.1:{port}" for port in ports)
-    config = f'[store]\nkind = "{store}"\n[nats]\nurl = "{urls}"\n{POOL}{RULES}'
+    config = f'[store]\nkind = "{store}"\n[nats]\nurl = "{urls}"\n{POOL}max_unavailable = {max_unavailable}\n{RULES}'
     return [Daemon(lab, config) for _ in range(size)], Publisher(lab, ports[0])
 
 
@@ -55,19 +57,20 @@ def event_to_post(lab: Lab, servers: Sequence[str], send: Callable[[str], object
     return 1000 * float(statistics.median(delays))
 
 
-def post_all(daemons: Sequence[Api], path: str, bodies: Sequence[object], status: int) -> float:
-    """Requests a second, each of which must be answered with `status`."""
+def post_all(daemons: Sequence[Api], path: str, bodies: Sequence[object], status: int, depth: int = 1) -> float:
+    """Requests a second, each of which must be answered with `status`. A connection sends `depth` at a time."""
     head = f"POST {path} HTTP/1.1\r\nHost: bench\r\nAuthorization: Bearer {TOKEN}\r\nContent-Type: application/json\r\n"
     requests = iter([f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode() for body in map(json.dumps, bodies)])
 
     async def sender(port: int) -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        for request in requests:
-            writer.write(request)
-            reply = await reader.readuntil(b"\r\n\r\n")
-            body = await reader.readexactly(int(reply.lower().split(b"content-length:")[1].split()[0]))
-            if not reply.startswith(b"HTTP/1.1 %d" % status):
-                raise RuntimeError(body.decode())
+        while batch := list(islice(requests, depth)):
+            writer.write(b"".join(batch))
+            for _ in batch:
+                reply = await reader.readuntil(b"\r\n\r\n")
+                body = await reader.readexactly(int(reply.lower().split(b"content-length:")[1].split()[0]))
+                if not reply.startswith(b"HTTP/1.1 %d" % status):
+                    raise RuntimeError(body.decode())
         writer.close()
 
     async def senders() -> None:
@@ -98,7 +101,7 @@ def reaction(store: str, size: int) -> list[Row]:
         bus.socket.sendall(noise)
         lab.await_wipe(servers[-1])
         filtered = NOISE / (time.perf_counter() - began)
-        hooked = post_all([daemon], "/hooks/hook", [event("1", "info")] * NOISE, 200)
+        hooked = post_all([daemon], "/hooks/hook", [event("1", "info")] * NOISE, 200, PIPELINE)
         label = f"rekindle, {store} x{size}"
         return [
             (f"{label}: idle memory", f"{idle:.1f} MiB"),
@@ -107,25 +110,22 @@ def reaction(store: str, size: int) -> list[Row]:
         ]
 
 
-def burst(store: str, size: int) -> tuple[float, float]:
-    """Runs accepted a second while the earlier ones start, and the peak MiB once all 1,000 are in flight."""
+def burst(store: str, size: int, at_once: int) -> tuple[float, float]:
+    """Of 1,000 runs: how many are accepted a second while the earlier ones start or queue, and the peak MiB."""
     with Lab() as lab:
         servers = lab.fleet(1000, 600, limited=False)
-        daemons, _ = cluster(lab, store, size)
+        daemons, _ = cluster(lab, store, size, at_once)
         inputs = [{"server_id": server, "user_data": USER_DATA, "idempotency_key": server} for server in servers]
         accepted = submit_all(daemons, inputs)
-        until(lambda: len(lab.sim.call("GET", "/_sim/summary")["wipes"]) == len(servers), "1,000 wipes")
+        until(lambda: len(lab.sim.call("GET", "/_sim/summary")["wipes"]) == at_once, f"{at_once} wipes")
         time.sleep(3)
         return accepted, max(memory_mib(daemon.process.pid, "VmHWM") for daemon in daemons)
 
 
-def load(store: str, size: int) -> list[Row]:
-    rates, peaks = zip(*(burst(store, size) for _ in range(BURSTS[store])))
-    label = f"rekindle, {store} x{size}"
-    return [
-        (f"{label}: runs accepted", f"{statistics.median(rates):,.0f}/s ({min(rates):,.0f} to {max(rates):,.0f})"),
-        (f"{label}: peak memory with 1,000 runs in flight", f"{max(peaks):.0f} MiB"),
-    ]
+def load(store: str, size: int, at_once: int) -> list[Row]:
+    rates, peaks = zip(*(burst(store, size, at_once) for _ in range(BURSTS[store])))
+    accepted = f"{statistics.median(rates):,.0f}/s accepted ({min(rates):,.0f} to {max(rates):,.0f})"
+    return [(f"rekindle, {store} x{size}: 1,000 runs, {at_once:,} at once", f"{accepted}; peak {max(peaks):.0f} MiB")]
 
 
 def growth(store: str, size: int, stages: Sequence[int]) -> list[Row]:
