@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::fuse::Mishap;
 use super::rig::{Expect, Rig};
 use crate::api::{Control, Error, Resolution, RunQuery, Service, State, Submission, Trigger, TriggerKind};
-use crate::engine::Role;
+use crate::engine::{Role, key};
 
 const REBUILD: &str = "server_rebuild";
 
@@ -318,4 +318,25 @@ async fn a_daemon_with_another_key_leaves_a_run_to_one_that_can_read_it() {
     assert!(wrong.run(&id).await.unwrap().is(State::Queued, "").orphaned);
     rig.env.insert("KEY".into(), right_key);
     rig.daemon().settled(&id).await.is(State::Succeeded, "");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_owner_that_has_not_heard_of_its_replacement_is_stopped_by_its_intent_alone() {
+    let rig = Rig::new(Cloud::Hetzner).configured("[pools.web]\naccount = 'hetzner'\nselector = 'role=web'");
+    let former = rig.daemon();
+    former.set_freeze(true, "tester").await.unwrap();
+    let id = former.begin_by(TriggerKind::Nats, REBUILD, to("a")).await.id;
+    sleep(Duration::from_millis(2100)).await;
+
+    // Without its heartbeat it is taken for dead. Both now drive the run, and the freeze lets them go together.
+    let heartbeat = key::node(&former.record(&id).await.unwrap().owner.unwrap());
+    former.documents().delete(&heartbeat).await.unwrap();
+    let successor = rig.daemon();
+    sleep(Duration::from_secs(2)).await;
+    assert!(former.worker(&id).is_some() && successor.worker(&id).is_some());
+    former.set_freeze(false, "tester").await.unwrap();
+
+    let run = successor.settled(&id).await;
+    assert_eq!(rig.sim.ledger().requests_to("POST", "/rebuild").len(), 1);
+    run.is(State::Succeeded, "");
 }
