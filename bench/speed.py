@@ -143,6 +143,7 @@ def growth(store: str, size: int, stages: Sequence[int]) -> list[Row]:
                 until(lambda: daemon.unfinished() == 0, "the dry runs")
             cpu = (sum(cpu_seconds(each.process.pid) for each in daemons) - cpu) / (stage - stored)
             stored = stage
+            until(lambda: is_idle(daemons), "the runs' events to be delivered", 900)
             command = statistics.median(lab.run([*one_shot, "--yes"]) for _ in range(9))
             page, search = (
                 statistics.median(seconds(daemon, path) for _ in range(5))
@@ -153,6 +154,12 @@ def growth(store: str, size: int, stages: Sequence[int]) -> list[Row]:
             figures += f"a filter that matches nothing {1000 * search:.0f} ms"
             rows.append((f"rekindle, {store} x{size}: {stage:,} stored runs", figures))
         return rows
+
+
+def is_idle(daemons: Sequence[Daemon]) -> bool:
+    before = sum(cpu_seconds(daemon.process.pid) for daemon in daemons)
+    time.sleep(2)
+    return sum(cpu_seconds(daemon.process.pid) for daemon in daemons) - before < 0.06
 
 
 def seconds(daemon: Daemon, path: str) -> float:
