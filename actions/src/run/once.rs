@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::context::decode;
 use super::journal::{Intent, Json, Kind, Status};
+use super::retry::Retry;
 use super::{Context, Effect, Stop};
 use crate::Reply;
 use crate::cloud::{CloudError, Write};
@@ -85,7 +86,7 @@ impl Context {
         }
         let mut retry = self.retry();
         loop {
-            let error = match self.attempt(name, effect, call).await? {
+            let error = match self.attempt(name, effect, call, &mut retry).await? {
                 Attempt::Accepted(accepted) => return self.accept(name, accepted).await,
                 Attempt::InDoubt(cause) => {
                     let intent = self.with_step(name, Kind::Once, |step| step.intent.clone()).ok_or(Stop::Lost)?;
@@ -103,13 +104,20 @@ impl Context {
         }
     }
 
-    async fn attempt<O: Once>(&self, name: &str, effect: Effect, call: &O) -> Result<Attempt<O::Accepted>, Stop> {
+    async fn attempt<O: Once>(
+        &self,
+        name: &str,
+        effect: Effect,
+        call: &O,
+        retry: &mut Retry,
+    ) -> Result<Attempt<O::Accepted>, Stop> {
         self.progress(name, None);
         let turn = self.account.turn_to_write().await;
         let baseline = match self.prepare(effect, call).await? {
             Ok(baseline) => baseline,
             Err(error) => return Ok(Attempt::Declined(error)),
         };
+        let is_half_done = self.journal().changed();
         // One clock goes on through a suspend, the other through a change of the system time.
         let (began, began_at) = (Instant::now(), self.host.now());
         if let Err(stop) = self.intend(name, Kind::Once, effect, Json::of(&baseline)).await {
@@ -117,6 +125,10 @@ impl Context {
             return Err(stop);
         }
         if began.elapsed().max((self.host.now() - began_at).to_std().unwrap_or_default()) > INTENT_LIFETIME {
+            // A freeze or an outage of the store held the intent back. That must not make a run give up halfway.
+            if is_half_done {
+                retry.extend(began.elapsed().saturating_sub(INTENT_LIFETIME));
+            }
             return Ok(Attempt::Declined(CloudError::busy("not sent, since storing the intent took too long")));
         }
         drop(turn);

@@ -28,6 +28,10 @@ impl Retry {
         Self { pauses, deadline: Instant::now() + limit, outages_left: (!patient).then_some(OUTAGES_BORNE) }
     }
 
+    pub(crate) fn extend(&mut self, by: Duration) {
+        self.deadline += by;
+    }
+
     /// Sleeps before the next attempt. False if there is to be none.
     pub(crate) async fn pause_after(&mut self, error: &CloudError) -> bool {
         let asked = match (error, &mut self.outages_left) {

@@ -210,7 +210,8 @@ async fn a_freeze_while_the_server_stops_holds_the_delete_back() {
         let id = command.begin("server_recreate", input(json!({}))).await.id;
         until_step(&command, &id, "shut down").await;
         command.switch_freeze(true, "tester").await.unwrap();
-        sleep(Duration::from_secs(60)).await;
+        // Longer than the run's timeout.
+        sleep(Duration::from_secs(3600)).await;
         assert!(rig.sim.ledger().requests_to("DELETE", "/servers/").is_empty());
         if cancel {
             command.control(&id, Control::Cancel, "tester").await.unwrap();
