@@ -81,16 +81,18 @@ impl Engine {
         server_id: &str,
         wanted: &Build,
     ) -> Result<Option<String>, Error> {
-        let reached = self.server_record(run.order.cloud, server_id).await?.reached;
+        let server_id = self.current_id(run.order.cloud, server_id).await?;
+        let reached = self.server_record(run.order.cloud, &server_id).await?.reached;
         let Some(reached) = reached.filter(|reached| !reached.build.covers(wanted)) else { return Ok(None) };
         let mut other = self.find_record(&reached.run).await?;
         if let Some(rollout) = other.as_ref().and_then(|member| member.order.parent.clone()) {
             other = self.find_record(&rollout).await?;
         }
+        let asked_at = self.first_asked_at(run).await?;
         let wins = |other: &Record| {
             let is_direct =
                 !matches!(other.order.trigger.kind, TriggerKind::Rule | TriggerKind::Webhook | TriggerKind::Schedule);
-            is_direct && other.order.created_at > run.order.created_at
+            is_direct && other.order.created_at > asked_at
         };
         Ok(other.filter(wins).map(|other| {
             format!(
@@ -98,6 +100,19 @@ impl Engine {
                 other.id
             )
         }))
+    }
+
+    /// A retry's input is as old as the run that it repeats, and a member's as old as its rollout.
+    async fn first_asked_at(&self, run: &Record) -> Result<DateTime<Utc>, Error> {
+        let source = |run: &Record| run.order.retry_of.clone().or(run.order.parent.clone());
+        let (mut asked_at, mut next) = (run.order.created_at, source(run));
+        while let Some(id) = next
+            && let Some(earlier) = self.find_record(&id).await?
+            && earlier.order.created_at < asked_at
+        {
+            (asked_at, next) = (earlier.order.created_at, source(&earlier));
+        }
+        Ok(asked_at)
     }
 
     async fn update_server(

@@ -10,11 +10,11 @@ use tokio::time::sleep;
 use super::rig::{Expect, Rig};
 use crate::api::{Control, Error, Service, Standing, State, Submission, Trigger, TriggerKind};
 
-const REBUILD: &str = "server_rebuild";
-const ROLLOUT: &str = "server_rollout";
+pub const REBUILD: &str = "server_rebuild";
+pub const ROLLOUT: &str = "server_rollout";
 
 /// Servers 47 to 49 are the pool's members.
-fn pool(limits: &str) -> Rig {
+pub fn pool(limits: &str) -> Rig {
     Rig::new(Cloud::Hetzner)
         .configured(&format!("[pools.workers]\naccount = 'hetzner'\nselector = 'role=worker'\n{limits}"))
 }
@@ -23,17 +23,17 @@ fn server(id: &str) -> Value {
     json!({"server_id": id})
 }
 
-fn workers(more: Value) -> Value {
+pub fn workers(more: Value) -> Value {
     let mut input = json!({"action": REBUILD, "pool": "workers", "user_data": "#cloud-config\nruncmd: [new]\n"});
     input.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
     input
 }
 
-fn failing(id: &str) -> Fault {
+pub fn failing(id: &str) -> Fault {
     Fault::new(FaultKind::JobFails).on("POST", "/rebuild").server(id)
 }
 
-fn wipes(rig: &Rig) -> [usize; 3] {
+pub fn wipes(rig: &Rig) -> [usize; 3] {
     ["47", "48", "49"].map(|id| rig.sim.wipes_of(id))
 }
 
@@ -248,24 +248,6 @@ async fn a_process_that_lacks_the_pool_does_not_take_over_its_run() {
     rig.config.clear();
     let refusal = rig.command().resume(Some(&run.id)).await.unwrap_err();
     assert!(refusal.to_string().contains("pool workers"), "{refusal}");
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_rollout_that_is_resumed_or_retried_does_not_undo_a_newer_one() {
-    let newer = workers(json!({"user_data": "#cloud-config\nruncmd: [newer]\n"}));
-    let rig = pool("");
-    let killed = rig.command();
-    let id = killed.begin(ROLLOUT, workers(json!({"pause": "1m"}))).await.id;
-    killed.until(&id, |run| run.message.contains("pausing")).await;
-    drop(killed);
-    rig.run(ROLLOUT, newer).await.is(State::Succeeded, "3 of 3");
-
-    let command = rig.command();
-    command.resume(None).await.unwrap();
-    command.settled(&id).await.is(State::Failed, "from newer input");
-    let refusal = command.control(&id, Control::Retry, "tester").await.unwrap_err();
-    assert!(refusal.to_string().contains("from newer input"), "{refusal}");
-    assert_eq!(wipes(&rig), [2, 1, 1]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -7,6 +7,7 @@ mod iso_and_snapshot;
 mod latitude;
 mod limits;
 mod networks;
+mod overtaken;
 mod rig;
 mod runs;
 mod stackit;

@@ -15,6 +15,7 @@ use super::Worker;
 use crate::api::{State, TriggerKind};
 use crate::config::Pool;
 use crate::engine::pool::WAITING_FOR_SLOT;
+use crate::engine::record::Record;
 use crate::engine::revision::{DAY, present_id};
 use crate::engine::{key, locked};
 
@@ -43,6 +44,9 @@ impl Worker {
         });
         if first && !goes_on {
             self.stop_if_due("it reached rekindle, or was resumed, too late")?;
+        }
+        if first {
+            self.refuse_if_overtaken().await?;
         }
         if effect == Effect::Wipe {
             self.refuse_frequent_wipes().await?;
@@ -120,6 +124,14 @@ impl Worker {
                 reason: format!("waiting for the window of pool {name}, which opens {opens}"),
             })
         }))
+    }
+
+    /// Under the server's lock, so that a newer run which was still at work when this one was taken up counts too.
+    async fn refuse_if_overtaken(&self) -> Result<(), Stop> {
+        let Some(wanted) = self.belated_build.get().filter(|_| !self.peek(Record::changed)) else { return Ok(()) };
+        let record = self.snapshot();
+        let refusal = self.patiently(|| self.engine.overtaken_by(&record, present_id(&record), wanted)).await?;
+        refusal.map_or(Ok(()), |refusal| Err(Stop::Refused(refusal)))
     }
 
     /// Events can loop: a rebuild raises an alert that asks for a rebuild. People and schedules cannot.

@@ -10,11 +10,11 @@ mod verdict;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use futures::FutureExt;
-use rekindle_actions::{Journal, Outcome, Request, Stop};
+use rekindle_actions::{Build, Journal, Outcome, Request, Stop};
 use tokio::sync::{OwnedMutexGuard, watch};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -47,6 +47,8 @@ pub struct Worker {
     /// True from an intent until its outcome is stored. Stopping then would turn a clear outcome into doubt.
     sending: watch::Sender<bool>,
     admitted: AtomicBool,
+    /// What a resumed or retried run asks for, which a newer request may have replaced since.
+    belated_build: OnceLock<Build>,
     /// Held until the run is in its server's queue, so that requests keep the order they came in.
     arrival: Mutex<Option<OwnedMutexGuard<()>>>,
 }
@@ -113,6 +115,7 @@ impl Worker {
             progress: Mutex::default(),
             sending: watch::Sender::new(false),
             admitted: AtomicBool::new(false),
+            belated_build: OnceLock::new(),
             arrival: Mutex::default(),
         })
     }
@@ -207,10 +210,9 @@ impl Worker {
                 "the run began under a release whose steps differ; finish it with that release".into(),
             ));
         }
-        if let Some(server) = record.server_id.as_ref().filter(|_| self.epoch > 0 && !record.changed())
-            && let Some(refusal) = self.patiently(|| self.engine.overtaken_by(&record, server, request.build())).await?
-        {
-            return Err(Stop::Refused(refusal));
+        let rollout = record.order.parent.as_ref().and_then(|id| self.engine.worker(id));
+        if self.epoch > 0 || record.order.retry_of.is_some() || rollout.is_some_and(|rollout| rollout.epoch > 0) {
+            self.belated_build.get_or_init(|| request.build().clone());
         }
         drop(record);
         match request.rollout() {

@@ -226,6 +226,19 @@ async fn a_freeze_while_the_server_stops_holds_the_delete_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_retry_does_not_undo_a_newer_recreate_under_the_new_id() {
+    let (rig, old) = fragile(|_| {});
+    let command = rig.command();
+    let id = command.begin("server_recreate", input(json!({"user_data": OLD_SCRIPT}))).await.id;
+    until_step(&command, &id, "create the boot volume").await;
+    rig.control(&id, Control::Cancel).await.is(State::Cancelled, "");
+    recreate(&rig, json!({})).await.is(State::Succeeded, "");
+    let refusal = command.control(&id, Control::Retry, "tester").await.unwrap_err();
+    assert!(refusal.to_string().contains("from newer input"), "{refusal}");
+    assert_recreated(&rig.sim, &old);
+}
+
+#[tokio::test(start_paused = true)]
 async fn not_even_a_wrong_resolution_makes_a_second_server() {
     let (rig, old) = fragile(|_| {});
     rig.sim.add_fault(on_create(FaultKind::LandsLate { after: Duration::from_secs(100), loss: Loss::BadGateway }));
