@@ -65,7 +65,7 @@ fn storm(seed: u64, count: usize) {
     let (runs, ledger) = storm.settle(count, calm);
 
     let (scheduled, requested): (Vec<_>, Vec<_>) = runs.iter().partition(|run| run["trigger"]["kind"] == "schedule");
-    let most_out = judge_requests(&requested, &ledger, &nodes, count);
+    let (most_out, overtaken) = judge_requests(&requested, &ledger, &nodes, count);
     let (ticks, rollouts) = judge_schedule(&scheduled, &ledger, began, calm);
     let lost = |method| ledger.requests_to(method, "/").iter().filter(|request| request.fault.is_some()).count();
     let helped = storm.resolved.len();
@@ -77,7 +77,8 @@ fn storm(seed: u64, count: usize) {
         ledger.wipes().len()
     );
     println!("schedule: {ticks} ticks with one run each, of which {rollouts} were rollouts");
-    let wiping = count + rollouts * SCHEDULED.len();
+    println!("refused, as a newer request had built the server: {overtaken}");
+    let wiping = count - overtaken + rollouts * SCHEDULED.len();
     println!("needed a person: {helped} of {wiping} runs ({:.1}%)", 100.0 * helped as f64 / wiping as f64);
 }
 
@@ -286,19 +287,42 @@ fn only(ledger: &Ledger, keep: impl Fn(&str) -> bool) -> Ledger {
 }
 
 /// Each request's user data is its own, so the ledger shows which request each wipe came from.
-fn judge_requests(runs: &[&Value], ledger: &Ledger, nodes: &[String], count: usize) -> usize {
+/// Gives the most servers out at once, and the number of overtaken requests.
+fn judge_requests(runs: &[&Value], ledger: &Ledger, nodes: &[String], count: usize) -> (usize, usize) {
     let ledger = only(ledger, |server| nodes.iter().any(|node| node == server));
-    let wipes = ledger.wipes();
+    let (wipes, mut overtaken) = (ledger.wipes(), 0);
     for n in 0..count {
         let own = Vec::from_iter(runs.iter().filter(|run| run["input"]["idempotency_key"] == n.to_string().as_str()));
-        assert!(own.len() == 1 && own[0]["state"] == "succeeded", "request {n} has these runs: {own:#?}");
+        assert!(own.len() == 1, "request {n} has these runs: {own:#?}");
         let wiped = wipes.iter().filter(|wipe| wipe.user_data == Some(user_data(n))).map(|wipe| &wipe.server_id);
+        if was_overtaken(own[0], runs, &ledger) {
+            assert_eq!(wiped.count(), 0, "request {n} was refused, yet wiped: {:#}", own[0]);
+            overtaken += 1;
+            continue;
+        }
+        assert_eq!(own[0]["state"], "succeeded", "request {n}: {:#}", own[0]);
         assert_eq!(Vec::from_iter(wiped), [text(&own[0]["input"]["server_id"])], "request {n}: {:#}", own[0]);
     }
-    assert_eq!((runs.len(), wipes.len()), (count, count));
+    assert_eq!((runs.len(), wipes.len()), (count, count - overtaken));
     let most_out = ledger.most_out_at_once();
     assert!(most_out <= MAX_UNAVAILABLE, "{most_out} were out at once");
-    most_out
+    (most_out, overtaken)
+}
+
+/// A run that waited for a takeover must not undo a newer build. Its refusal counts only if it names a later request
+/// for the same server, whose wipe the ledger shows before the refusal.
+fn was_overtaken(run: &Value, runs: &[&Value], ledger: &Ledger) -> bool {
+    let named = |other: &&&Value| text(&run["message"]).starts_with(&format!("run {} has built", text(&other["id"])));
+    let Some(newer) = runs.iter().find(named) else { return false };
+    let built = user_data(text(&newer["input"]["idempotency_key"]).parse().unwrap());
+    let refused_at = time(&run["finished_at"]).timestamp_millis() as f64 / 1000.0;
+    run["state"] == "refused"
+        && time(&newer["created_at"]) > time(&run["created_at"])
+        && ledger.wipes().iter().any(|wipe| {
+            run["input"]["server_id"] == wipe.server_id
+                && wipe.user_data.as_ref() == Some(&built)
+                && wipe.started.unix < refused_at
+        })
 }
 
 /// Gives the number of ticks, and of those that were not skipped.
