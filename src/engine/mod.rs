@@ -7,6 +7,7 @@ mod control;
 mod documents;
 mod follow;
 mod history;
+mod hooks;
 mod key;
 mod lock;
 mod node;
@@ -37,6 +38,7 @@ use tokio_util::task::TaskTracker;
 
 use self::accounts::Accounts;
 use self::documents::{Crowded, Documents};
+use self::hooks::{Hooks, Processes};
 pub use self::outbox::Sink;
 pub use self::status::NOT_AT_THE_CLOUD;
 use self::worker::Worker;
@@ -69,6 +71,7 @@ struct Shared {
     documents: Documents,
     accounts: Accounts,
     ssh: Arc<dyn Ssh>,
+    hooks: Arc<dyn Hooks>,
     node: node::Node,
     metrics: Metrics,
     workers: Mutex<HashMap<String, Arc<Worker>>>,
@@ -87,32 +90,40 @@ struct Shared {
     stopped: CancellationToken,
 }
 
+/// Everything outside the process that the engine reaches. Tests put their own in.
+struct Ports {
+    store: Arc<dyn Store>,
+    wire: Arc<dyn Wire>,
+    ssh: Arc<dyn Ssh>,
+    hooks: Arc<dyn Hooks>,
+    clock: Clock,
+}
+
+impl Ports {
+    fn real(store: Arc<dyn Store>) -> Self {
+        Self {
+            store,
+            wire: Arc::new(Http::default()),
+            ssh: Arc::new(OpenSsh),
+            hooks: Arc::new(Processes),
+            clock: Clock::System,
+        }
+    }
+}
+
 impl Engine {
     pub async fn open(config: Config, role: Role) -> Result<Self, Error> {
         let store = store::open(&config).await?;
-        Ok(Self::assemble(config, role, store, Arc::new(Http::default()), Arc::new(OpenSsh), Clock::System))
+        Ok(Self::assemble(config, role, Ports::real(store)))
     }
 
     /// For checks that must leave nothing behind.
     pub async fn in_memory(config: Config) -> Result<Self, Error> {
-        Ok(Self::assemble(
-            config,
-            Role::OneShot,
-            Arc::new(MemoryStore::default()),
-            Arc::new(Http::default()),
-            Arc::new(OpenSsh),
-            Clock::System,
-        ))
+        Ok(Self::assemble(config, Role::OneShot, Ports::real(Arc::new(MemoryStore::default()))))
     }
 
-    fn assemble(
-        config: Config,
-        role: Role,
-        store: Arc<dyn Store>,
-        wire: Arc<dyn Wire>,
-        ssh: Arc<dyn Ssh>,
-        clock: Clock,
-    ) -> Self {
+    fn assemble(config: Config, role: Role, ports: Ports) -> Self {
+        let Ports { store, wire, ssh, hooks, clock } = ports;
         let (node, metrics) = (node::Node::new(config.store.kind == StoreKind::JetStream), Metrics::default());
         rekindle_actions::catalog().iter().for_each(|action| metrics.expect_runs_of(action.name));
         let accounts = Accounts::new(wire, node.daemons.clone(), metrics.clone());
@@ -124,6 +135,7 @@ impl Engine {
             documents: Documents::new(store),
             accounts,
             ssh,
+            hooks,
             node,
             metrics,
             workers: Mutex::default(),

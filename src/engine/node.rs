@@ -37,6 +37,7 @@ pub struct Heartbeat {
 pub struct Node {
     pub id: String,
     pub daemons: Arc<AtomicUsize>,
+    pub owned_until: tokio::sync::watch::Sender<Instant>,
     lease: Duration,
     started: Once,
     health: Mutex<Health>,
@@ -71,6 +72,7 @@ impl Node {
             id: key::random_id(),
             daemons: Arc::default(),
             lease: if clustered { CLUSTER_LEASE } else { LOCAL_LEASE },
+            owned_until: tokio::sync::watch::Sender::new(Instant::now()),
             started: Once::new(),
             health: Mutex::default(),
             peers: Mutex::default(),
@@ -129,6 +131,7 @@ impl Engine {
         let lines = workers.iter().filter_map(|worker| Some((worker.id.clone(), worker.current_progress()?)));
         let progress = lines.take(MOST_PROGRESS_LINES).collect();
         let beat = Heartbeat { at: self.now(), daemon: self.0.role == Role::Daemon, progress };
+        let began = Instant::now();
         let result = self.documents().update(&key::node(&node.id), |doc| *doc = Some(beat.clone())).await;
         let mut health = locked(&node.health);
         match (&result, &health.error) {
@@ -141,6 +144,7 @@ impl Engine {
                 health.judge_from = Some(Instant::now() + node.lease / 4);
             }
             health.last_beat = Some(Instant::now());
+            node.owned_until.send_replace(began + node.lease - BEAT / 2);
         }
         health.error = result.as_ref().err().map(Error::to_string);
         result

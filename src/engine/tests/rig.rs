@@ -14,7 +14,8 @@ use super::guests::Guests;
 use crate::api::{Control, Run, Service, State, Submission, Trigger, TriggerKind};
 use crate::clock::Clock;
 use crate::config::Config;
-use crate::engine::{Engine, Role};
+use crate::engine::hooks::Processes;
+use crate::engine::{Engine, Ports, Role};
 use crate::store::{MemoryStore, Store};
 
 /// Paused time passes at once, so this only turns a hang into a failure.
@@ -66,17 +67,14 @@ impl Rig {
 
     pub fn start(&self, role: Role, plan: Option<(usize, Mishap)>) -> Process {
         let fuse = Fuse::new(self.store.clone(), self.sim.clone(), plan);
-        Process {
-            engine: Engine::assemble(
-                self.parse_config(),
-                role,
-                fuse.clone(),
-                fuse.clone(),
-                self.guests.clone(),
-                self.clock,
-            ),
-            fuse,
-        }
+        let ports = Ports {
+            store: fuse.clone(),
+            wire: fuse.clone(),
+            ssh: self.guests.clone(),
+            hooks: Arc::new(Processes),
+            clock: self.clock,
+        };
+        Process { engine: Engine::assemble(self.parse_config(), role, ports), fuse }
     }
 
     /// As `rekindle run` does it: a process of its own, until the run settles.

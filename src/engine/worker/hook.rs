@@ -3,18 +3,13 @@
 use std::time::Duration;
 
 use rekindle_actions::{Host, Journal, NotReady, Stop};
-use tokio::process::Command;
 
 use super::Worker;
 use crate::api::{HookOutput, Progress, State};
 use crate::config::Hook;
+use crate::engine::hooks::{HookCall, HookEnd, HookName, HookResult};
 use crate::engine::record::{Drain, Record};
 use crate::engine::revision::present_id;
-use crate::process;
-
-/// All that a hook inherits. A list of what to leave out would miss some credential.
-const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR", "KUBECONFIG", "SSH_AUTH_SOCK"];
-const KEPT_OUTPUT: usize = 4096;
 
 impl Worker {
     /// Runs `before` unless it has passed. True if it ran.
@@ -37,7 +32,7 @@ impl Worker {
         let mut decided = self.record.subscribe();
         let result = tokio::select! {
             biased;
-            result = self.run_hook("before", before, pool.hook_timeout) => result?,
+            result = self.run_hook(HookName::Before, before, pool.hook_timeout) => result?,
             _ = async { decided.wait_for(|record| record.cancel_requested).await.map(drop) } => return Err(Stop::Cancelled),
         };
         result.map_err(|Failure { reason, .. }| Stop::Refused(format!("{reason}, so the server was not wiped")))?;
@@ -67,7 +62,7 @@ impl Worker {
         if let Some((after, limit)) = self.pool().and_then(|(_, pool)| Some((pool.after?, pool.hook_timeout))) {
             // Should the run be replayed after a crash, it must not count on the drain any more.
             self.write(|record| (record.drain, record.journal) = (Drain::Partial, journal.clone())).await?;
-            if let Err(Failure { reason, .. }) = self.run_hook("after", &after, limit).await? {
+            if let Err(Failure { reason, .. }) = self.run_hook(HookName::After, &after, limit).await? {
                 return Ok(Err(reason));
             }
         }
@@ -78,7 +73,7 @@ impl Worker {
         let Some((_, pool)) = self.pool() else { return Ok(()) };
         let Some(ready) = &pool.ready else { return Ok(()) };
         let fatal = pool.fatal_exit_code.map(|code| i32::from(code.get()));
-        match self.run_hook("ready", ready, pool.hook_timeout).await {
+        match self.run_hook(HookName::Ready, ready, pool.hook_timeout).await {
             Ok(Ok(())) => Ok(()),
             Ok(Err(Failure { reason, exit_code })) if fatal.is_some() && exit_code == fatal => {
                 Err(NotReady::Ever(format!("{reason}, which is the pool's `fatal_exit_code`")))
@@ -88,14 +83,35 @@ impl Worker {
         }
     }
 
-    async fn run_hook(&self, name: &str, hook: &Hook, limit: Duration) -> Result<Result<(), Failure>, Stop> {
-        if name != "ready" {
+    async fn run_hook(&self, name: HookName, hook: &Hook, limit: Duration) -> Result<Result<(), Failure>, Stop> {
+        if name != HookName::Ready {
             self.progress(Progress { message: format!("running the {name} hook"), percent: None });
         }
-        let (result, output) = execute(hook, &self.snapshot(), limit).await;
-        let report = HookOutput { name: name.to_owned(), passed: result.is_ok(), output: Some(output) };
+        let run = self.snapshot();
+        let call = || HookCall {
+            name,
+            hook: hook.clone(),
+            limit,
+            run_id: run.id.clone(),
+            server_id: present_id(&run).to_owned(),
+            server_name: run.server_name.clone().unwrap_or_default(),
+            address: run.address,
+            owned_until: self.engine.0.node.owned_until.subscribe(),
+        };
+        let (result, output) = loop {
+            let HookEnd { result, output } = self.engine.0.hooks.run(call()).await;
+            match result {
+                HookResult::Passed => break (Ok(()), output),
+                HookResult::Failed { reason, exit_code } => break (Err(Failure { reason, exit_code }), output),
+                HookResult::Interrupted => {
+                    call().owned_until.wait_for(|until| *until > tokio::time::Instant::now()).await.ok();
+                    self.write(|_| {}).await?;
+                }
+            }
+        };
+        let report = HookOutput { name: name.to_string(), passed: result.is_ok(), output: Some(output) };
         let note = |record: &mut Record| {
-            record.hooks.retain(|earlier| earlier.name != name);
+            record.hooks.retain(|earlier| earlier.name != report.name);
             record.hooks.push(report.clone());
         };
         self.write(note).await?;
@@ -107,30 +123,4 @@ impl Worker {
 struct Failure {
     reason: String,
     exit_code: Option<i32>,
-}
-
-/// How it went, and the end of what it printed.
-async fn execute(hook: &Hook, run: &Record, limit: Duration) -> (Result<(), Failure>, String) {
-    let failed = |reason: String| Err(Failure { reason, exit_code: None });
-    let Some((program, arguments)) = hook.argv.split_first() else { return (failed("is empty".into()), String::new()) };
-    let mut command = Command::new(program);
-    command
-        .args(arguments)
-        .current_dir(&hook.dir)
-        .env_clear()
-        .envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
-        .env("REKINDLE_RUN_ID", &run.id)
-        .env("REKINDLE_SERVER_ID", present_id(run))
-        .env("REKINDLE_SERVER_NAME", run.server_name.as_deref().unwrap_or_default())
-        .env("REKINDLE_SERVER_IP", run.address.map(|address| address.to_string()).unwrap_or_default());
-    let ended = match process::run(&mut command, &[], limit, KEPT_OUTPUT).await {
-        Ok(ended) => ended,
-        Err(error) => return (failed(format!("could not be started ({program}: {error})")), String::new()),
-    };
-    let result = match ended.status {
-        Some(status) if status.success() => Ok(()),
-        Some(status) => Err(Failure { reason: format!("failed ({status})"), exit_code: status.code() }),
-        None => failed(format!("timed out after {}", humantime::format_duration(limit))),
-    };
-    (result, ended.stdout + &ended.stderr)
 }

@@ -8,7 +8,6 @@ use rekindle_actions::{Build, Effect, Host, Journal, Known, Lock, Login, NotRead
 
 use super::Worker;
 use crate::api::{Progress, State};
-use crate::config::Pool;
 use crate::engine::record::Record;
 use crate::engine::revision::present_id;
 use crate::engine::{Role, key, locked, submit};
@@ -135,7 +134,7 @@ impl Host for Worker {
                 let pool = found.first().and_then(|name| config.pools.get(name));
                 // A missing `after` would otherwise show only once the server is wiped.
                 if record.wipes() {
-                    pool.map_or(Ok(()), Pool::find_hooks).map_err(Stop::Refused)?;
+                    pool.map_or(Ok(()), |pool| self.engine.0.hooks.find(pool)).map_err(Stop::Refused)?;
                 }
                 let mut placement = locked(&self.placement);
                 (placement.pool, placement.start_by) = (found.first().cloned(), submit::start_by(&record.order, pool));
