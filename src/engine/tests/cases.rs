@@ -6,6 +6,7 @@ use serde_json::json;
 use super::guests::FAILS;
 use super::iso_and_snapshot::HETZNER_ISO;
 use super::latitude;
+use super::pool_sweep;
 use super::stackit;
 use super::sweep::{Case, sweep};
 use super::vultr;
@@ -16,6 +17,13 @@ macro_rules! rows {
     ($($name:ident: $case:expr,)*) => {
         fn all() -> Vec<Case> {
             vec![$($case),*]
+        }
+
+        pub fn named(name: &str) -> Case {
+            match name {
+                $(stringify!($name) => $case,)*
+                _ => panic!("the sweep has no row {name}"),
+            }
         }
 
         $(#[test]
@@ -228,6 +236,20 @@ rows! {
         |sim| assert_eq!(sim.ledger().effects_of(EffectKind::Reboot).len(), 1),
     ),
 }
+
+macro_rules! rows_in_a_pool {
+    ($($name:ident),*) => {
+        mod in_a_pool {
+            $(#[test]
+            fn $name() {
+                super::pool_sweep::sweep(&super::named(stringify!($name)));
+            })*
+        }
+    };
+}
+
+// What a pool adds is the engine's work and much the same for every action, so a few rows show it.
+rows_in_a_pool!(hetzner_rebuild, vultr_rebuild, latitude_reinstall, stackit_recreate, hetzner_rollout);
 
 fn rebuilt_42(sim: &Sim) {
     let server = sim.server("42").unwrap();

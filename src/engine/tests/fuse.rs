@@ -52,13 +52,22 @@ impl Fuse {
         })
     }
 
-    /// Every store write and cloud request so far, heartbeats aside.
+    /// Every store write, cloud request, hook and delivery so far, heartbeats aside.
     pub fn events(&self) -> Vec<String> {
         self.events.lock().unwrap().clone()
     }
 
-    async fn alive(&self) {
+    pub fn is_frozen(&self) -> bool {
+        self.frozen.try_read().is_err()
+    }
+
+    pub async fn thawed(&self) {
         drop(self.frozen.read().await);
+    }
+
+    /// Waits while the process stands still, and for ever once it has crashed.
+    pub async fn alive(&self) {
+        self.thawed().await;
         if self.crashed.is_cancelled() {
             std::future::pending::<()>().await;
         }
@@ -69,7 +78,8 @@ impl Fuse {
         sleep(span).await;
     }
 
-    async fn pass<T>(&self, event: String, effect: impl Future<Output = T>, error: T) -> T {
+    /// Counts the event and lets it have its effect, unless the mishap is due. `error` is what a loss looks like.
+    pub async fn pass<T>(&self, event: String, effect: impl Future<Output = T>, error: T) -> T {
         self.alive().await;
         if event.contains(" node.") {
             return effect.await;

@@ -3,6 +3,7 @@
 mod boot;
 mod cases;
 mod cost;
+mod fake_hooks;
 mod fuse;
 mod guests;
 mod iso_and_snapshot;
@@ -10,6 +11,8 @@ mod latitude;
 mod limits;
 mod networks;
 mod overtaken;
+mod pool_sweep;
+mod promises;
 mod rig;
 mod runs;
 mod stackit;

@@ -9,12 +9,13 @@ use futures::StreamExt;
 use rekindle_sim::{Cloud, Options, Sim};
 use serde_json::Value;
 
+use super::fake_hooks::{Execution, FakeHooks, HookLog};
 use super::fuse::{Fuse, Mishap};
 use super::guests::Guests;
 use crate::api::{Control, Run, Service, State, Submission, Trigger, TriggerKind};
 use crate::clock::Clock;
 use crate::config::Config;
-use crate::engine::hooks::Processes;
+use crate::engine::hooks::{Hooks, Processes};
 use crate::engine::{Engine, Ports, Role};
 use crate::store::{MemoryStore, Store};
 
@@ -31,6 +32,8 @@ pub struct Rig {
     pub env: BTreeMap<String, String>,
     /// The config file of processes started from now on.
     pub config: String,
+    /// Without it, hooks are real processes.
+    pub hook_log: Option<Arc<HookLog>>,
 }
 
 impl Rig {
@@ -46,11 +49,33 @@ impl Rig {
         env.insert("REKINDLE_STATE_DIR".into(), "unused".into());
         let clock = Clock::Paused(chrono::Utc::now(), tokio::time::Instant::now());
         let guests = Arc::new(Guests { sim: sim.clone(), started: tokio::time::Instant::now() });
-        Self { sim, guests, store: Arc::default(), started_at: clock.now(), clock, env, config: String::new() }
+        Self {
+            sim,
+            guests,
+            store: Arc::default(),
+            started_at: clock.now(),
+            clock,
+            env,
+            config: String::new(),
+            hook_log: None,
+        }
     }
 
     pub fn configured(self, config: &str) -> Self {
         Self { config: config.to_owned(), ..self }
+    }
+
+    pub fn with_fake_hooks(self) -> Self {
+        Self { hook_log: Some(Arc::new(HookLog::new(self.guests.started))), ..self }
+    }
+
+    pub fn hook_executions(&self) -> Vec<Execution> {
+        self.hook_log.as_ref().expect("only fake hooks are recorded").executions()
+    }
+
+    /// The time as the simulator's ledger counts it.
+    pub fn elapsed(&self) -> Duration {
+        self.guests.started.elapsed()
     }
 
     pub fn parse_config(&self) -> Config {
@@ -67,13 +92,12 @@ impl Rig {
 
     pub fn start(&self, role: Role, plan: Option<(usize, Mishap)>) -> Process {
         let fuse = Fuse::new(self.store.clone(), self.sim.clone(), plan);
-        let ports = Ports {
-            store: fuse.clone(),
-            wire: fuse.clone(),
-            ssh: self.guests.clone(),
-            hooks: Arc::new(Processes),
-            clock: self.clock,
+        let hooks: Arc<dyn Hooks> = match self.hook_log.clone() {
+            Some(log) => Arc::new(FakeHooks { log, fuse: fuse.clone(), sim: self.sim.clone() }),
+            None => Arc::new(Processes),
         };
+        let ports =
+            Ports { store: fuse.clone(), wire: fuse.clone(), ssh: self.guests.clone(), hooks, clock: self.clock };
         Process { engine: Engine::assemble(self.parse_config(), role, ports), fuse }
     }
 

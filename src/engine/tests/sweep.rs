@@ -1,17 +1,20 @@
 //! The fault sweep: repeats a clean run once for each thing that can go wrong at each store write and each request.
 
+use std::panic::RefUnwindSafe;
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use rekindle_sim::{Cloud, EffectKind, Options, Sim};
 use serde_json::Value;
 
 use super::fuse::Mishap;
 use super::rig::{Process, Rig};
-use crate::api::{Control, Resolution, Run, Service, State, Submission, Trigger, TriggerKind};
+use crate::api::{Control, Error, Resolution, Run, Service, State, Submission, Trigger, TriggerKind};
 use crate::engine::Role;
+use crate::store::Store;
 
 /// Longer than a lease and than an intent's lifetime, so that another process takes the run over meanwhile.
-const LONG_FREEZE: Duration = Duration::from_secs(7);
+pub const LONG_FREEZE: Duration = Duration::from_secs(7);
 const MISHAPS: [Mishap; 6] = [
     Mishap::CrashBefore,
     Mishap::CrashAfter,
@@ -47,17 +50,30 @@ impl Case {
     }
 }
 
+/// How often each of [`UNREPEATABLE`] happened.
+pub type Counts = [usize; 6];
+
 pub fn sweep(case: &Case) {
-    let (events, clean) = on_paused_time(trial(case, None));
+    // A freeze at a read is no different from one at the write that follows.
+    let mishaps = |event: &str| MISHAPS[..if event.starts_with("GET") { 4 } else { 6 }].to_vec();
+    repeat(case, mishaps, |plan| on_paused_time(trial(case, plan)));
+}
+
+/// Runs `trial` clean, and then once for each mishap at each event. A trial returns the events that can be struck.
+pub fn repeat(
+    case: &Case,
+    mishaps: impl Fn(&str) -> Vec<Mishap>,
+    trial: impl Fn(Option<(usize, Mishap)>) -> (Vec<String>, Counts) + RefUnwindSafe,
+) {
+    let (events, clean) = trial(None);
     assert!(
         events.iter().any(|event| !event.starts_with("GET") && event.contains(" /")),
         "the clean run wrote nothing"
     );
     for (at, event) in events.iter().enumerate() {
-        // A freeze at a read is no different from one at the write that follows.
-        for mishap in MISHAPS.into_iter().take(if event.starts_with("GET") { 4 } else { 6 }) {
+        for mishap in mishaps(event) {
             let trial = std::panic::catch_unwind(|| {
-                let (_, effects) = on_paused_time(trial(case, Some((at, mishap))));
+                let (_, effects) = trial(Some((at, mishap)));
                 assert_eq!(effects, clean, "counts of {UNREPEATABLE:?}");
             });
             assert!(trial.is_ok(), "{} on {:?}, with {mishap:?} at event {at}, {event}", case.action, case.cloud);
@@ -65,16 +81,28 @@ pub fn sweep(case: &Case) {
     }
 }
 
-fn on_paused_time<T>(trial: impl Future<Output = T>) -> T {
+pub fn on_paused_time<T>(trial: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(trial)
 }
 
-/// Returns the first process's events, and the count of each unrepeatable effect.
-async fn trial(case: &Case, plan: Option<(usize, Mishap)>) -> (Vec<String>, [usize; 6]) {
-    let rig = Rig::with(case.cloud, Options::default());
-    let mut input = (case.input)(&rig.sim);
+/// Sets up the simulator for the case, and returns its request. That has a key, so it can be repeated.
+pub fn submission(case: &Case, sim: &Sim, trigger: TriggerKind) -> Submission {
+    let mut input = (case.input)(sim);
     input["idempotency_key"] = "sweep".into();
-    let submission = Submission::new(case.action, input, Trigger::new(TriggerKind::Cli));
+    Submission::new(case.action, input, Trigger::new(trigger))
+}
+
+pub fn counts(sim: &Sim) -> Counts {
+    sim.with_ledger(|ledger| UNREPEATABLE.map(|kind| ledger.effects_of(kind).len()))
+}
+
+pub fn is_wiping(sim: &Sim) -> bool {
+    sim.with_ledger(|ledger| ledger.wipes().iter().any(|wipe| wipe.ended.is_none()))
+}
+
+async fn trial(case: &Case, plan: Option<(usize, Mishap)>) -> (Vec<String>, Counts) {
+    let rig = Rig::with(case.cloud, Options::default());
+    let submission = submission(case, &rig.sim, TriggerKind::Cli);
 
     let first = rig.start(Role::OneShot, plan);
     let first_try = first.fuse.crashed.run_until_cancelled(drive(&first, &submission));
@@ -95,20 +123,18 @@ async fn trial(case: &Case, plan: Option<(usize, Mishap)>) -> (Vec<String>, [usi
     };
     let was_unsuccessful = run.state == State::Failed || !case.ends.is_good();
     // A rollout halts on a member in doubt, and is retried once that is resolved.
-    let doubtful = run.members.iter().find(|member| member.state == Some(State::NeedsAttention));
-    if let Some(id) = doubtful.and_then(|member| member.run_id.clone()) {
+    if let Some(id) = member_in_doubt(&run) {
         assert_eq!(resolve_truthfully(&rig, &id).await.state, State::Succeeded);
-        match second.control(&run.id, Control::Retry, "tester").await {
-            Ok(retry) => run = second.settled(&retry.id).await,
-            Err(_) => run.state = State::Succeeded,
-        }
+        run = match retry_rollout(&second, &run).await {
+            Some(retry) => second.settled(&retry).await,
+            None => Run { state: State::Succeeded, ..run },
+        };
     } else if run.state == State::NeedsAttention {
         assert!(plan.is_some(), "{run:#?}");
         run = resolve_truthfully(&rig, &run.id).await;
     }
     assert_eq!(run.state, case.ends, "{run:#?}");
-    let unfinished = rig.sim.with_ledger(|ledger| ledger.wipes().iter().any(|wipe| wipe.ended.is_none()));
-    assert!(!unfinished, "the run ended before its wipe did");
+    assert!(!is_wiping(&rig.sim), "the run ended before its wipe did");
     (case.check)(&rig.sim);
 
     let events = first.fuse.events();
@@ -118,7 +144,7 @@ async fn trial(case: &Case, plan: Option<(usize, Mishap)>) -> (Vec<String>, [usi
     for prefix in ["lock.", "open.", "data."].into_iter().filter(|prefix| *prefix != "data." || !was_unsuccessful) {
         assert_eq!(rig.keys(prefix).await, [""; 0], "left in the store");
     }
-    (events, rig.sim.with_ledger(|ledger| UNREPEATABLE.map(|kind| ledger.effects_of(kind).len())))
+    (events, counts(&rig.sim))
 }
 
 /// Submits until the store takes it, as a redelivery would, and follows the run.
@@ -130,15 +156,43 @@ async fn drive(process: &Process, submission: &Submission) -> Run {
     }
 }
 
-/// Resolves by what a person would find at the cloud: whether a write arrived after the run's latest intent.
+/// The id of the run on which a rollout halted.
+pub fn member_in_doubt(rollout: &Run) -> Option<String> {
+    rollout.members.iter().find(|member| member.state == Some(State::NeedsAttention))?.run_id.clone()
+}
+
+/// Returns the retry's id. The retry may be refused for one reason: every member's own run has succeeded by now.
+pub async fn retry_rollout(process: &Process, rollout: &Run) -> Option<String> {
+    let refusal = match process.control(&rollout.id, Control::Retry, "tester").await {
+        Ok(retry) => return Some(retry.id),
+        Err(refusal) => refusal,
+    };
+    assert!(matches!(refusal, Error::Conflict(_)), "{refusal:?}");
+    for member in &rollout.members {
+        let id = member.run_id.as_ref().unwrap_or_else(|| panic!("{member:?} never ran, and yet: {refusal}"));
+        assert_eq!(process.run(id).await.unwrap().state, State::Succeeded, "and yet: {refusal}");
+    }
+    None
+}
+
 async fn resolve_truthfully(rig: &Rig, id: &str) -> Run {
+    rig.control(id, Control::Resolve(true_resolution(rig, id).await)).await
+}
+
+/// What a person would find at the cloud: whether a write arrived after the run's latest intent.
+pub async fn true_resolution(rig: &Rig, id: &str) -> Resolution {
     tokio::time::sleep(LONG_FREEZE).await;
     assert!(rig.dump("lock.").await.contains(&format!(r#""holder":"{id}""#)), "a run in doubt keeps its lock");
-    let record = serde_json::to_value(rig.command().record(id).await.unwrap()).unwrap();
-    let mut steps = record["journal"]["steps"].as_array().unwrap().iter();
-    let intent = &steps.rfind(|step| step["kind"] == "once" && step["intent"].is_object()).unwrap()["intent"];
-    let intended: chrono::DateTime<chrono::Utc> = serde_json::from_value(intent["at"].clone()).unwrap();
+    let intended = latest_intent(rig.store.as_ref(), id).await;
     let arrived = rig.sim.with_ledger(|ledger| ledger.writes().last().map(|write| rig.started_at + write.at.elapsed));
-    let resolution = if arrived.is_some_and(|at| at > intended) { Resolution::Applied } else { Resolution::Resend };
-    rig.control(id, Control::Resolve(resolution)).await
+    if arrived.is_some_and(|at| at > intended) { Resolution::Applied } else { Resolution::Resend }
+}
+
+/// When the run last stored that it was about to send a call which must not be repeated.
+pub async fn latest_intent(store: &dyn Store, id: &str) -> DateTime<Utc> {
+    let entry = store.get(&format!("run.{id}")).await.unwrap().unwrap();
+    let document: Value = serde_json::from_slice(&entry.value).unwrap();
+    let mut steps = document["doc"]["run"]["journal"]["steps"].as_array().unwrap().iter();
+    let step = steps.rfind(|step| step["kind"] == "once" && step["intent"].is_object()).unwrap();
+    serde_json::from_value(step["intent"]["at"].clone()).unwrap()
 }

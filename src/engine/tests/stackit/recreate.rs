@@ -179,6 +179,7 @@ async fn two_stores_that_recreate_one_server_lose_no_volume_and_delete_it_at_mos
             env: rig.env.clone(),
             guests: rig.guests.clone(),
             config: String::new(),
+            hook_log: None,
             ..rig
         };
         let by_id = json!({"server_name": null, "server_id": old.id});

@@ -1,0 +1,133 @@
+//! A pool's commands on paused time. They keep the promises of the `Hooks` port, and record what ran when.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use rekindle_sim::Sim;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::fuse::Fuse;
+use crate::config::Pool;
+use crate::engine::hooks::{HookCall, HookEnd, HookName, HookResult, Hooks};
+
+/// Longer than a lease, so that a process which stands still loses its run in the middle of a hook.
+const DRAIN_OR_RESTORE: Duration = Duration::from_secs(4);
+const READY_CHECK: Duration = Duration::from_millis(200);
+
+/// The lines of a pool's config that give it all three hooks. The programs do not exist.
+pub const ALL_HOOKS: &str = "before = ['fake-before']\nready = ['fake-ready']\nafter = ['fake-after']\n";
+
+/// Times count from the simulator's start, like those in its ledger.
+#[derive(Clone, Debug)]
+pub struct Execution {
+    pub name: HookName,
+    pub run_id: String,
+    pub server_name: String,
+    pub started: Duration,
+    pub ended: Option<Duration>,
+    pub passed: bool,
+}
+
+/// What all processes of a rig ran, in the order that it started.
+pub struct HookLog {
+    origin: Instant,
+    executions: Mutex<Vec<Execution>>,
+}
+
+impl HookLog {
+    pub fn new(origin: Instant) -> Self {
+        Self { origin, executions: Mutex::default() }
+    }
+
+    pub fn executions(&self) -> Vec<Execution> {
+        self.executions.lock().clone()
+    }
+
+    fn begin(&self, call: &HookCall) -> Running<'_> {
+        let mut executions = self.executions.lock();
+        executions.push(Execution {
+            name: call.name,
+            run_id: call.run_id.clone(),
+            server_name: call.server_name.clone(),
+            started: self.origin.elapsed(),
+            ended: None,
+            passed: false,
+        });
+        Running { log: self, index: executions.len() - 1, passed: false }
+    }
+}
+
+/// Records the end when it is dropped, since dropping the call ends a real hook too.
+struct Running<'a> {
+    log: &'a HookLog,
+    index: usize,
+    passed: bool,
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        let execution = &mut self.log.executions.lock()[self.index];
+        execution.ended = Some(self.log.origin.elapsed());
+        execution.passed = self.passed;
+    }
+}
+
+/// The hooks of one process. `before` and `after` pass, and `ready` passes once the guest is up.
+pub struct FakeHooks {
+    pub log: Arc<HookLog>,
+    pub fuse: Arc<Fuse>,
+    pub sim: Sim,
+}
+
+impl FakeHooks {
+    async fn work(&self, call: &HookCall) -> HookResult {
+        let takes = if call.name == HookName::Ready { READY_CHECK } else { DRAIN_OR_RESTORE };
+        sleep(takes / 4).await;
+        // A mishap can strike here. It has a task of its own, as a hook works on while its process stands still.
+        let fuse = self.fuse.clone();
+        let event = format!("hook {}", call.name);
+        tokio::spawn(async move { fuse.pass(event, async {}, ()).await });
+        sleep(takes - takes / 4).await;
+        if call.name == HookName::Ready && !self.sim.guest_is_up(&call.server_id) {
+            return HookResult::Failed { reason: "failed (exit status: 1)".into(), exit_code: Some(1) };
+        }
+        HookResult::Passed
+    }
+}
+
+#[async_trait]
+impl Hooks for FakeHooks {
+    fn find(&self, _: &Pool) -> Result<(), String> {
+        Ok(())
+    }
+
+    async fn run(&self, call: HookCall) -> HookEnd {
+        self.fuse.alive().await;
+        let mut result = HookResult::Interrupted;
+        if *call.owned_until.borrow() > Instant::now() {
+            let mut running = self.log.begin(&call);
+            tokio::select! {
+                biased;
+                () = self.fuse.crashed.cancelled() => {}
+                () = lapse(&call.owned_until) => {}
+                ended = self.work(&call) => result = ended,
+            }
+            running.passed = result == HookResult::Passed;
+        }
+        self.fuse.alive().await;
+        HookEnd { result, output: String::new() }
+    }
+}
+
+async fn lapse(owned_until: &watch::Receiver<Instant>) {
+    loop {
+        let until = *owned_until.borrow();
+        if until <= Instant::now() {
+            return;
+        }
+        sleep_until(until).await;
+    }
+}
