@@ -1,28 +1,34 @@
 //! What happens to a server. This crate opens no socket and holds no credential: it declares ports for them.
 //!
 //! It is a part of the `rekindle` binary, not a library with an interface of its own.
+//!
+//! Each module imports only from those listed below it, which `tests/layers.rs` checks.
+//!
+//! | Layer | Modules |
+//! |---|---|
+//! | Catalog | `catalog` |
+//! | Handlers | `server` |
+//! | Clouds | `cloud` |
+//! | Durable steps | `run` |
+//! | Vocabulary and ports | `ports`, `model`, `input`, `user_data` |
 
-mod action;
-mod build;
+mod catalog;
 mod cloud;
 mod input;
+mod model;
 mod ports;
-mod report;
-mod request;
-mod rollout;
 mod run;
 mod server;
-mod shell;
 pub mod user_data;
 
-pub use action::{Definition, catalog, find};
-pub use build::Build;
-pub use cloud::{Account, CloudKind, LookupError, Scope, Selector, Server};
+pub use catalog::{Definition, Fleet, Request, Rollout, catalog, find};
+pub use cloud::{Account, LookupError, Scope, lint};
 pub use input::{Field, FieldKind, InputError};
-pub use ports::{Call, Host, Known, Lock, NotReady, Probe, Reply, SendError, Transport};
-pub use report::{Boot, BootStatus, Member, Progress, Proof, State};
-pub use request::Request;
-pub use rollout::{Fleet, Rollout};
-pub use run::{Effect, Journal, Outcome, Step, Stop};
-pub use server::{HOST_KEYS_CHANGED, lint};
-pub use shell::{Answer, Login, LoginError, Shell};
+pub use model::{
+    Boot, BootStatus, Build, CloudKind, Effect, Journal, Member, Outcome, Progress, Proof, Selector, Server, State,
+    Step, Stop,
+};
+pub use ports::{
+    Answer, Call, Host, Known, Lock, Login, LoginError, NotReady, Probe, Reply, SendError, Shell, Transport,
+};
+pub use server::HOST_KEYS_CHANGED;

@@ -1,13 +1,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, SemaphorePermit};
-
-use super::reader::successful;
-use super::{Classify, Cloud, CloudError, CloudKind, Selector, Server, Write, vultr};
-use crate::input::{InputError, quote};
-use crate::run::Retry;
-use crate::{Reply, Transport};
+use super::{Cloud, rules};
+use crate::input::InputError;
+use crate::model::{CloudError, CloudKind, Selector, Server};
+use crate::ports::Transport;
+use crate::run::{Connection, Retry};
 
 /// How long a look-up outside a run waits out a rate limit.
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(120);
@@ -38,36 +36,30 @@ impl From<CloudError> for LookupError {
 pub struct Account {
     pub name: String,
     pub kind: CloudKind,
-    pub(crate) cloud: Arc<Cloud>,
-    classify: Classify,
-    unsent_writes: Arc<Semaphore>,
-    transport: Arc<dyn Transport>,
+    pub(crate) cloud: Cloud,
+    pub(crate) connection: Arc<Connection>,
 }
 
 impl Account {
     pub fn new(name: &str, kind: CloudKind, scope: &Scope, transport: Arc<dyn Transport>) -> Self {
-        let (cloud, classify) = Cloud::connect(kind, transport.clone(), scope);
-        let unsent = if kind == CloudKind::Vultr { vultr::MOST_UNSENT_WRITES } else { Semaphore::MAX_PERMITS };
-        let unsent_writes = Arc::new(Semaphore::new(unsent));
-        Self { name: name.to_owned(), kind, cloud: Arc::new(cloud), classify, unsent_writes, transport }
+        let cloud = Cloud::connect(kind, transport.clone(), scope);
+        let connection = Arc::new(Connection::new(name, kind, rules(kind), cloud.servers(), transport));
+        Self { name: name.to_owned(), kind, cloud, connection }
     }
 
     /// One server has one id, so that two spellings cannot take two locks.
     pub fn canonical_id(&self, id: &str) -> Result<String, InputError> {
-        self.cloud.servers().canonical_id(id).map_err(|form| {
-            let (id, cloud) = (quote(id), self.kind.title());
-            InputError::new(format!("{id} is not a {cloud} server id, which is {form}; for a name, use `server_name`"))
-        })
+        self.connection.canonical_id(id)
     }
 
     /// `id` is canonical.
     pub async fn server(&self, id: &str) -> Result<Option<Server>, LookupError> {
-        retried(|| self.cloud.servers().get(id)).await
+        retried(|| self.connection.servers.get(id)).await
     }
 
     /// In the order of their names. The cloud's own filter is not trusted.
     pub async fn select(&self, selector: &Selector) -> Result<Vec<Server>, LookupError> {
-        let mut servers = retried(|| self.cloud.servers().select(selector)).await?;
+        let mut servers = retried(|| self.connection.servers.select(selector)).await?;
         servers.retain(|server| selector.matches(server));
         servers.sort_by(|a, b| (&a.name, &a.id).cmp(&(&b.name, &b.id)));
         // A server can show on two pages when the list shifts between them.
@@ -77,31 +69,7 @@ impl Account {
 
     /// Tries the credential, once.
     pub async fn ping(&self) -> Result<(), LookupError> {
-        Ok(self.cloud.servers().ping().await?)
-    }
-
-    pub(crate) fn no_such_server(&self, id: &str) -> CloudError {
-        let name = &self.name;
-        CloudError::NotFound(format!("account {name} has no server {id}; check the id, and the credential's project"))
-    }
-
-    pub(crate) fn scarcity(&self) -> f64 {
-        self.transport.scarcity()
-    }
-
-    /// Held from before a write is reserved until it is sent. The budget counts a write when it is reserved, so those
-    /// that then wait for one merged reading would go out together, on top of the allowance.
-    pub(crate) async fn turn_to_write(&self) -> Option<SemaphorePermit<'_>> {
-        self.unsent_writes.acquire().await.ok()
-    }
-
-    pub(crate) async fn reserve_write(&self) -> Result<(), CloudError> {
-        Ok(self.transport.reserve(true).await?)
-    }
-
-    /// For durable steps only. Handlers and cloud modules never see an `Account`.
-    pub(crate) async fn write(&self, write: &Write) -> Result<Reply, CloudError> {
-        successful(self.transport.send(write.0.clone()).await?, self.classify)
+        Ok(self.connection.servers.ping().await?)
     }
 }
 

@@ -13,7 +13,8 @@ use futures::future::BoxFuture;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep_until};
 
-use super::{CloudError, Reader};
+use super::Reader;
+use crate::model::CloudError;
 use crate::run::Due;
 
 type Fetch<K, V> = dyn Fn(Vec<K>) -> BoxFuture<'static, Result<HashMap<K, V>, CloudError>> + Send + Sync;

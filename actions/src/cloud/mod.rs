@@ -1,12 +1,13 @@
 //! The clouds. Each folder owns its cloud's call sequences and oddities.
 
 mod account;
-mod error;
-mod kind;
+mod drive;
 mod merge;
+mod power;
 mod reader;
-mod selector;
-mod server;
+pub(crate) mod snapshot;
+mod user_data;
+mod wipe;
 
 pub(crate) mod hetzner;
 pub(crate) mod latitude;
@@ -15,73 +16,57 @@ pub(crate) mod vultr;
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
-
 pub use account::{Account, LookupError, Scope};
-pub(crate) use error::CloudError;
-pub use kind::CloudKind;
+pub(crate) use drive::{Disc, Drive};
 pub(crate) use merge::{Cadence, Merged};
-pub(crate) use reader::{Reader, Write, query};
-pub use selector::Selector;
-pub(crate) use server::Power;
-pub use server::Server;
+pub(crate) use power::Operation;
+pub(crate) use reader::{Reader, query};
+pub use user_data::lint;
+pub(crate) use user_data::{check_user_data, user_data_revision, user_data_to_send};
+pub(crate) use wipe::{Comparison, Wipe, Wiped};
 
-use crate::run::Due;
-use crate::{Reply, Transport};
-
-/// Turns a reply that is not 2xx into what the caller may do next.
-pub(crate) type Classify = fn(&Reply) -> CloudError;
+use crate::model::CloudKind;
+use crate::ports::Transport;
+use crate::run::{Rules, Servers};
 
 /// One account's client, which all of its runs share.
+#[derive(Clone)]
 pub(crate) enum Cloud {
-    Hetzner(hetzner::Hetzner),
-    Latitude(Box<latitude::Latitude>),
-    Vultr(Box<vultr::Vultr>),
-    Stackit(Box<stackit::Stackit>),
+    Hetzner(Arc<hetzner::Hetzner>),
+    Latitude(Arc<latitude::Latitude>),
+    Vultr(Arc<vultr::Vultr>),
+    Stackit(Arc<stackit::Stackit>),
 }
 
 impl Cloud {
-    fn connect(kind: CloudKind, transport: Arc<dyn Transport>, scope: &Scope) -> (Self, Classify) {
+    fn connect(kind: CloudKind, transport: Arc<dyn Transport>, scope: &Scope) -> Self {
         match kind {
-            CloudKind::Hetzner => (Self::Hetzner(hetzner::Hetzner::new(transport)), hetzner::classify),
-            CloudKind::Latitude => (Self::Latitude(Box::new(latitude::Latitude::new(transport))), latitude::classify),
-            CloudKind::Vultr => (Self::Vultr(Box::new(vultr::Vultr::new(transport))), vultr::classify),
-            CloudKind::Stackit => (Self::Stackit(Box::new(stackit::Stackit::new(transport, scope))), stackit::classify),
+            CloudKind::Hetzner => Self::Hetzner(hetzner::Hetzner::new(transport).into()),
+            CloudKind::Latitude => Self::Latitude(latitude::Latitude::new(transport).into()),
+            CloudKind::Vultr => Self::Vultr(vultr::Vultr::new(transport).into()),
+            CloudKind::Stackit => Self::Stackit(stackit::Stackit::new(transport, scope).into()),
         }
     }
 
-    pub(crate) fn servers(&self) -> &dyn Servers {
+    fn servers(&self) -> Arc<dyn Servers> {
         match self {
-            Self::Hetzner(cloud) => cloud,
-            Self::Latitude(cloud) => cloud.as_ref(),
-            Self::Vultr(cloud) => cloud.as_ref(),
-            Self::Stackit(cloud) => cloud.as_ref(),
+            Self::Hetzner(cloud) => cloud.clone(),
+            Self::Latitude(cloud) => cloud.clone(),
+            Self::Vultr(cloud) => cloud.clone(),
+            Self::Stackit(cloud) => cloud.clone(),
         }
+    }
+}
+
+pub(crate) fn rules(kind: CloudKind) -> &'static Rules {
+    match kind {
+        CloudKind::Hetzner => &hetzner::RULES,
+        CloudKind::Latitude => &latitude::RULES,
+        CloudKind::Vultr => &vultr::RULES,
+        CloudKind::Stackit => &stackit::RULES,
     }
 }
 
 fn is_uuid(text: &str) -> bool {
     text.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
-}
-
-/// How to find and read servers, on any cloud.
-#[async_trait]
-pub(crate) trait Servers: Send + Sync {
-    /// The one spelling of an id, made only of letters, digits, `_` and `-`. `Err` describes this cloud's ids.
-    fn canonical_id(&self, id: &str) -> Result<String, &'static str>;
-
-    /// A reading that begins after this call. Concurrent ones are merged.
-    async fn get(&self, id: &str) -> Result<Option<Server>, CloudError>;
-
-    /// A reading at or before `due`, merged with the other runs' polls.
-    async fn poll(&self, id: &str, due: Due) -> Result<Option<Server>, CloudError>;
-
-    /// At least every server of this name. The caller compares again.
-    async fn named(&self, name: &str) -> Result<Vec<Server>, CloudError>;
-
-    /// At least every server that `selector` matches, from all pages. The caller filters again.
-    async fn select(&self, selector: &Selector) -> Result<Vec<Server>, CloudError>;
-
-    /// One cheap read that needs the credential.
-    async fn ping(&self) -> Result<(), CloudError>;
 }

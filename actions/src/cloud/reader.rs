@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use http::Method;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
-use super::{Classify, CloudError};
-use crate::{Call, Reply, Transport};
+use crate::model::CloudError;
+use crate::ports::{Call, Transport};
+use crate::run::{Classify, successful};
 
 #[derive(Clone)]
 pub(crate) struct Reader {
@@ -42,20 +42,6 @@ impl Reader {
 
     pub(super) fn scarcity(&self) -> f64 {
         self.transport.scarcity()
-    }
-}
-
-pub(super) fn successful(reply: Reply, classify: Classify) -> Result<Reply, CloudError> {
-    if (200..300).contains(&reply.status) { Ok(reply) } else { Err(classify(&reply)) }
-}
-
-/// A request that changes something.
-#[derive(Clone)]
-pub(crate) struct Write(pub(super) Call);
-
-impl Write {
-    pub(crate) fn new(method: Method, path: impl Into<String>, body: Option<Value>) -> Self {
-        Self(Call { method, path: path.into(), body })
     }
 }
 

@@ -8,64 +8,76 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::journal::{Journal, Json, Kind, Status, Step};
-use super::{Effect, Outcome, Stop};
-use crate::cloud::{Cloud, CloudError};
+use super::{Connection, Rules};
 use crate::input::{Common, Target, Wiping};
-use crate::request::format_of;
+use crate::model::journal::{Json, Kind, Status};
+use crate::model::{Build, CloudError, CloudKind, Effect, Journal, Outcome, Progress, Server, Step, Stop};
+use crate::ports::Host;
 use crate::user_data::Format;
-use crate::{Account, Build, CloudKind, Host, Progress, Request, Server};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20 * 60);
 const BARE_METAL_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 /// How long a reading may serve as the last look before a write.
 const FRESH_FOR: chrono::Duration = chrono::Duration::seconds(3);
 
+/// What a request gives its run, apart from the action's own fields. It holds user data, so it has no `Debug`.
+#[derive(Clone)]
+pub(crate) struct Given {
+    pub common: Common,
+    pub target: Target,
+    pub wiping: Wiping,
+    /// The build fields that the request gives.
+    pub build: Build,
+    pub user_data: Option<String>,
+    pub user_data_format: Format,
+}
+
 pub(crate) struct Context {
     pub(crate) host: Arc<dyn Host>,
-    pub(crate) wiping: Wiping,
-    /// The build fields that the request gives.
-    pub(crate) wanted: Build,
-    pub(crate) user_data_format: Format,
-    pub(super) account: Account,
-    pub(super) common: Common,
-    pub(super) target: Target,
+    pub(super) connection: Arc<Connection>,
+    pub(super) given: Given,
     pub(super) server: OnceLock<Server>,
     /// When the server was read, until the run waits or writes.
     pub(super) checked_at: Mutex<Option<chrono::DateTime<chrono::Utc>>>,
-    user_data: Option<String>,
     committed: AtomicBool,
     journal: Mutex<Journal>,
 }
 
 impl Context {
-    pub(super) fn new(request: &Request, host: Arc<dyn Host>, account: Account, journal: Journal) -> Self {
+    pub(crate) fn new(given: Given, host: Arc<dyn Host>, connection: Arc<Connection>, journal: Journal) -> Self {
         Self {
             host,
-            account,
-            wiping: request.wiping.clone(),
-            wanted: request.build().clone(),
-            user_data_format: format_of(&request.fields),
-            common: request.common.clone(),
-            target: request.target.clone(),
+            connection,
+            given,
             server: OnceLock::new(),
             checked_at: Mutex::default(),
-            user_data: request.fields.get("user_data").and_then(Value::as_str).map(str::to_owned),
             committed: AtomicBool::new(false),
             journal: Mutex::new(journal),
         }
     }
 
-    pub(super) fn into_journal(self) -> Journal {
+    pub(crate) fn into_journal(self) -> Journal {
         self.journal.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn cloud(&self) -> &Cloud {
-        &self.account.cloud
+    pub(crate) fn kind(&self) -> CloudKind {
+        self.connection.kind
     }
 
-    pub(crate) fn kind(&self) -> CloudKind {
-        self.account.kind
+    pub(crate) fn rules(&self) -> &Rules {
+        self.connection.rules
+    }
+
+    pub(crate) fn wiping(&self) -> &Wiping {
+        &self.given.wiping
+    }
+
+    pub(crate) fn build(&self) -> &Build {
+        &self.given.build
+    }
+
+    pub(crate) fn user_data_format(&self) -> Format {
+        self.given.user_data_format
     }
 
     /// The target as it was before the run changed anything, read under its lock.
@@ -75,17 +87,17 @@ impl Context {
 
     /// As the request gives it.
     pub(crate) fn user_data(&self) -> Option<&str> {
-        self.user_data.as_deref()
+        self.given.user_data.as_deref()
     }
 
     /// The refusal for a cloud that an action's `clouds` list should have kept out.
     pub(crate) fn unsupported(&self) -> Stop {
-        Stop::Refused(format!("{} does not support this action; see `rekindle actions`", self.account.kind.title()))
+        Stop::Refused(format!("{} does not support this action; see `rekindle actions`", self.connection.kind.title()))
     }
 
     pub(crate) fn timeout(&self) -> Duration {
         let bare_metal = self.server.get().is_some_and(|server| server.bare_metal);
-        self.common.timeout.map_or(if bare_metal { BARE_METAL_TIMEOUT } else { DEFAULT_TIMEOUT }, |span| span.0)
+        self.given.common.timeout.map_or(if bare_metal { BARE_METAL_TIMEOUT } else { DEFAULT_TIMEOUT }, |span| span.0)
     }
 
     /// Whether the checks were made a moment ago, with no wait or write since, so that a baseline may reuse them.
@@ -96,7 +108,7 @@ impl Context {
     /// The end of the checks. A dry run gets its outcome here; a real run passes its pool's limits.
     /// `plan` completes "would …".
     pub(crate) async fn admit(&self, effect: Effect, plan: &str) -> Result<Option<Outcome>, Stop> {
-        if self.common.dry_run {
+        if self.given.common.dry_run {
             self.output("would_change", true);
             return Ok(Some(Outcome::skipped(format!("dry run: every check passed; would {plan}"))));
         }
@@ -178,7 +190,8 @@ impl Context {
 
     /// A cloud may quote a request back in its error.
     pub(super) fn scrub(&self, error: CloudError) -> CloudError {
-        let lines = self.user_data.iter().flat_map(|text| text.lines()).map(str::trim).filter(|line| line.len() >= 8);
+        let lines =
+            self.given.user_data.iter().flat_map(|text| text.lines()).map(str::trim).filter(|line| line.len() >= 8);
         error.map_message(|message| lines.fold(message, |message, line| message.replace(line, "[user data]")))
     }
 }

@@ -14,11 +14,11 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::context::decode;
-use super::journal::{Intent, Json, Kind, Status};
 use super::retry::Retry;
-use super::{Context, Effect, Stop};
-use crate::Reply;
-use crate::cloud::{CloudError, Write};
+use super::{Context, Write};
+use crate::model::journal::{Intent, Json, Kind, Status};
+use crate::model::{CloudError, Effect, Stop};
+use crate::ports::Reply;
 
 /// An older intent is dropped: by now another process may be looking for its effect.
 const INTENT_LIFETIME: Duration = Duration::from_secs(5);
@@ -112,7 +112,7 @@ impl Context {
         retry: &mut Retry,
     ) -> Result<Attempt<O::Accepted>, Stop> {
         self.progress(name, None);
-        let turn = self.account.turn_to_write().await;
+        let turn = self.connection.turn_to_write().await;
         let baseline = match self.prepare(effect, call).await? {
             Ok(baseline) => baseline,
             Err(error) => return Ok(Attempt::Declined(error)),
@@ -139,7 +139,7 @@ impl Context {
         };
         let reply = tokio::select! {
             biased;
-            reply = timeout(self.timeout(), self.account.write(&write)) => reply,
+            reply = timeout(self.timeout(), self.connection.write(&write)) => reply,
             Some(accepted) = early_evidence => {
                 self.witness_adoption(name, "no reply came");
                 return Ok(Attempt::Accepted(accepted));
@@ -157,7 +157,7 @@ impl Context {
 
     /// Everything that can take a while comes before the intent: the budget, then the last look at the server.
     async fn prepare<O: Once>(&self, effect: Effect, call: &O) -> Result<Result<O::Baseline, CloudError>, Stop> {
-        if let Err(error) = self.account.reserve_write().await {
+        if let Err(error) = self.connection.reserve_write().await {
             return Ok(Err(error));
         }
         if effect >= Effect::Disrupt && !self.journal().disrupted() {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::Instant;
 
-use crate::cloud::CloudError;
+use crate::model::CloudError;
 
 /// How often a cloud may fail to answer before a run that has changed nothing gives up.
 const OUTAGES_BORNE: u32 = 6;

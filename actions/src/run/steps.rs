@@ -4,10 +4,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::context::{decode, lock};
-use super::journal::{Intent, Json, Kind, Status};
-use super::{Context, Effect, Retry, Stop};
-use crate::Reply;
-use crate::cloud::{CloudError, Write};
+use super::{Context, Retry, Write};
+use crate::model::journal::{Intent, Json, Kind, Status};
+use crate::model::{CloudError, Effect, Stop};
+use crate::ports::Reply;
 
 impl Context {
     /// Reads from the cloud, with retries. The value is journaled, so it must hold no secret.
@@ -179,7 +179,7 @@ impl Context {
         effect: Effect,
         write: &Write,
     ) -> Result<Result<Reply, CloudError>, Stop> {
-        if let Err(error) = self.account.reserve_write().await {
+        if let Err(error) = self.connection.reserve_write().await {
             return Ok(Err(error));
         }
         let earlier = self.with_step(name, Kind::Ensure, |step| step.intent.is_some());
@@ -189,7 +189,7 @@ impl Context {
             }
             return Err(stop);
         }
-        let result = self.account.write(write).await.map_err(|error| self.scrub(error));
+        let result = self.connection.write(write).await.map_err(|error| self.scrub(error));
         if !earlier && result.as_ref().is_err_and(|error| !matches!(error, CloudError::Unclear(_))) {
             self.withdraw(name, Kind::Ensure);
         }

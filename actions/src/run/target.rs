@@ -1,19 +1,19 @@
 //! Pins the target to one id, takes its lock and reads it.
 
+use super::Context;
 use super::context::lock;
-use super::{Context, Outcome, Stop};
-use crate::cloud::CloudError;
 use crate::input::quote;
-use crate::{Lock, Server};
+use crate::model::{CloudError, Outcome, Server, Stop};
+use crate::ports::Lock;
 
 const READ_SERVER: &str = "read server";
 
 impl Context {
     /// Returns an outcome only for a dry run that cannot look further.
-    pub(super) async fn acquire(&self) -> Result<Option<Outcome>, Stop> {
-        let id = match (self.host.pinned(), &self.target.server_id, &self.target.server_name) {
+    pub(crate) async fn acquire(&self) -> Result<Option<Outcome>, Stop> {
+        let id = match (self.host.pinned(), &self.given.target.server_id, &self.given.target.server_name) {
             (Some(id), ..) => id,
-            (None, Some(id), _) => self.account.canonical_id(id)?,
+            (None, Some(id), _) => self.connection.canonical_id(id)?,
             (None, None, name) => self.pin_name(name.as_deref().unwrap_or_default()).await?,
         };
         let held = self.host.lock(&id).await?;
@@ -42,15 +42,15 @@ impl Context {
     }
 
     pub(crate) async fn read_server(&self, id: &str) -> Result<Server, CloudError> {
-        self.cloud().servers().get(id).await?.ok_or_else(|| self.account.no_such_server(id))
+        self.connection.servers.get(id).await?.ok_or_else(|| self.connection.no_such_server(id))
     }
 
     async fn pin_name(&self, name: &str) -> Result<String, Stop> {
         self.read("find server", || async {
-            let mut found = self.cloud().servers().named(name).await?;
+            let mut found = self.connection.servers.named(name).await?;
             found.retain(|server| server.name == name);
             let ids: Vec<_> = found.into_iter().map(|server| server.id).collect();
-            let (name, account) = (quote(name), &self.account.name);
+            let (name, account) = (quote(name), &self.connection.account);
             match ids.as_slice() {
                 [id] => Ok(id.clone()),
                 [] => Err(CloudError::NotFound(format!(

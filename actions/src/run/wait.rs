@@ -6,11 +6,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::Context;
 use super::context::{decode, lock};
-use super::journal::{Json, Kind};
-use super::{Context, Stop};
-use crate::Server;
-use crate::cloud::CloudError;
+use crate::model::journal::{Json, Kind};
+use crate::model::{CloudError, Server, Stop};
 
 /// With a plentiful allowance, no end goes unnoticed for 5 s.
 const LONGEST_GAP: Duration = Duration::from_millis(4900);
@@ -98,7 +97,7 @@ impl Context {
         let mut gap = first_gap.unwrap_or_default();
         loop {
             let asked = Instant::now();
-            let due = (asked + gap.mul_f64(self.account.scarcity())).min(began + limit);
+            let due = (asked + gap.mul_f64(self.connection.scarcity())).min(began + limit);
             let (last, pace) = match poll(state.clone(), Due(due)).await {
                 Ok(Seen::Done(value)) => {
                     self.finish(name, Kind::Wait, &value);
@@ -138,10 +137,10 @@ impl Context {
         id: &str,
         settled: impl Fn(&Server) -> bool + Send + Sync,
     ) -> Result<Server, Stop> {
-        let (servers, settled) = (self.cloud().servers(), &settled);
+        let (servers, settled) = (&self.connection.servers, &settled);
         self.wait_within(name, self.timeout(), None, |(), due: Due| async move {
             let server = if due.0 <= Instant::now() { servers.get(id).await? } else { servers.poll(id, due).await? };
-            Ok(match server.ok_or_else(|| self.account.no_such_server(id))? {
+            Ok(match server.ok_or_else(|| self.connection.no_such_server(id))? {
                 server if settled(&server) => Seen::Done(server),
                 server => Seen::pending(format!("the server is {}", server.status), Pace::Easing),
             })

@@ -1,36 +1,8 @@
 //! Whether a server already is what a request asks for: no phantom change, and no lost one.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
-
-use crate::{Build, Known};
-
-/// What a cloud says about the build fields of a request.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Comparison {
-    /// The history shows a wipe after the mark, or any wipe if there is no mark.
-    pub wiped_since_mark: bool,
-    /// The present end of that history.
-    pub mark: Option<String>,
-    /// By build field: whether the cloud shows the value asked for. A field that it cannot show is absent.
-    pub reported: BTreeMap<String, bool>,
-    /// The same on the user's word, which counts only where the store knows nothing.
-    pub suggested: BTreeMap<String, bool>,
-    /// Omitted fields that carry forward only until the next wipe, which does not apply them again.
-    pub lapsing: Vec<String>,
-}
-
-impl Comparison {
-    pub(crate) fn report(&mut self, field: &str, same: bool) {
-        self.reported.insert(field.to_owned(), same);
-    }
-
-    pub(crate) fn suggest(&mut self, field: &str, same: bool) {
-        self.suggested.insert(field.to_owned(), same);
-    }
-}
+use crate::cloud::Comparison;
+use crate::model::Build;
+use crate::ports::Known;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Verdict {

@@ -10,8 +10,9 @@ use tokio::time::{Instant, sleep};
 
 use super::boot;
 use crate::input::{InputError, Wiping};
-use crate::run::{Context, Stop};
-use crate::{NotReady, Probe, Proof};
+use crate::model::{Proof, Stop};
+use crate::ports::{NotReady, Probe};
+use crate::run::Context;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 const PROBE_GAP: Duration = Duration::from_millis(250);
@@ -68,7 +69,7 @@ pub(super) struct Deadline {
 
 impl Deadline {
     fn from_now(ctx: &Context) -> Self {
-        let limit = ctx.wiping.ready_timeout.map_or(DEFAULT_TIMEOUT.min(ctx.timeout()), |span| span.0);
+        let limit = ctx.wiping().ready_timeout.map_or(DEFAULT_TIMEOUT.min(ctx.timeout()), |span| span.0);
         Self { began: Instant::now(), limit }
     }
 
@@ -101,16 +102,16 @@ impl<'a> Gates<'a> {
     /// Refuses a wipe after which a gate could not run.
     pub(super) async fn new(ctx: &'a Context) -> Result<Self, Stop> {
         let (server, mut network) = (ctx.server(), Vec::new());
-        if ctx.wiping.ready_cloud_init && !ctx.journal().disrupted() {
+        if ctx.wiping().ready_cloud_init && !ctx.journal().disrupted() {
             boot::check(ctx).await?;
         }
-        if let Some(warning) = warnings(&ctx.wiping, ctx.host.has_ready_command()) {
+        if let Some(warning) = warnings(ctx.wiping(), ctx.host.has_ready_command()) {
             ctx.warn(warning);
         }
-        if let Some(port) = ctx.wiping.ready_tcp_port {
+        if let Some(port) = ctx.wiping().ready_tcp_port {
             network.push(Probe::Tcp(SocketAddr::new(server.address.ok_or_else(no_address)?, port.get())));
         }
-        if let Some(template) = &ctx.wiping.ready_url {
+        if let Some(template) = &ctx.wiping().ready_url {
             network.push(Probe::Http(fill(template, server.address, &server.name)?));
         }
         Ok(Self { ctx, network })
@@ -131,12 +132,12 @@ impl<'a> Gates<'a> {
     pub(super) async fn pass(&self) -> Result<Proof, Stop> {
         let (ctx, deadline) = (self.ctx, Deadline::from_now(self.ctx));
         // First, since it tells at once of a failure that the others would wait out, and a hook needs its host keys.
-        if ctx.wiping.ready_cloud_init {
+        if ctx.wiping().ready_cloud_init {
             ctx.linger("wait for cloud-init", boot::prove(ctx, deadline)).await?;
         }
         let has_probes = !self.network.is_empty() || ctx.host.has_ready_command();
         let probes_prove = has_probes && ctx.linger("wait for the health gates", self.wait(deadline)).await?;
-        Ok(match (ctx.wiping.ready_cloud_init, probes_prove) {
+        Ok(match (ctx.wiping().ready_cloud_init, probes_prove) {
             (true, _) => Proof::CloudInit,
             (false, true) => Proof::Probe,
             (false, false) => Proof::Api,
@@ -148,7 +149,7 @@ impl<'a> Gates<'a> {
         let (ctx, has_command) = (self.ctx, self.ctx.host.has_ready_command());
         loop {
             let mut result = self.probe_network().await;
-            let proves = self.network.is_empty() || self.seen_closed() || ctx.wiping.ready_cloud_init;
+            let proves = self.network.is_empty() || self.seen_closed() || ctx.wiping().ready_cloud_init;
             if result.is_ok() && !proves && deadline.began.elapsed() < GRACE.min(deadline.limit / 2) {
                 result = Err(NotReady::Yet("the gates pass, but have not been seen to fail".into()));
             } else if result.is_ok() && has_command {

@@ -3,46 +3,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::refuse_bare_metal;
-use crate::action::{About, Action};
-use crate::cloud::{Cloud, CloudError, Power};
+use crate::cloud::{Cloud, Disc, Drive};
 use crate::input::InputError;
-use crate::run::{Context, Effect, Outcome, Stop};
-use crate::{CloudKind, Proof, Server};
-
-/// An ISO, in terms that all clouds share.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Disc {
-    pub id: String,
-    pub name: Option<String>,
-}
-
-impl Disc {
-    pub(super) fn is(&self, name_or_id: &str) -> bool {
-        self.id == name_or_id || self.name.as_deref() == Some(name_or_id)
-    }
-
-    pub(crate) fn describe(disc: Option<&Self>) -> String {
-        disc.map_or("no ISO".into(), |disc| format!("ISO {}", disc.name.as_ref().unwrap_or(&disc.id)))
-    }
-
-    /// Names the step that puts `disc` into the drive.
-    pub(crate) fn step(disc: Option<&Self>) -> &'static str {
-        if disc.is_some() { "attach the ISO" } else { "eject the ISO" }
-    }
-}
-
-/// A server's ISO drive on one cloud.
-#[async_trait]
-pub(crate) trait Drive: Sync {
-    /// `server` is a recent reading.
-    async fn attached(&self, server: &Server) -> Result<Option<Disc>, CloudError>;
-
-    /// Finds the ISO, and checks that the server can boot it.
-    async fn fitting_iso(&self, ctx: &Context, wanted: &str) -> Result<Disc, CloudError>;
-
-    /// Returns once the cloud shows `disc` in the drive, or none, and any restart is over.
-    async fn change_iso(&self, ctx: &Context, disc: Option<&Disc>, restart: bool) -> Result<(), Stop>;
-}
+use crate::model::{CloudKind, Effect, Outcome, Power, Proof, Stop};
+use crate::run::Context;
+use crate::server::{About, Action};
 
 #[derive(Deserialize, Serialize, JsonSchema)]
 pub(crate) struct SetIso {
@@ -80,10 +45,10 @@ impl Action for SetIso {
         Ok(Vec::new())
     }
 
-    async fn run(&self, ctx: &Context) -> Result<Outcome, Stop> {
+    async fn run(&self, ctx: &Context, cloud: &Cloud) -> Result<Outcome, Stop> {
         refuse_bare_metal(ctx, "which has no ISO drive; only instances do")?;
-        let drive: &dyn Drive = match ctx.cloud() {
-            Cloud::Hetzner(cloud) => cloud,
+        let drive: &dyn Drive = match cloud {
+            Cloud::Hetzner(cloud) => cloud.as_ref(),
             Cloud::Vultr(cloud) => cloud.as_ref(),
             _ => return Err(ctx.unsupported()),
         };

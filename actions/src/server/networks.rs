@@ -1,34 +1,24 @@
 use std::collections::BTreeSet;
-use std::net::Ipv4Addr;
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::action::{About, Action};
 use crate::cloud::Cloud;
+use crate::cloud::hetzner::{self, Membership};
 use crate::input::{InputError, quote};
-use crate::run::{Context, Effect, Outcome, Stop};
-use crate::{CloudKind, Proof};
+use crate::model::{CloudKind, Effect, Outcome, Proof, Stop};
+use crate::run::Context;
+use crate::server::{About, Action};
 
 #[derive(Deserialize, Serialize, JsonSchema)]
 pub(crate) struct Networks {
     /// The private networks that the server is to be in, in any order.
     #[serde(serialize_with = "in_order")]
-    pub networks: Vec<Membership>,
+    networks: Vec<Membership>,
     /// Detaches the server from every network that is not listed.
     #[serde(default)]
-    pub detach_others: bool,
-}
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
-pub(crate) struct Membership {
-    /// The network's id.
-    pub network_id: String,
-    /// The server's address in it. Omitted, any will do. To change it, the server is detached and attached again.
-    pub ip: Option<Ipv4Addr>,
-    /// Its further addresses, in any order. An empty list means none. Omitted, they stay as they are.
-    pub alias_ips: Option<BTreeSet<Ipv4Addr>>,
+    detach_others: bool,
 }
 
 /// Requests that differ only in order are the same request.
@@ -68,10 +58,11 @@ impl Action for Networks {
         Ok(Vec::new())
     }
 
-    async fn run(&self, ctx: &Context) -> Result<Outcome, Stop> {
-        let Cloud::Hetzner(cloud) = ctx.cloud() else { return Err(ctx.unsupported()) };
+    async fn run(&self, ctx: &Context, cloud: &Cloud) -> Result<Outcome, Stop> {
+        let Cloud::Hetzner(cloud) = cloud else { return Err(ctx.unsupported()) };
         let title = ctx.server().title();
-        let changes = ctx.read("check", || cloud.plan_networks(ctx.server(), self)).await?;
+        let wanted = &hetzner::Networks { networks: &self.networks, detach_others: self.detach_others };
+        let changes = ctx.read("check", || cloud.plan_networks(ctx.server(), wanted)).await?;
         if changes.is_empty() {
             return Ok(Outcome::skipped(format!("the networks of {title} are already as asked")));
         }
@@ -80,7 +71,7 @@ impl Action for Networks {
         if let Some(dry_run) = ctx.admit(effect, &format!("change the networks of {title}: {summary}")).await? {
             return Ok(dry_run);
         }
-        let after = cloud.change_networks(ctx, self, &changes).await?;
+        let after = cloud.change_networks(ctx, wanted, &changes).await?;
         ctx.witness(format!("the server shows the networks [{}]", Vec::from_iter(after.networks).join(", ")));
         Ok(Outcome::done(format!("changed the networks of {title}: {summary}"), Proof::Api))
     }

@@ -2,37 +2,11 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::CloudKind;
-use crate::action::{About, Action};
-use crate::cloud::{Cloud, Power, latitude, stackit, vultr};
+use crate::cloud::{Cloud, Operation, latitude, stackit, vultr};
 use crate::input::InputError;
-use crate::run::{Context, Effect, Outcome, Stop};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Operation {
-    On,
-    Off,
-    Shutdown,
-    Reboot,
-    Reset,
-}
-
-impl Operation {
-    pub(crate) fn verb(self) -> &'static str {
-        match self {
-            Self::On => "power on",
-            Self::Off => "power off",
-            Self::Shutdown => "shut down",
-            Self::Reboot => "reboot",
-            Self::Reset => "reset",
-        }
-    }
-
-    fn ends(self) -> Power {
-        if matches!(self, Self::Off | Self::Shutdown) { Power::Off } else { Power::On }
-    }
-}
+use crate::model::{CloudKind, Effect, Outcome, Power, Stop};
+use crate::run::Context;
+use crate::server::{About, Action};
 
 #[derive(Deserialize, Serialize, JsonSchema)]
 pub(crate) struct SetPower {
@@ -62,7 +36,7 @@ impl Action for SetPower {
         Ok(warning.into_iter().map(str::to_owned).collect())
     }
 
-    async fn run(&self, ctx: &Context) -> Result<Outcome, Stop> {
+    async fn run(&self, ctx: &Context, cloud: &Cloud) -> Result<Outcome, Stop> {
         let (operation, server) = (self.operation, ctx.server());
         let (verb, title, ends) = (operation.verb(), server.title(), operation.ends());
         let state = if ends == Power::On { "on" } else { "off" };
@@ -75,7 +49,7 @@ impl Action for SetPower {
             }
             _ => {}
         }
-        if let Cloud::Latitude(_) = ctx.cloud() {
+        if let Cloud::Latitude(_) = cloud {
             latitude::check_power(ctx, operation)?;
         }
         let blind = ctx.kind() == CloudKind::Vultr && vultr::hides_power(server);
@@ -86,7 +60,7 @@ impl Action for SetPower {
         if let Some(dry_run) = ctx.admit(effect, &format!("{verb} {title}")).await? {
             return Ok(dry_run);
         }
-        let proof = match ctx.cloud() {
+        let proof = match cloud {
             Cloud::Hetzner(cloud) => cloud.power(ctx, operation).await?,
             Cloud::Latitude(cloud) => cloud.power(ctx, operation).await?,
             Cloud::Vultr(cloud) => cloud.power(ctx, operation).await?,

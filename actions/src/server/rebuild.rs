@@ -2,17 +2,16 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::snapshot::Snapshots;
-use super::{
-    Comparison, Disc, Drive, Wipe, Wiped, check_user_data, refuse_bare_metal, user_data_revision, user_data_to_send,
-    wipe,
+use super::{refuse_bare_metal, wipe};
+use crate::cloud::snapshot::Snapshots;
+use crate::cloud::{
+    Cloud, Comparison, Disc, Drive, Wipe, Wiped, check_user_data, hetzner, user_data_revision, user_data_to_send, vultr,
 };
-use crate::action::{About, Action};
-use crate::cloud::{Cloud, CloudError, Power, hetzner, vultr};
 use crate::input::InputError;
-use crate::run::{Context, Outcome, Stop};
+use crate::model::{Build, CloudError, CloudKind, Outcome, Power, Stop};
+use crate::run::Context;
+use crate::server::{About, Action};
 use crate::user_data::Format;
-use crate::{Build, CloudKind};
 
 #[derive(Deserialize, Serialize, JsonSchema)]
 pub(crate) struct Rebuild {
@@ -56,13 +55,13 @@ impl Action for Rebuild {
         check_user_data(self.user_data.as_deref(), self.user_data_format, self.user_data_strict, cloud)
     }
 
-    async fn run(&self, ctx: &Context) -> Result<Outcome, Stop> {
+    async fn run(&self, ctx: &Context, cloud: &Cloud) -> Result<Outcome, Stop> {
         let user_data = user_data_to_send(self.user_data.as_deref(), self.user_data_format, ctx)?;
         refuse_bare_metal(ctx, "which server_rebuild cannot rebuild; use server_reinstall")?;
-        match ctx.cloud() {
+        match cloud {
             Cloud::Hetzner(cloud) => {
-                let install = hetzner::Rebuild { cloud, input: self, user_data };
-                wipe::run(ctx, &Sequence { input: self, cloud, install }).await
+                let install = hetzner::Rebuild { cloud, image: self.image.as_deref(), user_data };
+                wipe::run(ctx, &Sequence { input: self, cloud: cloud.as_ref(), install }).await
             }
             Cloud::Vultr(cloud) => {
                 let install = vultr::Install { cloud, image: self.image.as_deref(), hostname: None, user_data };
@@ -107,7 +106,7 @@ impl<C: Drive + Snapshots, W: Wipe> Wipe for Sequence<'_, C, W> {
     async fn check(&self, ctx: &Context) -> Result<Self::Plan, CloudError> {
         let install = self.install.check(ctx).await?;
         if let Some(wanted) = &self.input.iso {
-            if ctx.wiping.ready_cloud_init {
+            if ctx.wiping().ready_cloud_init {
                 ctx.warn(
                     "the server will boot from the ISO, so `ready_cloud_init` passes only if that runs cloud-init",
                 );

@@ -2,13 +2,13 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{check_user_data, user_data_revision, user_data_to_send, wipe};
-use crate::action::{About, Action};
-use crate::cloud::{Cloud, stackit};
+use super::wipe;
+use crate::cloud::{Cloud, check_user_data, stackit, user_data_revision, user_data_to_send};
 use crate::input::InputError;
-use crate::run::{Context, Outcome, Stop};
+use crate::model::{Build, CloudKind, Outcome, Stop};
+use crate::run::Context;
+use crate::server::{About, Action};
 use crate::user_data::Format;
-use crate::{Build, CloudKind};
 
 #[derive(Deserialize, Serialize, JsonSchema)]
 pub(crate) struct Recreate {
@@ -57,9 +57,11 @@ impl Action for Recreate {
         )
     }
 
-    async fn run(&self, ctx: &Context) -> Result<Outcome, Stop> {
-        let Cloud::Stackit(cloud) = ctx.cloud() else { return Err(ctx.unsupported()) };
+    async fn run(&self, ctx: &Context, cloud: &Cloud) -> Result<Outcome, Stop> {
+        let Cloud::Stackit(cloud) = cloud else { return Err(ctx.unsupported()) };
         let user_data = user_data_to_send(self.user_data.as_deref(), self.user_data_format, ctx)?;
-        wipe::run(ctx, &stackit::Recreate { cloud, input: self, user_data }).await
+        let Self { config_drive, delete_old_boot_volume, .. } = *self;
+        let image = self.image.as_deref();
+        wipe::run(ctx, &stackit::Recreate { cloud, image, config_drive, delete_old_boot_volume, user_data }).await
     }
 }

@@ -6,13 +6,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{check_user_data, user_data_revision, user_data_to_send, wipe};
-use crate::action::{About, Action};
-use crate::cloud::{Cloud, latitude, vultr};
+use super::wipe;
+use crate::cloud::latitude::{self, Disks};
+use crate::cloud::{Cloud, check_user_data, user_data_revision, user_data_to_send, vultr};
 use crate::input::InputError;
-use crate::run::{Context, Outcome, Stop};
+use crate::model::{Build, CloudKind, Outcome, Stop};
+use crate::run::Context;
+use crate::server::{About, Action};
 use crate::user_data::Format;
-use crate::{Build, CloudKind};
 
 #[derive(Deserialize, Serialize, JsonSchema)]
 pub(crate) struct Reinstall {
@@ -83,13 +84,6 @@ enum Filesystem {
     Xfs,
 }
 
-/// What `raid` and `disk_layout` decide between them, in the cloud's words. At most one is set.
-#[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
-pub(crate) struct Disks {
-    pub raid: Option<String>,
-    pub layout: Vec<serde_json::Value>,
-}
-
 fn is_no_raid(raid: &Option<Raid>) -> bool {
     matches!(raid, None | Some(Raid::Off))
 }
@@ -108,11 +102,23 @@ impl DiskGroup {
 
 impl Reinstall {
     /// None if the disks are to be set up as they are.
-    pub(crate) fn disks(&self) -> Option<Disks> {
+    fn disks(&self) -> Option<Disks> {
         (self.raid.is_some() || self.disk_layout.is_some()).then(|| Disks {
             raid: json!(self.raid).as_str().filter(|_| !is_no_raid(&self.raid)).map(str::to_owned),
             layout: self.disk_layout.iter().flatten().map(|group| json!(group)).collect(),
         })
+    }
+
+    fn for_latitude(&self) -> latitude::Input {
+        latitude::Input {
+            operating_system: self.operating_system.clone(),
+            hostname: self.hostname.clone(),
+            ssh_keys: self.ssh_keys.clone(),
+            user_data_id: self.user_data_id.clone(),
+            user_data_strict: self.user_data_strict,
+            disks: self.disks(),
+            ipxe_url: self.ipxe_url.clone(),
+        }
     }
 
     fn check_fields(&self) -> Result<(), InputError> {
@@ -127,6 +133,23 @@ impl Reinstall {
         self.disk_layout.iter().flatten().zip(1..).try_for_each(|(group, number)| {
             group.check().map_err(|fault| InputError::new(format!("in entry {number} of `disk_layout`, {fault}")))
         })
+    }
+}
+
+/// Refuses the fields of `server_reinstall` that Vultr's reinstall does not take.
+fn check_for_vultr(input: &Reinstall) -> Result<(), InputError> {
+    let others = [
+        ("ssh_keys", input.ssh_keys.is_some(), "install keys through `user_data`"),
+        ("user_data_id", input.user_data_id.is_some(), "give the text as `user_data`"),
+        ("raid", input.raid.is_some(), "the server's disk mode at Vultr applies"),
+        ("disk_layout", input.disk_layout.is_some(), "the server's disk mode at Vultr applies"),
+        ("ipxe_url", input.ipxe_url.is_some(), "choose an `operating_system`"),
+    ];
+    match others.iter().find(|(_, given, _)| *given) {
+        Some((field, _, instead)) => {
+            Err(InputError::new(format!("a reinstall on Vultr takes no `{field}`; leave it out: {instead}")))
+        }
+        None => Ok(()),
     }
 }
 
@@ -157,17 +180,19 @@ impl Action for Reinstall {
     fn check(&self, cloud: Option<CloudKind>) -> Result<Vec<String>, InputError> {
         self.check_fields()?;
         if cloud == Some(CloudKind::Latitude) {
-            latitude::check_input(self)?;
+            latitude::check_input(&self.for_latitude())?;
         } else if cloud == Some(CloudKind::Vultr) {
-            vultr::check_reinstall(self)?;
+            check_for_vultr(self)?;
         }
         check_user_data(self.user_data.as_deref(), self.user_data_format, self.user_data_strict, cloud)
     }
 
-    async fn run(&self, ctx: &Context) -> Result<Outcome, Stop> {
+    async fn run(&self, ctx: &Context, cloud: &Cloud) -> Result<Outcome, Stop> {
         let user_data = user_data_to_send(self.user_data.as_deref(), self.user_data_format, ctx)?;
-        match ctx.cloud() {
-            Cloud::Latitude(cloud) => wipe::run(ctx, &latitude::Reinstall::new(cloud, self, user_data)).await,
+        match cloud {
+            Cloud::Latitude(cloud) => {
+                wipe::run(ctx, &latitude::Reinstall::new(cloud, &self.for_latitude(), user_data)).await
+            }
             Cloud::Vultr(_) if !ctx.server().bare_metal => Err(Stop::Refused(format!(
                 "{} is an instance, not bare metal; use server_rebuild",
                 ctx.server().title()

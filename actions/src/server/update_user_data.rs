@@ -2,13 +2,12 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Operation, check_user_data, user_data_to_send};
-use crate::action::{About, Action};
-use crate::cloud::{Cloud, Power};
+use crate::cloud::{Cloud, Operation, check_user_data, user_data_to_send};
 use crate::input::InputError;
-use crate::run::{Context, Effect, Outcome, Stop};
+use crate::model::{CloudKind, Effect, Outcome, Power, Proof, Stop};
+use crate::run::Context;
+use crate::server::{About, Action};
 use crate::user_data::Format;
-use crate::{CloudKind, Proof};
 
 #[derive(Deserialize, Serialize, JsonSchema)]
 pub(crate) struct UpdateUserData {
@@ -41,9 +40,9 @@ impl Action for UpdateUserData {
         check_user_data(Some(&self.user_data), self.user_data_format, self.user_data_strict, cloud)
     }
 
-    async fn run(&self, ctx: &Context) -> Result<Outcome, Stop> {
+    async fn run(&self, ctx: &Context, cloud: &Cloud) -> Result<Outcome, Stop> {
         let user_data = user_data_to_send(Some(&self.user_data), self.user_data_format, ctx)?;
-        let (Cloud::Vultr(cloud), Some(text)) = (ctx.cloud(), user_data) else { return Err(ctx.unsupported()) };
+        let (Cloud::Vultr(cloud), Some(text)) = (cloud, user_data) else { return Err(ctx.unsupported()) };
         let (server, title) = (ctx.server(), ctx.server().title());
         if ctx.read("compare", || cloud.has_user_data(server, &text)).await? {
             let rest = if self.reboot { ", so it was not restarted; server_power does that" } else { "" };

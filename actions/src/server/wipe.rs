@@ -1,60 +1,21 @@
 //! The policy of every wiping action: compare, check, wipe, verify, and only then record the revision.
 
-use async_trait::async_trait;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
-use super::drift::{self, Comparison, Verdict};
+use super::drift::{self, Verdict};
 use super::gate::{self, Gates};
-use crate::cloud::CloudError;
+use crate::cloud::{Comparison, Wipe, Wiped, rules};
 use crate::input::{InputError, Wiping};
-use crate::run::{Context, Effect, Outcome, Stop};
-use crate::{CloudKind, Known, Server};
+use crate::model::{CloudKind, Effect, Outcome, Stop};
+use crate::ports::Known;
+use crate::run::Context;
 
 /// Said of every wipe, since the next login stops at a warning about it.
 pub const HOST_KEYS_CHANGED: &str = "SSH host keys changed, unless the user data sets them";
-
-/// One wiping action on one cloud.
-#[async_trait]
-pub(crate) trait Wipe: Sync {
-    /// What the checks settled on, such as the image's id. It is journaled, so it must hold no secret.
-    type Plan: Serialize + DeserializeOwned + Send + Sync;
-
-    /// What the cloud says of the build fields. Only reads. `mark` is the one recorded with the server's revision.
-    async fn compare(&self, ctx: &Context, mark: Option<&str>) -> Result<Comparison, CloudError>;
-
-    /// Everything that can be checked before the wipe. Only reads.
-    async fn check(&self, ctx: &Context) -> Result<Self::Plan, CloudError>;
-
-    /// What gets installed, for messages.
-    fn describe(&self, plan: &Self::Plan) -> String;
-
-    /// Whether the server's earlier user data runs again when none is given.
-    fn reruns_user_data(&self, _plan: &Self::Plan) -> bool {
-        true
-    }
-
-    /// Wipes through durable steps, and returns once the server runs again.
-    async fn apply(&self, ctx: &Context, plan: &Self::Plan) -> Result<Wiped, Stop>;
-
-    /// What must wait until the server has passed every check and gate.
-    async fn finish(&self, _ctx: &Context) -> Result<(), Stop> {
-        Ok(())
-    }
-}
-
-pub(crate) struct Wiped {
-    /// Read after the wipe.
-    pub after: Server,
-    /// The wipe's place in the cloud's history, where there is one.
-    pub mark: Option<String>,
-}
 
 pub(crate) fn check_wiping(wiping: &Wiping, cloud: Option<CloudKind>) -> Result<(), InputError> {
     if wiping.created_with.is_some() && !wiping.if_changed {
         return Err(InputError::new("`created_with` has an effect only with `if_changed`; add that, or leave it out"));
     }
-    if let Some(cloud) = cloud.filter(|cloud| *cloud != CloudKind::Hetzner && wiping.created_with.is_some()) {
+    if let Some(cloud) = cloud.filter(|cloud| rules(*cloud).reports_user_data && wiping.created_with.is_some()) {
         let cloud = cloud.title();
         return Err(InputError::new(format!(
             "`created_with` is for Hetzner only: {cloud} reports user data itself; leave it out"
@@ -66,15 +27,15 @@ pub(crate) fn check_wiping(wiping: &Wiping, cloud: Option<CloudKind>) -> Result<
 pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop> {
     let (server, title) = (ctx.server(), ctx.server().title());
     let known = ctx.recall("read revision", ctx.host.known()).await?;
-    let comparison = if drift::needs_comparison(&known, &ctx.wanted, ctx.wiping.if_changed) {
+    let comparison = if drift::needs_comparison(&known, ctx.build(), ctx.wiping().if_changed) {
         let mark = if let Known::Reached { mark, .. } = &known { mark.as_deref() } else { None };
         ctx.read("compare", || wipe.compare(ctx, mark)).await?
     } else {
         Comparison::default()
     };
-    let build = drift::carried_forward(&known, &comparison).with(&ctx.wanted);
-    if ctx.wiping.if_changed {
-        match drift::judge(&known, &ctx.wanted, &comparison) {
+    let build = drift::carried_forward(&known, &comparison).with(ctx.build());
+    if ctx.wiping().if_changed {
+        match drift::judge(&known, ctx.build(), &comparison) {
             Verdict::Changed(why) => ctx.witness(format!("if_changed: {why}")),
             Verdict::Unchanged => {
                 if known == Known::Never {
@@ -94,7 +55,7 @@ pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop
     let build = build.without(|name| comparison.lapsing.iter().any(|lapsing| lapsing == name));
     let plan = ctx.read("check", || wipe.check(ctx)).await?;
     let gates = Gates::new(ctx).await?;
-    if ctx.wanted.get("user_data").is_none() && wipe.reruns_user_data(&plan) {
+    if ctx.build().get("user_data").is_none() && wipe.reruns_user_data(&plan) {
         ctx.warn("no user data was given, so the server's earlier user data will run again");
     }
     let installed = wipe.describe(&plan);

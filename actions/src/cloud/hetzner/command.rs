@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use super::history::{REBUILD, Recent, SNAPSHOT};
 use super::{Hetzner, wire};
-use crate::Reply;
-use crate::cloud::{CloudError, Write};
-use crate::run::{Context, Effect, Once, Pace, Seen, Sent, Stop};
+use crate::model::{CloudError, Effect, Stop};
+use crate::ports::Reply;
+use crate::run::{Context, Once, Pace, Seen, Sent, Write};
 
 /// An action that began later than this after our intent is someone else's, and has someone else's user data.
 const LATEST_START: Duration = Duration::from_secs(180);

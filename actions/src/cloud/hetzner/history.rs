@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Hetzner, list, page, wire};
-use crate::cloud::{CloudError, Reader, Server};
+use crate::cloud::Reader;
+use crate::model::{CloudError, Server};
 
 pub(super) const REBUILD: &str = "rebuild_server";
 pub(super) const SNAPSHOT: &str = "create_image";

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use super::wire::{self, Details, Image};
 use super::{Hetzner, list};
-use crate::cloud::{CloudError, Reader};
+use crate::cloud::Reader;
 use crate::input::quote;
+use crate::model::CloudError;
 use crate::run::Context;
 
 type Key = (String, String);

@@ -6,10 +6,10 @@ use serde_json::json;
 use super::command::Command;
 use super::wire::{Details, Iso, OneIso};
 use super::{Hetzner, list};
-use crate::cloud::{CloudError, Power, Server};
+use crate::cloud::{Disc, Drive, Operation};
 use crate::input::quote;
-use crate::run::{Context, Effect, Stop};
-use crate::server::{Disc, Drive, Operation};
+use crate::model::{CloudError, Effect, Power, Server, Stop};
+use crate::run::Context;
 
 impl From<Iso> for Disc {
     fn from(iso: Iso) -> Self {

@@ -18,14 +18,26 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
 
-pub(crate) use rebuild::{Rebuild, USER_DATA};
+pub(crate) use networks::{Membership, Networks};
+pub(crate) use rebuild::Rebuild;
 
-use super::{Cadence, CloudError, Merged, Reader, Server, query};
-use crate::{Reply, Transport};
+use super::{Cadence, Merged, Reader, query};
+use crate::model::{CloudError, Server};
+use crate::ports::{Reply, Transport};
+use crate::run::Rules;
+use crate::user_data::Delivery;
 
 const PAGE_SIZE: usize = 50;
 /// What the vendor's own client sends; the true limit is not documented.
 const ACTIONS_PER_CALL: usize = 25;
+
+pub(super) const RULES: Rules = Rules {
+    classify,
+    most_unsent_writes: None,
+    delivery: Delivery { max_bytes: Some(32 * 1024), unwraps_base64: true },
+    reports_user_data: false,
+    fills_in_user_data: false,
+};
 
 pub(crate) struct Hetzner {
     reader: Reader,
@@ -94,7 +106,7 @@ async fn list<T: DeserializeOwned>(
 }
 
 /// Hetzner asks clients to branch on the error's code: 423 is both "busy" and "protected".
-pub(crate) fn classify(reply: &Reply) -> CloudError {
+fn classify(reply: &Reply) -> CloudError {
     let status = reply.status;
     let Ok(wire::Failure { error: wire::Fault { code, message } }) = serde_json::from_slice(&reply.body) else {
         let message = format!("Hetzner answered HTTP {status}");

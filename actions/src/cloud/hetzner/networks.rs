@@ -5,15 +5,31 @@ use std::fmt;
 use std::net::Ipv4Addr;
 
 use futures::future::try_join_all;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Hetzner;
 use super::command::Command;
 use super::wire::{Details, Network, OneNetwork, PrivateNet};
-use crate::cloud::{CloudError, Server, Servers};
-use crate::run::{Context, Effect, Stop};
-use crate::server::Networks;
+use crate::model::{CloudError, Effect, Server, Stop};
+use crate::run::{Context, Servers};
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
+pub(crate) struct Membership {
+    /// The network's id.
+    pub network_id: String,
+    /// The server's address in it. Omitted, any will do. To change it, the server is detached and attached again.
+    pub ip: Option<Ipv4Addr>,
+    /// Its further addresses, in any order. An empty list means none. Omitted, they stay as they are.
+    pub alias_ips: Option<BTreeSet<Ipv4Addr>>,
+}
+
+/// The networks that a request asks for.
+pub(crate) struct Networks<'a> {
+    pub networks: &'a [Membership],
+    pub detach_others: bool,
+}
 
 /// A server's place in one network.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -77,7 +93,7 @@ impl fmt::Display for Change {
 }
 
 /// Detaching comes first, since a new network may overlap one that is to go.
-fn changes(present: &[Place], input: &Networks) -> Vec<Change> {
+fn changes(present: &[Place], input: &Networks<'_>) -> Vec<Change> {
     let listed = |place: &Place| input.networks.iter().any(|wanted| wanted.network_id == place.network.to_string());
     let others = present.iter().filter(|place| input.detach_others && !listed(place));
     let wanted = input.networks.iter().filter_map(|wanted| {
@@ -125,7 +141,7 @@ fn misfit(network: &Network, place: &Place) -> Option<String> {
 
 impl Hetzner {
     /// Only reads. What Hetzner would refuse is found here, before the server has left any network.
-    pub(crate) async fn plan_networks(&self, server: &Server, input: &Networks) -> Result<Vec<Change>, CloudError> {
+    pub(crate) async fn plan_networks(&self, server: &Server, input: &Networks<'_>) -> Result<Vec<Change>, CloudError> {
         let present = Place::all_of(server)?;
         let changes = changes(&present, input);
         let mut networks = Vec::new();
@@ -177,7 +193,7 @@ impl Hetzner {
     pub(crate) async fn change_networks(
         &self,
         ctx: &Context,
-        input: &Networks,
+        input: &Networks<'_>,
         plan: &[Change],
     ) -> Result<Server, Stop> {
         for change in plan {
@@ -282,8 +298,8 @@ mod tests {
             detach_others: bool,
         ) {
             let entries = wanted.iter().map(|(id, (ip, aliases))| json!({"network_id": id.to_string(), "ip": ip, "alias_ips": aliases}));
-            let input = json!({"networks": entries.collect::<Vec<_>>(), "detach_others": detach_others});
-            let input: Networks = serde_json::from_value(input).unwrap();
+            let networks: Vec<Membership> = serde_json::from_value(entries.collect()).unwrap();
+            let input = Networks { networks: &networks, detach_others };
             let before: Vec<_> = present.into_iter().map(|(network, (ip, aliases))| Place { network, ip: Some(ip), aliases }).collect();
             let mut after = before.clone();
             for change in changes(&before, &input) {

@@ -1,8 +1,8 @@
 use super::Hetzner;
 use super::command::Command;
-use crate::Proof;
-use crate::run::{Context, Effect, Stop};
-use crate::server::Operation;
+use crate::cloud::Operation;
+use crate::model::{Effect, Proof, Stop};
+use crate::run::Context;
 
 impl Hetzner {
     /// Returns once the action has succeeded. Whether the server then is on or off is the caller's to observe.

@@ -8,16 +8,14 @@ use super::Hetzner;
 use super::command::Command;
 use super::history::{REBUILD, Recent};
 use super::wire::{Details, Image};
-use crate::cloud::{CloudError, Power};
-use crate::run::{Context, Effect, Stop};
-use crate::server::{self, Comparison, Operation, Wipe, Wiped};
-use crate::user_data::{self, Delivery};
-
-pub(crate) const USER_DATA: Delivery = Delivery { max_bytes: Some(32 * 1024), unwraps_base64: true };
+use crate::cloud::{Comparison, Operation, Wipe, Wiped};
+use crate::model::{CloudError, Effect, Power, Stop};
+use crate::run::Context;
+use crate::user_data;
 
 pub(crate) struct Rebuild<'a> {
     pub cloud: &'a Hetzner,
-    pub input: &'a server::Rebuild,
+    pub image: Option<&'a str>,
     /// Checked, and as it is to be sent.
     pub user_data: Option<String>,
 }
@@ -35,7 +33,7 @@ impl Wipe for Rebuild<'_> {
     async fn compare(&self, ctx: &Context, mark: Option<&str>) -> Result<Comparison, CloudError> {
         let details: Details = ctx.server().details()?;
         let since = mark.and_then(|mark| mark.parse().ok()).unwrap_or_default();
-        let from = if ctx.wiping.created_with.is_some() { 0 } else { since };
+        let from = if ctx.wiping().created_with.is_some() { 0 } else { since };
         let actions = self.cloud.actions_since(&ctx.server().id, from).await?;
         let last_rebuild = actions.iter().filter(|action| action.command == REBUILD).map(|action| action.id).max();
         let mut comparison = Comparison {
@@ -43,14 +41,14 @@ impl Wipe for Rebuild<'_> {
             mark: Some(actions.first().map_or(since, |newest| newest.id.max(since)).to_string()),
             ..Comparison::default()
         };
-        if let (Some(wanted), Some(current)) = (&self.input.image, &details.image) {
+        if let (Some(wanted), Some(current)) = (self.image, &details.image) {
             comparison.report("image", current.is(wanted));
         }
         // User data cannot be read back. What the server was created with holds only until its first rebuild.
-        if let (Some(created_with), Some(wanted)) = (&ctx.wiping.created_with, &self.input.user_data)
+        if let (Some(created_with), Some(wanted)) = (&ctx.wiping().created_with, ctx.user_data())
             && last_rebuild.is_none()
         {
-            let format = self.input.user_data_format.unwrap_or_default();
+            let format = ctx.user_data_format();
             comparison.suggest("user_data", user_data::matches_created_with(created_with, wanted, format));
         }
         Ok(comparison)
@@ -67,7 +65,7 @@ impl Wipe for Rebuild<'_> {
                 server.id
             )));
         }
-        let image = self.cloud.fitting_image(ctx, &details, self.input.image.as_deref());
+        let image = self.cloud.fitting_image(ctx, &details, self.image);
         let (image, recent) = futures::try_join!(image, self.cloud.recent(server))?;
         recent.refuse_rebuild_under_way(server)?;
         Ok(Plan { image, recent })

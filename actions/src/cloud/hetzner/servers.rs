@@ -8,8 +8,9 @@ use async_trait::async_trait;
 use futures::future::try_join_all;
 
 use super::{Hetzner, list, page, wire};
-use crate::cloud::{Cadence, CloudError, Merged, Reader, Selector, Server, Servers};
-use crate::run::Due;
+use crate::cloud::{Cadence, Merged, Reader};
+use crate::model::{CloudError, Selector, Server};
+use crate::run::{Due, Servers};
 
 const ID_FORM: &str = "a number such as 4711";
 

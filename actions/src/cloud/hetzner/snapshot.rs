@@ -7,8 +7,9 @@ use super::command::Command;
 use super::history::SNAPSHOT;
 use super::wire::Snapshot;
 use super::{Hetzner, list};
-use crate::run::{Context, Due, Effect, Pace, Seen, Stop};
-use crate::server::snapshot::{self, Snapshots};
+use crate::cloud::snapshot::{self, Snapshots};
+use crate::model::{Effect, Stop};
+use crate::run::{Context, Due, Pace, Seen};
 
 const LABEL: &str = "rekindle-snapshot";
 

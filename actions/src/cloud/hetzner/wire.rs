@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::cloud::{self, Power};
+use crate::model::{self, Power};
 
 #[derive(Deserialize)]
 pub(super) struct OneServer {
@@ -125,7 +125,7 @@ pub(super) struct Subnet {
     pub gateway: String,
 }
 
-/// [`cloud::Server::details`] on Hetzner.
+/// [`model::Server::details`] on Hetzner.
 #[derive(Deserialize, Serialize)]
 pub(super) struct Details {
     /// Busy with an action. Not the user's protection.
@@ -138,7 +138,7 @@ pub(super) struct Details {
     pub networks: Vec<PrivateNet>,
 }
 
-impl From<Server> for cloud::Server {
+impl From<Server> for model::Server {
     fn from(server: Server) -> Self {
         let (public, private) = (server.public_net.unwrap_or_default(), server.private_net.unwrap_or_default());
         let private_address = private.iter().find_map(|net| net.ip.as_ref()?.parse().ok());

@@ -14,9 +14,9 @@ use tokio::time::{Instant, sleep};
 use super::plan::IPXE;
 use super::wire::Phase;
 use super::{Latitude, post};
-use crate::Reply;
-use crate::cloud::{CloudError, Server, Write};
-use crate::run::{Context, Due, Effect, Once, Pace, Seen, Sent, Stop};
+use crate::model::{CloudError, Effect, Server, Stop};
+use crate::ports::Reply;
+use crate::run::{Context, Due, Once, Pace, Seen, Sent, Write};
 
 const FIRST_LOOK: Duration = Duration::from_millis(200);
 /// A whole install has been seen to fit into this time, so until then the server is read every second.

@@ -1,6 +1,7 @@
 //! Latitude.sh. A reinstall has no job to follow: the server's `status` is the only signal, and reads are scarce.
 
 mod deploy;
+mod input;
 mod plan;
 mod power;
 #[cfg(test)]
@@ -18,17 +19,29 @@ use http::Method;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+pub(crate) use input::{Disks, Input, check_input};
 pub(crate) use power::check_power;
-pub(crate) use reinstall::{Reinstall, check_input};
+pub(crate) use reinstall::Reinstall;
 
-use super::{Cadence, CloudError, Merged, Reader, Write, query};
-use crate::{Reply, Transport};
+use super::{Cadence, Merged, Reader, query};
+use crate::model::CloudError;
+use crate::ports::{Reply, Transport};
+use crate::run::{Rules, Write};
+use crate::user_data::Delivery;
 use wire::Resource;
 
 const PAGE_SIZE: &str = "100";
 const RATE_WINDOW: Duration = Duration::from_secs(60);
 /// Keeps a run that waits for a busy server from using up the account's 20 writes a minute.
 const BUSY_PAUSE: Duration = Duration::from_secs(2);
+
+pub(super) const RULES: Rules = Rules {
+    classify,
+    most_unsent_writes: None,
+    delivery: Delivery { max_bytes: None, unwraps_base64: false },
+    reports_user_data: true,
+    fills_in_user_data: true,
+};
 
 pub(crate) struct Latitude {
     reader: Reader,
@@ -144,7 +157,7 @@ fn is_id(prefix: &str, text: &str) -> bool {
 }
 
 /// The HTTP status decides first: an error's `code` can be null, and its `status` is sometimes a word.
-pub(crate) fn classify(reply: &Reply) -> CloudError {
+fn classify(reply: &Reply) -> CloudError {
     let status = reply.status;
     let failure = serde_json::from_slice::<wire::Failure>(&reply.body).ok();
     let fault = failure.and_then(|failure| failure.errors.into_iter().next());

@@ -8,13 +8,13 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::Latitude;
 use super::user_data::mark;
 use super::wire::{DeployConfig, Details, Resource, System};
-use crate::cloud::CloudError;
+use super::{Disks, Input, Latitude};
+use crate::cloud::check_user_data;
 use crate::input::quote;
+use crate::model::CloudError;
 use crate::run::Context;
-use crate::server::{self, Disks, check_user_data};
 
 /// The slug of the system that boots from a script.
 pub(super) const IPXE: &str = "ipxe";
@@ -40,7 +40,7 @@ fn refuse<T>(reason: String) -> Result<T, CloudError> {
 pub(super) struct Planner<'a> {
     pub cloud: &'a Latitude,
     pub ctx: &'a Context,
-    pub input: &'a server::Reinstall,
+    pub input: &'a Input,
     pub config: &'a DeployConfig,
 }
 
@@ -110,7 +110,7 @@ impl Planner<'_> {
     }
 
     fn disks(&self, system: &System, slug: &str, same_system: bool) -> Result<Disks, CloudError> {
-        let given = self.input.disks();
+        let given = self.input.disks.clone();
         let disks = given.clone().unwrap_or_else(|| self.config.disks());
         let uses_raid = disks.raid.is_some() || disks.layout.iter().any(|group| !group["raid_level"].is_null());
         let lacks_raid =
@@ -173,7 +173,7 @@ impl Planner<'_> {
 
     async fn user_data(&self, system: &System, slug: &str) -> Result<Option<(String, String)>, CloudError> {
         let input = self.input;
-        if input.user_data.is_some() {
+        if self.ctx.user_data().is_some() {
             return self.takes(system, slug, "user_data", true).and(Ok(None));
         }
         let asked = input.user_data_id.is_some();
@@ -189,9 +189,13 @@ impl Planner<'_> {
             });
         };
         if asked {
-            let warnings =
-                check_user_data(Some(&text), input.user_data_format, input.user_data_strict, Some(self.ctx.kind()))
-                    .or_else(|problem| refuse(format!("in {id}, {problem}")))?;
+            let warnings = check_user_data(
+                Some(&text),
+                Some(self.ctx.user_data_format()),
+                input.user_data_strict,
+                Some(self.ctx.kind()),
+            )
+            .or_else(|problem| refuse(format!("in {id}, {problem}")))?;
             warnings.into_iter().for_each(|warning| self.ctx.warn(warning));
         }
         let mark = mark(&id, &text);

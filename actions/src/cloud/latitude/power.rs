@@ -7,10 +7,10 @@ use tokio::time::Instant;
 use super::servers::{refuse_deployment_under_way, refuse_locked};
 use super::wire::Phase;
 use super::{Latitude, post};
-use crate::cloud::{CloudError, Power, Write};
-use crate::run::{Context, Due, Effect, Once, Stop};
-use crate::server::Operation;
-use crate::{Proof, Reply};
+use crate::cloud::Operation;
+use crate::model::{CloudError, Effect, Power, Proof, Stop};
+use crate::ports::Reply;
+use crate::run::{Context, Due, Once, Write};
 
 struct Call<'a> {
     cloud: &'a Latitude,

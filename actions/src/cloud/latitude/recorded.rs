@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use super::wire::{self, Details, Phase};
 use super::*;
-use crate::cloud::{Power, Server, Servers};
-use crate::{Call, SendError};
+use crate::model::{Power, Server};
+use crate::ports::{Call, SendError};
+use crate::run::Servers;
 
 /// Gives one recorded reply to every request, as an API that ignores paging would.
 struct Replay(u16, Value);

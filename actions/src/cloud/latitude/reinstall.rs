@@ -8,37 +8,15 @@ use super::plan::{IPXE, Plan, Planner};
 use super::servers::{refuse_deployment_under_way, refuse_locked};
 use super::user_data::mark;
 use super::wire::{DeployConfig, Details, Phase};
-use super::{Latitude, is_id};
-use crate::cloud::{CloudError, Server};
-use crate::input::InputError;
-use crate::run::{Context, Stop};
-use crate::server::{self, Comparison, Disks, Wipe, Wiped};
+use super::{Disks, Input, Latitude};
+use crate::cloud::{Comparison, Wipe, Wiped};
+use crate::model::{CloudError, Server, Stop};
+use crate::run::Context;
 use crate::user_data;
-
-const LONGEST_HOSTNAME: usize = 32;
-
-/// The hostname rule is that of Latitude's own Terraform provider.
-pub(crate) fn check_input(input: &server::Reinstall) -> Result<(), InputError> {
-    let is_hostname = |name: &str| {
-        name.len() <= LONGEST_HOSTNAME
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-'))
-            && name.trim_matches(['.', '-']) == name
-    };
-    if input.hostname.as_deref().is_some_and(|name| !is_hostname(name)) {
-        return Err(InputError::new(format!(
-            "on Latitude.sh, `hostname` takes at most {LONGEST_HOSTNAME} letters, digits, dots and hyphens, with a \
-             letter or digit at both ends"
-        )));
-    }
-    if input.user_data_id.as_deref().is_some_and(|id| !is_id("ud_", id)) {
-        return Err(InputError::new("`user_data_id` takes an id that begins with ud_; give text as `user_data`"));
-    }
-    Ok(())
-}
 
 pub(crate) struct Reinstall<'a> {
     cloud: &'a Latitude,
-    input: &'a server::Reinstall,
+    input: &'a Input,
     /// Checked, and as it is to be sent.
     user_data: Option<String>,
     /// Before the wipe. The comparison and the checks share one reading.
@@ -57,7 +35,7 @@ impl Latitude {
 }
 
 impl<'a> Reinstall<'a> {
-    pub(crate) fn new(cloud: &'a Latitude, input: &'a server::Reinstall, user_data: Option<String>) -> Self {
+    pub(crate) fn new(cloud: &'a Latitude, input: &'a Input, user_data: Option<String>) -> Self {
         Self { cloud, input, user_data, config: OnceCell::new() }
     }
 
@@ -68,6 +46,7 @@ impl<'a> Reinstall<'a> {
     /// Editing an object changes no server until its next reinstall, so `recorded` tells what was installed.
     async fn compare_user_data(
         &self,
+        ctx: &Context,
         config: &DeployConfig,
         recorded: Option<&str>,
         comparison: &mut Comparison,
@@ -77,8 +56,8 @@ impl<'a> Reinstall<'a> {
         let Some(text) = self.cloud.user_data_text(&id).await? else { return Ok(()) };
         let now = mark(&id, &text);
         let edited = recorded.is_some_and(|recorded| recorded != now && recorded.starts_with(&format!("{id}:")));
-        let revision = |text| user_data::revision(text, self.input.user_data_format.unwrap_or_default());
-        let same = match &self.input.user_data {
+        let revision = |text| user_data::revision(text, ctx.user_data_format());
+        let same = match ctx.user_data() {
             Some(wanted) => revision(wanted) == revision(&text),
             None => self.input.user_data_id == Some(id),
         };
@@ -141,12 +120,12 @@ impl Wipe for Reinstall<'_> {
             ("operating_system", input.operating_system.as_ref().map(|wanted| system.as_ref() == Some(wanted))),
             ("hostname", input.hostname.as_ref().map(|wanted| server.name.eq_ignore_ascii_case(wanted))),
             ("ssh_keys", input.ssh_keys.as_ref().map(|wanted| *wanted == config.ssh_keys())),
-            ("disks", input.disks().map(|wanted| same_disks(&wanted, &config.disks()))),
+            ("disks", input.disks.as_ref().map(|wanted| same_disks(wanted, &config.disks()))),
             ("ipxe_url", input.ipxe_url.as_ref().map(|wanted| boots_from.as_ref() == Some(wanted))),
         ];
         comparison.reported.extend(fields.into_iter().filter_map(|(field, same)| Some((field.to_owned(), same?))));
-        if input.user_data.is_some() || input.user_data_id.is_some() {
-            self.compare_user_data(config, recorded, &mut comparison).await?;
+        if ctx.user_data().is_some() || input.user_data_id.is_some() {
+            self.compare_user_data(ctx, config, recorded, &mut comparison).await?;
         }
         Ok(comparison)
     }

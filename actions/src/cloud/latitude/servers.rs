@@ -10,8 +10,9 @@ use tokio::time::Instant;
 
 use super::wire::{self, Details, Phase};
 use super::{Latitude, Pages, is_id, list};
-use crate::cloud::{Cadence, CloudError, Merged, Reader, Selector, Server, Servers};
-use crate::run::{Context, Due};
+use crate::cloud::{Cadence, Merged, Reader};
+use crate::model::{CloudError, Selector, Server};
+use crate::run::{Context, Due, Servers};
 
 /// How long a reading may serve as the last look before a write.
 const FRESH_FOR: Duration = Duration::from_secs(1);

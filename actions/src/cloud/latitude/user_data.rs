@@ -7,8 +7,8 @@ use tokio::time::Instant;
 
 use super::wire::UserData;
 use super::{Latitude, is_id, list, post};
-use crate::cloud::CloudError;
-use crate::run::{Context, Effect, Stop};
+use crate::model::{CloudError, Effect, Stop};
+use crate::run::Context;
 use crate::user_data::{self, Format};
 
 /// An object that a run has seen in the list.

@@ -8,8 +8,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::cloud::{self, Power};
-use crate::server::Disks;
+use super::Disks;
+use crate::model::{self, Power};
 use crate::user_data;
 
 #[derive(Deserialize)]
@@ -61,7 +61,7 @@ pub(super) struct Server {
     project: Option<Named>,
 }
 
-/// [`cloud::Server::details`] on Latitude.
+/// [`model::Server::details`] on Latitude.
 #[derive(Deserialize, Serialize)]
 pub(super) struct Details {
     /// The user's guard, not a sign that the server is busy.
@@ -72,7 +72,7 @@ pub(super) struct Details {
     pub project: Option<String>,
 }
 
-impl From<Resource<Server>> for cloud::Server {
+impl From<Resource<Server>> for model::Server {
     fn from(Resource { id, attributes: server }: Resource<Server>) -> Self {
         let status = given(server.status).unwrap_or_else(|| "unknown".to_owned());
         let addresses: Vec<_> = [server.primary_ipv4, server.primary_ipv6].into_iter().filter_map(given).collect();
@@ -112,7 +112,7 @@ pub(super) enum Phase {
 
 impl Phase {
     /// Statuses are an open set: Latitude passes its internal provisioning steps through as they are.
-    pub(super) fn of(server: &cloud::Server) -> Self {
+    pub(super) fn of(server: &model::Server) -> Self {
         match server.status.as_str() {
             "on" | "off" | "rescue_mode" | "unknown" => Self::Idle,
             "entering_rescue_mode" | "exiting_rescue_mode" => Self::Switching,

@@ -11,8 +11,8 @@ use tokio::time::Instant;
 use super::calls::{body, create, or_warn};
 use super::capture::Plan;
 use super::{RUN_LABEL, Stackit, gone, wire};
-use crate::cloud::{CloudError, Power, Server};
-use crate::run::{Context, Due, Effect, Pace, Seen, Stop};
+use crate::model::{CloudError, Effect, Power, Server, Stop};
+use crate::run::{Context, Due, Pace, Seen};
 
 const NEW_SERVER_ID: &str = "new_server_id";
 const IMPORT_BLOCK: &str = "import_block";

@@ -5,9 +5,10 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::{Stackit, power, wire};
-use crate::Reply;
-use crate::cloud::{CloudError, Write, is_uuid};
-use crate::run::{Context, Effect, Once, Pace, Seen, Sent, Stop};
+use crate::cloud::is_uuid;
+use crate::model::{CloudError, Effect, Stop};
+use crate::ports::Reply;
+use crate::run::{Context, Once, Pace, Seen, Sent, Write};
 
 /// A request body without the fields that have no value.
 pub(super) fn body(mut fields: Value) -> Option<Value> {

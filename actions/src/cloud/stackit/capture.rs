@@ -7,9 +7,8 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::{RUN_LABEL, Stackit, gone, power, wire};
-use crate::cloud::CloudError;
+use crate::model::CloudError;
 use crate::run::Context;
-use crate::server;
 
 /// After the delete, this is the only record of the server. Its user data is kept apart.
 #[derive(Serialize, Deserialize)]
@@ -35,12 +34,17 @@ pub(super) struct Volumes {
 }
 
 impl Stackit {
-    pub(super) async fn capture(&self, ctx: &Context, input: &server::Recreate) -> Result<Plan, CloudError> {
+    pub(super) async fn capture(
+        &self,
+        ctx: &Context,
+        image: Option<&str>,
+        config_drive: Option<bool>,
+    ) -> Result<Plan, CloudError> {
         let (title, server) = (ctx.server().title(), self.server(&ctx.server().id).await?);
         power::settled(&server)?;
         let refuse = |why: &str| CloudError::Refused(format!("{title} {why}"));
         self.refuse_unfinished_recreate(ctx, &server).await?;
-        let config_drive = input.config_drive.or(server.config_drive).ok_or_else(|| {
+        let config_drive = config_drive.or(server.config_drive).ok_or_else(|| {
             refuse("does not show whether it has a config drive, so that cannot be carried over; give `config_drive`")
         })?;
         let (boot, volumes, (nics, public_ips), machine) = futures::try_join!(
@@ -60,7 +64,7 @@ impl Stackit {
         }
         let zone = server.availability_zone.clone().or_else(|| Some(boot.as_ref()?.availability_zone.clone()));
         let zone = zone.ok_or_else(|| refuse("does not show its availability zone; start it, and try again"))?;
-        let image = self.fitting_image(input.image.as_deref(), &server, boot.as_ref(), &machine);
+        let image = self.fitting_image(image, &server, boot.as_ref(), &machine);
         let (image, ()) = futures::try_join!(image, self.check_quotas(boot.as_ref()))?;
         let plan = Plan { server, zone, boot, volumes, nics, public_ips, image, config_drive };
         warn(ctx, &plan);

@@ -9,7 +9,8 @@ use serde::de::DeserializeOwned;
 
 use super::FORBIDDEN;
 use super::wire::List;
-use crate::cloud::{Cadence, CloudError, Merged, Reader};
+use crate::cloud::{Cadence, Merged, Reader};
+use crate::model::CloudError;
 use crate::run::Due;
 
 pub(super) struct Collection<T> {

@@ -1,8 +1,9 @@
 //! Finding an image, and whether it fits the server.
 
 use super::{Stackit, wire};
-use crate::cloud::{CloudError, is_uuid};
+use crate::cloud::is_uuid;
 use crate::input::quote;
+use crate::model::CloudError;
 
 const AVAILABLE: &str = "AVAILABLE";
 

@@ -21,16 +21,27 @@ use serde_json::Value;
 
 use self::collection::Collection;
 pub(crate) use self::power::power_warning;
-pub(crate) use self::recreate::{Recreate, USER_DATA};
-use super::{Cadence, CloudError, Merged, Reader, Scope, Selector, Server, Servers, Write, is_uuid, query};
-use crate::run::Due;
-use crate::{Reply, Transport};
+pub(crate) use self::recreate::Recreate;
+use super::{Cadence, Merged, Reader, Scope, is_uuid, query};
+use crate::model::{CloudError, Selector, Server};
+use crate::ports::{Reply, Transport};
+use crate::run::{Due, Rules, Servers, Write};
+use crate::user_data::Delivery;
 
 /// Marks a server from its creation until its run has put everything back. It is how a lost reply is recovered from.
 const RUN_LABEL: &str = "rekindle-run";
 
 /// Ends the message of a 403.
 const FORBIDDEN: &str = "Check the project id, and the service account's role there";
+
+pub(super) const RULES: Rules = Rules {
+    classify,
+    most_unsent_writes: None,
+    // STACKIT states no limit. OpenStack's is 65,535 bytes of base64, and meeting it after the delete would be too late.
+    delivery: Delivery { max_bytes: Some(65_535 / 4 * 3), unwraps_base64: false },
+    reports_user_data: true,
+    fills_in_user_data: false,
+};
 
 pub(crate) struct Stackit {
     reader: Reader,
@@ -123,7 +134,7 @@ impl Servers for Stackit {
     }
 }
 
-pub(crate) fn classify(reply: &Reply) -> CloudError {
+fn classify(reply: &Reply) -> CloudError {
     let status = reply.status;
     let said = match serde_json::from_slice::<wire::Failure>(&reply.body) {
         Ok(failure) => format!("STACKIT said: {} (HTTP {status})", without_base64(&failure.msg)),

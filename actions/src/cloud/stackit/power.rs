@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::{Stackit, gone, wire};
-use crate::cloud::{CloudError, Power, Write};
-use crate::run::{Context, Effect, Once, Pace, Seen, Sent, Stop};
-use crate::server::Operation;
-use crate::{Proof, Reply};
+use crate::cloud::Operation;
+use crate::model::{CloudError, Effect, Power, Proof, Stop};
+use crate::ports::Reply;
+use crate::run::{Context, Once, Pace, Seen, Sent, Write};
 
 /// How long a reboot may take to show. Until then `ACTIVE` may be stale.
 const GRACE: Duration = Duration::from_secs(10);

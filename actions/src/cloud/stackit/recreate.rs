@@ -12,19 +12,18 @@ use super::calls::or_warn;
 use super::capture::Plan;
 use super::take_down::Disks;
 use super::{Stackit, image};
-use crate::cloud::CloudError;
-use crate::run::{Context, Stop};
-use crate::server::{self, Comparison, Wipe, Wiped};
-use crate::user_data::{self, Delivery};
-
-/// STACKIT states no limit. OpenStack's is 65,535 bytes of base64, and meeting it after the delete would be too late.
-pub(crate) const USER_DATA: Delivery = Delivery { max_bytes: Some(65_535 / 4 * 3), unwraps_base64: false };
+use crate::cloud::{Comparison, Wipe, Wiped};
+use crate::model::{CloudError, Stop};
+use crate::run::Context;
+use crate::user_data;
 
 const OLD_BOOT_VOLUME_ID: &str = "old_boot_volume_id";
 
 pub(crate) struct Recreate<'a> {
     pub cloud: &'a Stackit,
-    pub input: &'a server::Recreate,
+    pub image: Option<&'a str>,
+    pub config_drive: Option<bool>,
+    pub delete_old_boot_volume: bool,
     /// Checked, and as the server is to get it.
     pub user_data: Option<String>,
 }
@@ -36,24 +35,24 @@ impl Wipe for Recreate<'_> {
     async fn compare(&self, ctx: &Context, _mark: Option<&str>) -> Result<Comparison, CloudError> {
         let (now, mut comparison) = (self.cloud.server(&ctx.server().id).await?, Comparison::default());
         self.cloud.refuse_unfinished_recreate(ctx, &now).await?;
-        if let Some(wanted) = &self.input.image {
+        if let Some(wanted) = self.image {
             let boot = self.cloud.boot_volume(&now).await?;
             let current = image::built_from(&now, boot.as_ref());
             if let Some(current) = current.filter(|_| crate::cloud::is_uuid(wanted)) {
                 comparison.report("image", current.eq_ignore_ascii_case(wanted));
             } else if let Some(current) = self.cloud.image(current).await? {
                 // Images get renamed, which is no reason to wipe a server whose revision is known.
-                comparison.suggest("image", current.name == *wanted);
+                comparison.suggest("image", current.name == wanted);
             }
         }
-        if let Some(wanted) = &self.input.user_data {
-            let revision = |text: &str| user_data::revision(text, self.input.user_data_format.unwrap_or_default());
+        if let Some(wanted) = ctx.user_data() {
+            let revision = |text: &str| user_data::revision(text, ctx.user_data_format());
             let bytes = now.user_data.as_ref().and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
             let text = bytes.and_then(|bytes| user_data::decode_file(&bytes).ok());
             comparison.report("user_data", text.is_some_and(|text| revision(&text) == revision(wanted)));
         }
         // One that cannot be read is not reported, so only this store's own record can stand for it.
-        if let (Some(wanted), Some(current)) = (self.input.config_drive, now.config_drive) {
+        if let (Some(wanted), Some(current)) = (self.config_drive, now.config_drive) {
             comparison.report("config_drive", wanted == current);
         }
         // A server that was never created properly is not built from anything.
@@ -65,7 +64,7 @@ impl Wipe for Recreate<'_> {
     }
 
     async fn check(&self, ctx: &Context) -> Result<Plan, CloudError> {
-        self.cloud.capture(ctx, self.input).await
+        self.cloud.capture(ctx, self.image, self.config_drive).await
     }
 
     fn describe(&self, plan: &Plan) -> String {
@@ -128,7 +127,7 @@ impl Wipe for Recreate<'_> {
         let kept = ctx.journal().output.get(OLD_BOOT_VOLUME_ID).and_then(|id| id.as_str().map(str::to_owned));
         let Some(id) = kept else { return Ok(()) };
         let left = format!("the old boot volume {id} is kept, and billed until you delete it");
-        if !self.input.delete_old_boot_volume {
+        if !self.delete_old_boot_volume {
             ctx.warn(left);
         } else if or_warn(ctx, self.cloud.delete_volume(ctx, &id).await, &left)? {
             ctx.journal().output.shift_remove(OLD_BOOT_VOLUME_ID);

@@ -8,9 +8,9 @@ use serde_json::json;
 use super::calls::or_warn;
 use super::capture::Plan;
 use super::{Stackit, power, wire};
-use crate::cloud::{CloudError, Power};
-use crate::run::{Context, Effect, Stop};
-use crate::server::Operation;
+use crate::cloud::Operation;
+use crate::model::{CloudError, Effect, Power, Stop};
+use crate::run::Context;
 
 const NEW_BOOT: &str = "boot";
 const COPY: &str = "fallback";

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use crate::cloud::{self, Power};
+use crate::model::{self, Power};
 
 pub(super) type Labels = BTreeMap<String, String>;
 
@@ -134,11 +134,11 @@ impl Server {
         format!("server {} went into ERROR: {reason}", self.id)
     }
 
-    pub(super) fn reading(&self) -> cloud::Server {
+    pub(super) fn reading(&self) -> model::Server {
         let public = self.nics.iter().flat_map(|nic| &nic.public_ip);
         let private = self.nics.iter().flat_map(|nic| nic.ipv4.iter().chain(&nic.ipv6));
         let addresses: Vec<_> = public.chain(private.clone()).cloned().collect();
-        cloud::Server {
+        model::Server {
             id: self.id.clone(),
             name: self.name.clone(),
             address: addresses.iter().find_map(|address| address.parse().ok()),
@@ -149,7 +149,7 @@ impl Server {
             networks: self.nics.iter().map(|nic| nic.network_id.clone()).collect(),
             labels: self.labels.clone(),
             volumes: self.data_volumes().cloned().collect(),
-            ..cloud::Server::default()
+            ..model::Server::default()
         }
     }
 }

@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::Vultr;
 use super::servers::path;
 use super::wire::{Details, One, Os, Source, Upgrades};
-use crate::cloud::{CloudError, Server, is_uuid};
+use crate::cloud::is_uuid;
 use crate::input::quote;
+use crate::model::{CloudError, Server};
 use crate::run::Context;
 
 /// The OS id of a server that was installed from an ISO or by iPXE.

@@ -7,10 +7,9 @@ use super::image::{self, Image};
 use super::reinstall::Reinstall;
 use super::wire::{Details, Source};
 use super::{Vultr, watch};
-use crate::cloud::{CloudError, Power, Server};
-use crate::input::InputError;
-use crate::run::{Context, Stop};
-use crate::server::{self, Comparison, Operation, Wipe, Wiped};
+use crate::cloud::{Comparison, Operation, Wipe, Wiped};
+use crate::model::{CloudError, Power, Server, Stop};
+use crate::run::Context;
 
 pub(crate) struct Install<'a> {
     pub cloud: &'a Vultr,
@@ -24,23 +23,6 @@ pub(crate) struct Install<'a> {
 pub(crate) struct Plan {
     image: Image,
     current: Source,
-}
-
-/// Refuses the fields of `server_reinstall` that Vultr's reinstall does not take.
-pub(crate) fn check_reinstall(input: &server::Reinstall) -> Result<(), InputError> {
-    let others = [
-        ("ssh_keys", input.ssh_keys.is_some(), "install keys through `user_data`"),
-        ("user_data_id", input.user_data_id.is_some(), "give the text as `user_data`"),
-        ("raid", input.raid.is_some(), "the server's disk mode at Vultr applies"),
-        ("disk_layout", input.disk_layout.is_some(), "the server's disk mode at Vultr applies"),
-        ("ipxe_url", input.ipxe_url.is_some(), "choose an `operating_system`"),
-    ];
-    match others.iter().find(|(_, given, _)| *given) {
-        Some((field, _, instead)) => {
-            Err(InputError::new(format!("a reinstall on Vultr takes no `{field}`; leave it out: {instead}")))
-        }
-        None => Ok(()),
-    }
 }
 
 /// Vultr keeps no history. A change of image is the only wipe by someone else that leaves a trace.

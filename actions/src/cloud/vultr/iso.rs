@@ -8,11 +8,11 @@ use super::Vultr;
 use super::servers::path;
 use super::watch::is_back;
 use super::wire::{Iso, IsoStatus, One};
-use crate::Reply;
-use crate::cloud::{CloudError, Server, Write};
+use crate::cloud::{Disc, Drive};
 use crate::input::quote;
-use crate::run::{Context, Effect, Once, Pace, Seen, Stop};
-use crate::server::{Disc, Drive};
+use crate::model::{CloudError, Effect, Server, Stop};
+use crate::ports::Reply;
+use crate::run::{Context, Once, Pace, Seen, Write};
 
 struct Change<'a> {
     cloud: &'a Vultr,

@@ -18,15 +18,25 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-pub(crate) use install::{Install, check_reinstall};
+pub(crate) use install::Install;
 pub(crate) use power::{hides_power, power_warning};
 
-use super::{Cadence, CloudError, Merged, Reader, Server, query};
-use crate::{Reply, Transport};
+use super::{Cadence, Merged, Reader, query};
+use crate::model::{CloudError, Server};
+use crate::ports::{Reply, Transport};
+use crate::run::Rules;
+use crate::user_data::Delivery;
 
 const PAGE_SIZE: usize = 500;
-/// What the request budget leaves of Vultr's 30 requests a second.
-pub(super) const MOST_UNSENT_WRITES: usize = 5;
+
+pub(super) const RULES: Rules = Rules {
+    classify,
+    // What the request budget leaves of Vultr's 30 requests a second.
+    most_unsent_writes: Some(5),
+    delivery: Delivery { max_bytes: None, unwraps_base64: false },
+    reports_user_data: true,
+    fills_in_user_data: false,
+};
 
 pub(crate) struct Vultr {
     reader: Reader,
@@ -93,7 +103,7 @@ async fn list<T: DeserializeOwned>(
 }
 
 /// Vultr's errors have no code, and their status can mislead: a busy server is refused with 500.
-pub(crate) fn classify(reply: &Reply) -> CloudError {
+fn classify(reply: &Reply) -> CloudError {
     let status = reply.status;
     let text = serde_json::from_slice::<wire::Failure>(&reply.body).ok().map(|failure| failure.error);
     let said = match &text {

@@ -7,10 +7,10 @@ use super::servers::path;
 use super::watch::is_back;
 use super::wire::{Details, Phase};
 use super::{Vultr, watch};
-use crate::cloud::{CloudError, Power, Server, Write};
-use crate::run::{Context, Effect, Once, Pace, Seen, Stop};
-use crate::server::Operation;
-use crate::{Proof, Reply};
+use crate::cloud::Operation;
+use crate::model::{CloudError, Effect, Power, Proof, Server, Stop};
+use crate::ports::Reply;
+use crate::run::{Context, Once, Pace, Seen, Write};
 
 /// Bare metal may not report whether it is on.
 pub(crate) fn hides_power(server: &Server) -> bool {

@@ -18,9 +18,9 @@ use super::image::Image;
 use super::servers::path;
 use super::watch::{is_back, shows_install};
 use super::wire::{self, Details, JobReply, Phase, Source};
-use crate::Reply;
-use crate::cloud::{CloudError, Server, Write};
-use crate::run::{Context, Effect, Once, Pace, Seen, Sent, Stop};
+use crate::model::{CloudError, Effect, Server, Stop};
+use crate::ports::Reply;
+use crate::run::{Context, Once, Pace, Seen, Sent, Write};
 
 /// How long an install may take to show in the status.
 const INSTANCE_GRACE: Duration = Duration::from_secs(60);

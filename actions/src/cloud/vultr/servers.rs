@@ -8,8 +8,9 @@ use async_trait::async_trait;
 use futures::future::try_join_all;
 
 use super::{PAGE_SIZE, Vultr, list, wire};
-use crate::cloud::{Cadence, CloudError, Merged, Reader, Selector, Server, Servers, is_uuid};
-use crate::run::Due;
+use crate::cloud::{Cadence, Merged, Reader, is_uuid};
+use crate::model::{CloudError, Selector, Server};
+use crate::run::{Due, Servers};
 
 fn collection(bare_metal: bool) -> &'static str {
     if bare_metal { "/bare-metals" } else { "/instances" }

@@ -10,10 +10,11 @@ use serde_json::json;
 
 use super::wire::{One, Snapshot};
 use super::{Vultr, list};
-use crate::Reply;
-use crate::cloud::{Cadence, CloudError, Merged, Reader, Write};
-use crate::run::{Context, Effect, Once, Pace, Seen, Sent, Stop};
-use crate::server::snapshot::{self, Snapshots};
+use crate::cloud::snapshot::{self, Snapshots};
+use crate::cloud::{Cadence, Merged, Reader};
+use crate::model::{CloudError, Effect, Stop};
+use crate::ports::Reply;
+use crate::run::{Context, Once, Pace, Seen, Sent, Write};
 
 pub(super) fn merged(reader: &Reader) -> Merged<String, Snapshot> {
     Merged::new(reader, Cadence { least: |_| Duration::from_millis(500), fleet: |_| None }, fetch)

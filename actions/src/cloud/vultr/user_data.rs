@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::servers::path;
 use super::{Vultr, wire};
-use crate::cloud::{CloudError, Server, Write};
-use crate::run::{Context, Effect, Stop};
+use crate::model::{CloudError, Effect, Server, Stop};
+use crate::run::{Context, Write};
 use crate::user_data::{self, Format};
 
 impl Vultr {

@@ -6,8 +6,8 @@ use tokio::time::Instant;
 
 use super::Vultr;
 use super::wire::{Details, Phase};
-use crate::cloud::{CloudError, Power, Server};
-use crate::run::{Context, Due, Pace, Seen, Stop};
+use crate::model::{CloudError, Power, Server, Stop};
+use crate::run::{Context, Due, Pace, Seen};
 
 /// How long a restart gets to show. It may never do so.
 const RESTART_SHOWS_WITHIN: Duration = Duration::from_secs(5);

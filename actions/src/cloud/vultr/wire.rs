@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cloud::{self, Power};
+use crate::model::{self, Power};
 
 #[derive(Deserialize)]
 pub(super) struct One<T> {
@@ -102,7 +102,7 @@ pub(super) enum Source {
     Snapshot(String),
 }
 
-/// [`cloud::Server::details`] on Vultr.
+/// [`model::Server::details`] on Vultr.
 #[derive(Deserialize, Serialize)]
 pub(super) struct Details {
     pub phase: Phase,
@@ -116,7 +116,7 @@ pub(super) struct Details {
 }
 
 impl Server {
-    pub(super) fn into_reading(self, bare_metal: bool) -> cloud::Server {
+    pub(super) fn into_reading(self, bare_metal: bool) -> model::Server {
         let (power_status, server_status) = (set(self.power_status), set(self.server_status));
         let phase = match (self.status.as_str(), server_status.as_deref()) {
             ("suspended", _) => Phase::Suspended,
@@ -138,7 +138,7 @@ impl Server {
         };
         let [v4, v6, private] = [self.main_ip, self.v6_main_ip, self.internal_ip]
             .map(|text| text?.parse::<IpAddr>().ok().filter(|address| !address.is_unspecified()));
-        cloud::Server {
+        model::Server {
             id: self.id,
             name: self.label.unwrap_or_default(),
             address: v4.or(v6).or(private),
@@ -264,7 +264,7 @@ mod tests {
 
     use super::*;
 
-    fn reading(mut fields: serde_json::Value) -> cloud::Server {
+    fn reading(mut fields: serde_json::Value) -> model::Server {
         (fields["id"], fields["os_id"]) = ("a".into(), 1.into());
         serde_json::from_value::<Server>(fields).unwrap().into_reading(false)
     }

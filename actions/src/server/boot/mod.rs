@@ -15,9 +15,10 @@ use tokio::time::{Instant, sleep, timeout_at};
 use self::facts::Facts;
 use self::verdict::{Caveat, Expected, Failure, Verdict, Wait};
 use super::gate::{Deadline, not_ready};
-use crate::run::{Context, Stop};
+use crate::model::{Boot, Stop};
+use crate::ports::{Login, LoginError, Shell};
+use crate::run::Context;
 use crate::user_data::Format;
-use crate::{Boot, CloudKind, Login, LoginError, Shell};
 
 /// How long one login waits on the server for cloud-init to move on. That is sooner seen, and cheaper, than polling.
 const LOOK_PATIENCE: Duration = Duration::from_secs(8);
@@ -32,7 +33,7 @@ const SLOW_DOWN_AFTER: Duration = Duration::from_secs(45);
 pub(super) async fn check(ctx: &Context) -> Result<(), Stop> {
     let refusal =
         |reason| Stop::Refused(format!("`ready_cloud_init` could not check {}: {reason}", ctx.server().title()));
-    if ctx.user_data_format == Format::Raw {
+    if ctx.user_data_format() == Format::Raw {
         ctx.warn("`ready_cloud_init` needs an image with cloud-init, and cannot tell whether `raw` user data was read");
     }
     ctx.host.shell(&login(ctx)).await.map(drop).map_err(refusal)
@@ -42,8 +43,8 @@ fn login(ctx: &Context) -> Login {
     Login {
         address: ctx.server().address,
         private_address: ctx.server().private_address,
-        user: ctx.wiping.ssh_user.as_ref().map(|user| user.0.clone()),
-        port: ctx.wiping.ssh_port,
+        user: ctx.wiping().ssh_user.as_ref().map(|user| user.0.clone()),
+        port: ctx.wiping().ssh_port,
     }
 }
 
@@ -125,7 +126,7 @@ impl Watch<'_> {
         let expected = Expected {
             since_wipe: wiped_at.and_then(|at| (ctx.host.now() - at).to_std().ok()).unwrap_or_default(),
             user_data: ctx.user_data(),
-            has_variables: ctx.kind() == CloudKind::Latitude,
+            has_variables: ctx.rules().fills_in_user_data,
         };
         let (verdict, boot) = verdict::judge(&facts, &expected);
         ctx.journal().boot = Some(boot.within_limits());

@@ -13,7 +13,7 @@ use super::facts::{Facts, host_key};
 use super::log::excerpt;
 use super::status::Stage;
 use super::verdict::{Caveat, Expected, Failure, Verdict, Wait, judge};
-use crate::{Boot, BootStatus};
+use crate::model::{Boot, BootStatus};
 
 const SENT: &str = "#cloud-config\nruncmd: [go]\n";
 const STAGES: [&str; 4] = ["init-local", "init", "modules-config", "modules-final"];

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::facts::Facts;
 use super::log::{LoggedBoot, PowerChange, is_module};
 use super::status::{BootError, Stage, Status};
+use crate::model::{Boot, BootStatus};
 use crate::user_data::{self, Format};
-use crate::{Boot, BootStatus};
 
 pub(super) struct Expected<'a> {
     pub since_wipe: Duration,

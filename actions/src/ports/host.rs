@@ -1,53 +1,13 @@
-//! What an action needs from the program around it.
+//! The port through which a run reaches the engine.
 
 use std::net::SocketAddr;
 
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
-use http::{HeaderMap, Method};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use crate::{Build, Effect, Journal, Login, Progress, Server, Shell, Stop};
-
-/// One HTTP request to a cloud. Its body may hold user data, so it has no `Debug`.
-#[derive(Clone)]
-pub struct Call {
-    pub method: Method,
-    /// Path and query, encoded, to be appended to the account's endpoint.
-    pub path: String,
-    pub body: Option<Value>,
-}
-
-/// A cloud's reply. It may hold a root password, so it has no `Debug`.
-pub struct Reply {
-    pub status: u16,
-    pub headers: HeaderMap,
-    pub body: Vec<u8>,
-}
-
-#[derive(Clone, Debug)]
-pub enum SendError {
-    /// The request certainly never reached the cloud.
-    NotSent(String),
-    /// The credential cannot be used, so nothing was sent.
-    Denied(String),
-    /// The request may have reached the cloud.
-    Unclear(String),
-}
-
-/// One account's connection to its cloud.
-#[async_trait]
-pub trait Transport: Send + Sync {
-    /// Waits until one request may go out: there is budget for it, and the credential is current.
-    async fn reserve(&self, write: bool) -> Result<(), SendError>;
-
-    /// Sends exactly one request, at once, with no retry and no redirect.
-    async fn send(&self, call: Call) -> Result<Reply, SendError>;
-
-    /// By how much polling should slow down: 1 while the allowance is plentiful.
-    fn scarcity(&self) -> f64;
-}
+use super::{Login, Shell};
+use crate::model::{Build, Effect, Journal, Progress, Server, Stop};
 
 pub enum Lock {
     Held,

@@ -3,7 +3,8 @@
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::run::{Context, Stop};
+use crate::model::Stop;
+use crate::run::Context;
 
 pub(crate) const TAKE: &str = "take a snapshot";
 pub(crate) const WAIT: &str = "wait for the snapshot";

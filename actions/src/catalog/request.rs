@@ -5,23 +5,22 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
-use crate::action::{Action, Definition};
-use crate::build::digest;
+use super::{Definition, Rollout, catalog};
+use crate::cloud::Account;
 use crate::input::{self, Common, InputError, Target, Wiping};
-use crate::run::{self, Journal, Outcome, Stop};
+use crate::model::{Build, CloudKind, Journal, Outcome, Stop, digest};
+use crate::ports::Host;
+use crate::run::{Context, Given};
+use crate::server::{self, Action};
 use crate::user_data::{self, Format};
-use crate::{Account, Build, CloudKind, Host, Rollout, server};
 
 /// It holds user data, so it has no `Debug`.
 #[derive(Clone)]
 pub struct Request {
     pub definition: &'static Definition,
     pub(crate) fields: Map<String, Value>,
-    pub(crate) common: Common,
-    pub(crate) target: Target,
-    pub(crate) wiping: Wiping,
+    given: Given,
     work: Work,
-    build: Build,
     fingerprint: String,
     /// What [`Action::check`] said, which is asked at intake, at every start and for every member of a rollout.
     pub(crate) verdicts: Arc<Verdicts>,
@@ -56,12 +55,14 @@ impl Request {
             }
             None => {
                 let rollout = Rollout::parse(&fields)?;
-                let (build, identity) = (rollout.sample.build.clone(), rollout.identity());
+                let (build, identity) = (rollout.sample.build().clone(), rollout.identity());
                 (Work::Many(Arc::new(rollout)), build, identity)
             }
         };
         let fingerprint = digest(json!([definition.name, identity]));
-        Ok(Self { definition, fields, common, target, wiping, work, build, fingerprint, verdicts: Arc::default() })
+        let user_data = fields.get("user_data").and_then(Value::as_str).map(str::to_owned);
+        let given = Given { common, target, wiping, build, user_data, user_data_format: format_of(&fields) };
+        Ok(Self { definition, fields, given, work, fingerprint, verdicts: Arc::default() })
     }
 
     /// Every check that needs no call to the cloud. Returns warnings.
@@ -73,7 +74,7 @@ impl Request {
         if let Some(cloud) = cloud.filter(|cloud| !self.definition.clouds.contains(cloud)) {
             return Err(self.unsupported(cloud));
         }
-        server::check_wiping(&self.wiping, cloud)?;
+        server::check_wiping(&self.given.wiping, cloud)?;
         let index = cloud.map_or(CloudKind::ALL.len(), |cloud| cloud as usize);
         self.verdicts[index].get_or_init(|| action.check(cloud)).clone()
     }
@@ -82,16 +83,36 @@ impl Request {
         let fits = |other: &&Definition| {
             other.clouds.contains(&cloud) && other.wipes == self.definition.wipes && !other.is_rollout()
         };
-        let others: Vec<_> = crate::catalog().iter().filter(fits).map(|other| other.name).collect();
+        let others: Vec<_> = catalog().iter().filter(fits).map(|other| other.name).collect();
         let (name, title) = (self.definition.name, cloud.title());
         InputError::new(format!("{title} has no call for {name}; there, use {}", others.join(" or ")))
     }
 
     /// Carries out a request for one server, going on from `journal`.
     pub async fn execute(&self, host: Arc<dyn Host>, account: Account, journal: &mut Journal) -> Result<Outcome, Stop> {
-        match &self.work {
-            Work::One(action) => run::execute(self, action.as_ref(), host, account, journal).await,
-            Work::Many(_) => Err(Stop::Refused("a rollout has no steps of its own".into())),
+        let Work::One(action) = &self.work else {
+            return Err(Stop::Refused("a rollout has no steps of its own".into()));
+        };
+        let warnings = self.check(Some(account.kind))?;
+        loop {
+            journal.forget_stale_checks();
+            let connection = account.connection.clone();
+            let ctx = Context::new(self.given.clone(), host.clone(), connection, std::mem::take(journal));
+            warnings.iter().for_each(|warning| ctx.warn(warning));
+            let result = match ctx.acquire().await {
+                Ok(None) => action.run(&ctx, &account.cloud).await,
+                Ok(Some(outcome)) => Ok(outcome),
+                Err(stop) => Err(stop),
+            };
+            *journal = ctx.into_journal();
+            match result {
+                Err(Stop::Recheck) => {}
+                Ok(outcome) if self.is_dry_run() => {
+                    journal.output.entry("would_change").or_insert(false.into());
+                    return Ok(outcome);
+                }
+                result => return result,
+            }
         }
     }
 
@@ -108,7 +129,7 @@ impl Request {
     }
 
     pub fn build(&self) -> &Build {
-        &self.build
+        &self.given.build
     }
 
     /// Equal for requests that ask for the same change. Time limits and a rollout's pace are left out, so that a
@@ -118,27 +139,27 @@ impl Request {
     }
 
     pub fn account(&self) -> Option<&str> {
-        self.common.account.as_deref()
+        self.given.common.account.as_deref()
     }
 
     pub fn idempotency_key(&self) -> Option<&str> {
-        self.common.idempotency_key.as_deref()
+        self.given.common.idempotency_key.as_deref()
     }
 
     pub fn start_within(&self) -> Option<Duration> {
-        self.common.start_within.map(|span| span.0)
+        self.given.common.start_within.map(|span| span.0)
     }
 
     pub fn is_dry_run(&self) -> bool {
-        self.common.dry_run
+        self.given.common.dry_run
     }
 
     pub fn server_id(&self) -> Option<&str> {
-        self.target.server_id.as_deref()
+        self.given.target.server_id.as_deref()
     }
 
     pub fn server_name(&self) -> Option<&str> {
-        self.target.server_name.as_deref()
+        self.given.target.server_name.as_deref()
     }
 
     /// The input in two parts: one fit to be shown, and the fields whose real values it hides.
@@ -158,7 +179,7 @@ impl Request {
     }
 }
 
-pub(crate) fn format_of(fields: &Map<String, Value>) -> Format {
+fn format_of(fields: &Map<String, Value>) -> Format {
     fields.get("user_data_format").and_then(|format| serde_json::from_value(format.clone()).ok()).unwrap_or_default()
 }
 
@@ -190,7 +211,7 @@ mod tests {
     use super::*;
 
     fn parse(action: &str, input: Value) -> Result<Request, InputError> {
-        crate::find(action)?.parse(input)
+        crate::catalog::find(action)?.parse(input)
     }
 
     fn fingerprint(input: Value) -> String {
@@ -212,8 +233,7 @@ mod tests {
 
     #[test]
     fn strictness_turns_warnings_into_a_refusal_and_changes_nothing_else() {
-        for definition in crate::catalog().iter().filter(|it| it.fields().iter().any(|field| field.name == "user_data"))
-        {
+        for definition in catalog().iter().filter(|it| it.fields().iter().any(|field| field.name == "user_data")) {
             let request = |user_data: &str, strict: Value| {
                 let mut input = json!({"user_data": user_data, "user_data_strict": strict});
                 if definition.is_rollout() {

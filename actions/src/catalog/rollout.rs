@@ -9,8 +9,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::{Definition, Request};
 use crate::input::{self, Common, InputError, Span};
-use crate::{CloudKind, Definition, Request, Selector};
+use crate::model::{CloudKind, Selector};
 
 pub(crate) const NAME: &str = "server_rollout";
 pub(crate) const SUMMARY: &str = "Applies one action to many servers: a canary first, then batches, halting on failure";
@@ -94,7 +95,7 @@ impl Rollout {
             batch: input.batch.map_or(1, NonZeroUsize::get),
             max_failures: input.max_failures.unwrap_or(0),
             pause: input.pause.map_or(Duration::ZERO, |span| span.0),
-            sample: crate::find(&input.action)?.parse(member.into())?,
+            sample: super::find(&input.action)?.parse(member.into())?,
         })
     }
 

@@ -1,16 +1,20 @@
-//! The [`Action`] trait, and the one list of actions.
+//! The one list of actions, and the requests made of them.
+
+mod request;
+mod rollout;
 
 use std::sync::{Arc, LazyLock};
 
-use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+pub use self::request::Request;
+pub use self::rollout::{Fleet, Rollout};
 use crate::input::{self, Common, Field, InputError, Shape, Target, Wiping};
-use crate::run::{Context, Outcome, Stop};
-use crate::{Build, CloudKind, Request, rollout, server};
+use crate::model::CloudKind;
+use crate::server::{self, About, Action};
 
 /// Every action, with `server_rollout` last.
 pub fn catalog() -> &'static [Definition] {
@@ -35,37 +39,6 @@ pub fn find(name: &str) -> Result<&'static Definition, InputError> {
         let names: Vec<_> = catalog().iter().map(|action| action.name).collect();
         InputError::new(format!("there is no action {}; choose one of {}", input::quote(name), names.join(", ")))
     })
-}
-
-pub(crate) struct About {
-    pub name: &'static str,
-    pub summary: &'static str,
-    pub clouds: &'static [CloudKind],
-    pub wipes: bool,
-    pub changes_id: bool,
-    /// Raise it when a journal written by the previous code would no longer replay.
-    pub step_version: u32,
-}
-
-/// Implemented by an action's own input, whose doc comments are its reference.
-#[async_trait]
-pub(crate) trait Action: Send + Sync + 'static {
-    fn about() -> About
-    where
-        Self: Sized;
-
-    /// The build fields that were given.
-    fn build(&self) -> Build {
-        Build::default()
-    }
-
-    /// Every check that needs no call to the cloud. Returns warnings.
-    fn check(&self, _cloud: Option<CloudKind>) -> Result<Vec<String>, InputError> {
-        Ok(Vec::new())
-    }
-
-    /// Replayed from the top after a crash, so everything that it learns or does goes through a step of `ctx`.
-    async fn run(&self, ctx: &Context) -> Result<Outcome, Stop>;
 }
 
 /// An action's own input, and the same with its defaults filled in.

@@ -1,7 +1,5 @@
 use std::time::Duration;
 
-use crate::SendError;
-
 const LONGEST_MESSAGE: usize = 600;
 
 /// Why a call, or a check of the cloud's state, gave no result. The variant says what may be done next.
@@ -41,15 +39,5 @@ impl CloudError {
         | Self::Refused(message)) = &mut self;
         *message = change(std::mem::take(message)).chars().take(LONGEST_MESSAGE).collect();
         self
-    }
-}
-
-impl From<SendError> for CloudError {
-    fn from(error: SendError) -> Self {
-        match error {
-            SendError::NotSent(message) => Self::Unreachable(message),
-            SendError::Denied(message) => Self::Refused(message),
-            SendError::Unclear(message) => Self::Unclear(message),
-        }
     }
 }

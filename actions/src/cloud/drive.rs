@@ -1,0 +1,42 @@
+//! A server's ISO drive, in terms that all clouds share.
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{CloudError, Server, Stop};
+use crate::run::Context;
+
+/// An ISO.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Disc {
+    pub id: String,
+    pub name: Option<String>,
+}
+
+impl Disc {
+    pub(crate) fn is(&self, name_or_id: &str) -> bool {
+        self.id == name_or_id || self.name.as_deref() == Some(name_or_id)
+    }
+
+    pub(crate) fn describe(disc: Option<&Self>) -> String {
+        disc.map_or("no ISO".into(), |disc| format!("ISO {}", disc.name.as_ref().unwrap_or(&disc.id)))
+    }
+
+    /// Names the step that puts `disc` into the drive.
+    pub(crate) fn step(disc: Option<&Self>) -> &'static str {
+        if disc.is_some() { "attach the ISO" } else { "eject the ISO" }
+    }
+}
+
+/// A server's ISO drive on one cloud.
+#[async_trait]
+pub(crate) trait Drive: Sync {
+    /// `server` is a recent reading.
+    async fn attached(&self, server: &Server) -> Result<Option<Disc>, CloudError>;
+
+    /// Finds the ISO, and checks that the server can boot it.
+    async fn fitting_iso(&self, ctx: &Context, wanted: &str) -> Result<Disc, CloudError>;
+
+    /// Returns once the cloud shows `disc` in the drive, or none, and any restart is over.
+    async fn change_iso(&self, ctx: &Context, disc: Option<&Disc>, restart: bool) -> Result<(), Stop>;
+}

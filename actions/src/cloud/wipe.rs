@@ -1,0 +1,72 @@
+//! What a cloud implements for a wiping action.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{CloudError, Server, Stop};
+use crate::run::Context;
+
+/// One wiping action on one cloud.
+#[async_trait]
+pub(crate) trait Wipe: Sync {
+    /// What the checks settled on, such as the image's id. It is journaled, so it must hold no secret.
+    type Plan: Serialize + DeserializeOwned + Send + Sync;
+
+    /// What the cloud says of the build fields. Only reads. `mark` is the one recorded with the server's revision.
+    async fn compare(&self, ctx: &Context, mark: Option<&str>) -> Result<Comparison, CloudError>;
+
+    /// Everything that can be checked before the wipe. Only reads.
+    async fn check(&self, ctx: &Context) -> Result<Self::Plan, CloudError>;
+
+    /// What gets installed, for messages.
+    fn describe(&self, plan: &Self::Plan) -> String;
+
+    /// Whether the server's earlier user data runs again when none is given.
+    fn reruns_user_data(&self, _plan: &Self::Plan) -> bool {
+        true
+    }
+
+    /// Wipes through durable steps, and returns once the server runs again.
+    async fn apply(&self, ctx: &Context, plan: &Self::Plan) -> Result<Wiped, Stop>;
+
+    /// What must wait until the server has passed every check and gate.
+    async fn finish(&self, _ctx: &Context) -> Result<(), Stop> {
+        Ok(())
+    }
+}
+
+pub(crate) struct Wiped {
+    /// Read after the wipe.
+    pub after: Server,
+    /// The wipe's place in the cloud's history, where there is one.
+    pub mark: Option<String>,
+}
+
+/// What a cloud says about the build fields of a request.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Comparison {
+    /// The history shows a wipe after the mark, or any wipe if there is no mark.
+    pub wiped_since_mark: bool,
+    /// The present end of that history.
+    pub mark: Option<String>,
+    /// By build field: whether the cloud shows the value asked for. A field that it cannot show is absent.
+    pub reported: BTreeMap<String, bool>,
+    /// The same on the user's word, which counts only where the store knows nothing.
+    pub suggested: BTreeMap<String, bool>,
+    /// Omitted fields that carry forward only until the next wipe, which does not apply them again.
+    pub lapsing: Vec<String>,
+}
+
+impl Comparison {
+    pub(crate) fn report(&mut self, field: &str, same: bool) {
+        self.reported.insert(field.to_owned(), same);
+    }
+
+    pub(crate) fn suggest(&mut self, field: &str, same: bool) {
+        self.suggested.insert(field.to_owned(), same);
+    }
+}

@@ -1,0 +1,21 @@
+//! The types that every layer shares. Nothing here does I/O.
+
+mod build;
+mod error;
+pub(crate) mod journal;
+mod kind;
+mod outcome;
+mod report;
+mod selector;
+mod server;
+
+pub use build::Build;
+pub(crate) use build::digest;
+pub(crate) use error::CloudError;
+pub use journal::{Effect, Journal, Step};
+pub use kind::CloudKind;
+pub use outcome::{Outcome, Stop};
+pub use report::{Boot, BootStatus, Member, Progress, Proof, State};
+pub use selector::Selector;
+pub(crate) use server::Power;
+pub use server::Server;

@@ -1,0 +1,9 @@
+//! What an action needs from the program around it.
+
+mod host;
+mod shell;
+mod transport;
+
+pub use host::{Host, Known, Lock, NotReady, Probe};
+pub use shell::{Answer, Login, LoginError, Shell};
+pub use transport::{Call, Reply, SendError, Transport};
