@@ -6,6 +6,8 @@ use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{EnvFilter, fmt};
 
+use crate::plain::one_line;
+
 /// Starts logging, as text or as one JSON object a line. Only the first call in a process has an effect.
 pub fn init(json: bool, default_filter: &str) {
     let directives = std::env::var("REKINDLE_LOG").ok().filter(|directives| !directives.trim().is_empty());
@@ -23,7 +25,7 @@ struct OneLine;
 
 impl Write for OneLine {
     fn write(&mut self, record: &[u8]) -> io::Result<usize> {
-        let line = String::from_utf8_lossy(record).trim_end().replace(char::is_control, " ") + "\n";
+        let line = one_line(String::from_utf8_lossy(record).trim_end()) + "\n";
         io::stderr().write_all(line.as_bytes())?;
         Ok(record.len())
     }

@@ -11,6 +11,7 @@ mod http;
 mod logging;
 mod metrics;
 mod nats;
+mod plain;
 mod process;
 mod remote;
 mod ssh;
@@ -21,7 +22,12 @@ mod trigger;
 
 use std::process::ExitCode;
 
+use process::watchdog;
+
 fn main() -> std::io::Result<ExitCode> {
+    if std::env::args_os().skip(1).eq([watchdog::ARGUMENT]) {
+        return watchdog::main();
+    }
     // Terraform's provisioners and data sources can inherit the cookie, and they pass arguments.
     let is_plugin = std::env::var_os("TF_PLUGIN_MAGIC_COOKIE").is_some() && std::env::args_os().len() == 1;
     let runtime = tokio::runtime::Runtime::new()?;

@@ -7,8 +7,9 @@ use std::process::ExitCode;
 use serde::Serialize;
 use serde_json::json;
 
-use super::text::{Line, Tone, labelled, steers_terminal};
+use super::text::{Line, Tone, labelled};
 use crate::api::{self, State};
+use crate::plain::steers_terminal;
 
 /// Ordered by how much a person needs to know, so the greatest of several runs' is the command's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -6,6 +6,7 @@ use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
 use console::Style;
 
 use crate::api::State;
+use crate::plain::steers_terminal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tone {
@@ -92,11 +93,6 @@ impl<T: Display> From<T> for Line {
     fn from(text: T) -> Self {
         Self::new(Tone::Plain, text)
     }
-}
-
-/// Control characters, and the marks that reorder text or break a line.
-pub fn steers_terminal(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// A message of any number of lines after its label. Further lines are indented, so none can pass for one of ours.

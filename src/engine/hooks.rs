@@ -90,8 +90,13 @@ impl Hooks for Processes {
             .env("REKINDLE_SERVER_ID", &call.server_id)
             .env("REKINDLE_SERVER_NAME", &call.server_name)
             .env("REKINDLE_SERVER_IP", call.address.map(|address| address.to_string()).unwrap_or_default());
-        let ended = match process::run(&mut command, &[], call.limit, KEPT_OUTPUT).await {
-            Ok(ended) => ended,
+        tracing::debug!(run_id = call.run_id, hook = %call.name, "starting a hook");
+        let ended = match process::run_guarded(&mut command, &[], call.limit, KEPT_OUTPUT, call.owned_until).await {
+            Ok(Some(ended)) => ended,
+            Ok(None) => {
+                tracing::warn!(run_id = call.run_id, hook = %call.name, "ended a hook, since another process may have its run");
+                return HookEnd { result: HookResult::Interrupted, output: String::new() };
+            }
             Err(error) => {
                 let result = failed(format!("could not be started ({program}: {error})"));
                 return HookEnd { result, output: String::new() };

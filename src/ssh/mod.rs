@@ -12,6 +12,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use rekindle_actions::{Answer, Login, LoginError, Shell};
 use tokio::process::Command;
+use tokio::sync::watch;
+use tokio::time::Instant;
 
 use self::destination::Destination;
 use crate::config::{SshAddress, SshConfig};
@@ -97,7 +99,7 @@ impl Session {
         Ok(Self { program, config: config.clone(), destination, usual_address: login.address })
     }
 
-    async fn log_in(&self, script: &str) -> std::io::Result<(process::Ended, String)> {
+    async fn log_in(&self, script: &str) -> std::io::Result<(Option<process::Ended>, String)> {
         let seen = tempfile::NamedTempFile::new()?;
         let mut command = Command::new(&self.program);
         if let Some(file) = &self.config.config_file {
@@ -110,7 +112,8 @@ impl Session {
             .args(["-T", "-l", user, "-p", &port.to_string(), "--", &address.to_string(), REMOTE_COMMAND])
             // The ssh for a jump host gets none of the options, and would ask its questions on the terminal.
             .envs([("SSH_ASKPASS", "false"), ("SSH_ASKPASS_REQUIRE", "force")]);
-        let ended = process::run(&mut command, script.as_bytes(), LOGIN_LIMIT, KEPT_OUTPUT).await?;
+        let (_, deadline) = watch::channel(Instant::now() + LOGIN_LIMIT);
+        let ended = process::run_guarded(&mut command, script.as_bytes(), LOGIN_LIMIT, KEPT_OUTPUT, deadline).await?;
         Ok((ended, std::fs::read_to_string(seen.path())?))
     }
 }
@@ -120,7 +123,9 @@ impl Shell for Session {
     async fn run(&self, script: &str) -> Result<Answer, LoginError> {
         let (ended, seen) =
             self.log_in(script).await.map_err(|error| LoginError::Other(format!("cannot run ssh: {error}")))?;
-        let Some(status) = ended.status else { return Err(LoginError::Other("no answer".into())) };
+        let Some(ended @ process::Ended { status: Some(status), .. }) = ended else {
+            return Err(LoginError::Other("no answer".into()));
+        };
         let ending = last_line(&ended.stderr).unwrap_or_else(|| status.to_string());
         if status.code() == Some(SSH_FAILED) {
             return Err(login_error(&ended.stderr, ending));

@@ -11,6 +11,7 @@ use super::cloud_event::{self, CloudEvent};
 use crate::api::{Run, State};
 use crate::config::NotifyFormat;
 use crate::engine::{Engine, Sink};
+use crate::plain::one_line;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -67,7 +68,56 @@ fn slack_message(run: &Run) -> Value {
         _ => "show",
     };
     let state = run.state.as_str().replace('_', " ");
-    let text = format!("{} on {target}: {state}\n{}\nrekindle runs {next} {}", run.action, run.message, run.id);
-    // Slack reads `<!channel>` and `<url|label>` even with formatting off.
-    json!({"text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"), "mrkdwn": false})
+    let target = slack_text(&target);
+    let message = slack_text(&run.message);
+    let text = format!("{} on {target}: {state}\n{message}\nrekindle runs {next} {}", run.action, run.id);
+    json!({"text": text, "mrkdwn": false, "unfurl_links": false, "unfurl_media": false})
+}
+
+/// One line that neither mentions nor links.
+///
+/// With formatting off, Slack still reads `<!channel>` and `<url|label>`, and links whatever looks like a URL or a
+/// domain. A space without width breaks those up, and also the `@channel` of receivers that only imitate Slack.
+fn slack_text(text: &str) -> String {
+    const NO_WIDTH: char = '\u{200b}';
+    let mut escaped = String::new();
+    let mut previous = ' ';
+    for character in one_line(text).chars() {
+        let continues_link = match previous {
+            '@' => true,
+            ':' => character == '/',
+            '.' => character.is_alphabetic(),
+            _ => false,
+        };
+        if continues_link {
+            escaped.push(NO_WIDTH);
+        }
+        match character {
+            '&' => escaped.push_str("&amp;"),
+            '<' => escaped.push_str("&lt;"),
+            '>' => escaped.push_str("&gt;"),
+            _ => escaped.push(character),
+        }
+        previous = character;
+    }
+    escaped
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_can_neither_mention_nor_link_nor_begin_a_line() {
+        let cases = [
+            ("web-1 (42) failed: see 10.0.0.1. Then retry", "web-1 (42) failed: see 10.0.0.1. Then retry"),
+            ("<!channel> &lt;", "&lt;!channel&gt; &amp;lt;"),
+            ("@here", "@|here"),
+            ("https://a.example/x www.example", "https:|//a.|example/x www.|example"),
+            ("a\nrekindle runs approve\r\u{2028}\u{202e}\u{1b}b", "a rekindle runs approve    b"),
+        ];
+        for (name, shown) in cases {
+            assert_eq!(slack_text(name).replace('\u{200b}', "|"), shown);
+        }
+    }
 }
