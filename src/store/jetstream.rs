@@ -3,6 +3,7 @@
 //! Every `get` and every write goes to the stream's leader. Only scans use what this process remembers.
 
 mod bucket;
+mod identity;
 mod listing;
 #[cfg(test)]
 mod tests;
@@ -70,6 +71,7 @@ impl JetStreamStore {
 
     async fn bucket(&self) -> Result<&Bucket, StoreError> {
         self.set_up().await.map_err(unavailable)?;
+        self.shared.bucket.confirm().await?;
         Ok(&self.shared.bucket)
     }
 

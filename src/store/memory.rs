@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::broadcast;
 
 use super::{CHANGE_BACKLOG, Change, Entry, Revision, Store, StoreError, require_key};
@@ -28,12 +28,8 @@ impl Default for MemoryStore {
 }
 
 impl MemoryStore {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn state_if(&self, key: &str, expected: Option<Revision>) -> Result<MutexGuard<'_, State>, StoreError> {
-        let state = self.state();
+        let state = self.state.lock();
         let current = state.entries.get(key).map(|entry| entry.revision);
         if current == expected { Ok(state) } else { Err(StoreError::Conflict) }
     }
@@ -42,7 +38,7 @@ impl MemoryStore {
 #[async_trait]
 impl Store for MemoryStore {
     async fn get(&self, key: &str) -> Result<Option<Entry>, StoreError> {
-        Ok(self.state().entries.get(key).cloned())
+        Ok(self.state.lock().entries.get(key).cloned())
     }
 
     async fn put(&self, key: &str, value: Bytes, expected: Option<Revision>) -> Result<Revision, StoreError> {
@@ -62,7 +58,7 @@ impl Store for MemoryStore {
     }
 
     async fn scan(&self, prefix: &str, after: Option<&str>, limit: usize) -> Result<Vec<Entry>, StoreError> {
-        Ok(under(&self.state().entries, prefix, after).take(limit).cloned().collect())
+        Ok(under(&self.state.lock().entries, prefix, after).take(limit).cloned().collect())
     }
 
     fn changes(&self) -> broadcast::Receiver<Change> {

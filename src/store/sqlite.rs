@@ -1,5 +1,6 @@
 //! The embedded store: one SQLite file that any number of processes on one machine may share.
 
+mod files;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -7,14 +8,16 @@ mod writer;
 use std::fs::{DirBuilder, Permissions};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, Row, TransactionBehavior};
+use parking_lot::Mutex;
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Row, TransactionBehavior};
 use tokio::sync::{Semaphore, broadcast};
 
+use self::files::Files;
 use self::writer::Writer;
 use super::{CHANGE_BACKLOG, Change, Entry, Revision, Store, StoreError, require_key, unavailable};
 
@@ -37,6 +40,7 @@ pub struct SqliteStore {
 
 struct Readers {
     path: PathBuf,
+    files: Arc<Files>,
     idle: Mutex<Vec<Connection>>,
 }
 
@@ -44,14 +48,18 @@ impl SqliteStore {
     pub fn open(state_dir: &Path) -> Result<Self, StoreError> {
         let path = state_dir.join(FILE_NAME);
         let changes = broadcast::Sender::new(CHANGE_BACKLOG);
-        let writer = prepare(state_dir, &path).and_then(|connection| Writer::start(connection, changes.clone()));
-        let writer = writer.map_err(|cause| {
+        let start = || {
+            let connection = prepare(state_dir, &path)?;
+            let files = Arc::new(Files::of(&path)?);
+            anyhow::Ok((Writer::start(connection, files.clone(), changes.clone())?, files))
+        };
+        let (writer, files) = start().map_err(|cause| {
             StoreError::Unavailable(format!(
                 "cannot open {}: {cause}. REKINDLE_STATE_DIR chooses the folder",
                 path.display()
             ))
         })?;
-        let readers = Arc::new(Readers { path, idle: Mutex::default() });
+        let readers = Arc::new(Readers { path, files, idle: Mutex::default() });
         Ok(Self { readers, scans: Arc::new(Semaphore::new(MAX_SCANS)), writer, changes })
     }
 
@@ -63,11 +71,14 @@ impl SqliteStore {
 impl Readers {
     /// Reads on a connection of its own, so that it never waits for a commit.
     fn read<T>(&self, query: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T, StoreError> {
-        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        let reused = idle().pop();
-        let connection = reused.map_or_else(|| connect(&self.path), Ok).map_err(unavailable)?;
+        self.files.check()?;
+        let reused = self.idle.lock().pop();
+        let connection = match reused {
+            Some(connection) => connection,
+            None => connect(&self.path, OpenFlags::default() - OpenFlags::SQLITE_OPEN_CREATE).map_err(unavailable)?,
+        };
         let result = query(&connection);
-        idle().push(connection);
+        self.idle.lock().push(connection);
         result.map_err(unavailable)
     }
 }
@@ -122,15 +133,15 @@ fn entry(row: &Row<'_>) -> rusqlite::Result<Entry> {
     Ok(Entry { key: row.get(0)?, value, revision: row.get::<_, i64>(2)?.cast_unsigned() })
 }
 
-/// Waits about 30 s for another process's lock. SQLite's own handler backs off to 100 ms, and so starves behind a
-/// busy writer.
+/// Waits about 30 s for a process that is creating or recovering the file. SQLite's own handler backs off to 100 ms, and
+/// so starves behind a busy writer.
 fn wait_for_lock(attempts: i32) -> bool {
     std::thread::sleep(Duration::from_millis(1));
     attempts < 30_000
 }
 
-fn connect(path: &Path) -> rusqlite::Result<Connection> {
-    let mut connection = Connection::open(path)?;
+fn connect(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
+    let mut connection = Connection::open_with_flags(path, flags)?;
     connection.busy_handler(Some(wait_for_lock))?;
     Ok(connection)
 }
@@ -138,7 +149,7 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
 /// Opens the writing connection, creating the folder, the file and the schema if no other process has yet.
 fn prepare(state_dir: &Path, path: &Path) -> anyhow::Result<Connection> {
     DirBuilder::new().recursive(true).mode(0o700).create(state_dir)?;
-    let mut connection = connect(path)?;
+    let mut connection = connect(path, OpenFlags::default())?;
     // By path, since closing a second descriptor would drop this process's locks. The WAL inherits the mode.
     std::fs::set_permissions(path, Permissions::from_mode(0o600))?;
 

@@ -1,5 +1,6 @@
 //! The calls to JetStream. Each is one request with a timeout, and none is sent twice.
 
+use std::error::Error;
 use std::time::Duration;
 
 use async_nats::connection::State;
@@ -11,6 +12,7 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use tokio::time::{Instant, sleep};
 
+use super::identity::Identity;
 use crate::config::Nats;
 use crate::store::{Entry, Revision, StoreError, unavailable};
 
@@ -34,6 +36,7 @@ pub(super) struct Bucket {
     pub stream: Stream<()>,
     jetstream: jetstream::Context,
     settings: Nats,
+    identity: Identity,
 }
 
 pub(super) enum Latest {
@@ -68,7 +71,7 @@ impl Bucket {
         let mut jetstream = jetstream::new(client.clone());
         jetstream.set_timeout(CALL_TIMEOUT);
         let stream = jetstream.get_stream_no_info(STREAM).await.map_err(unavailable)?;
-        Ok(Self { client, stream, jetstream, settings: settings.clone() })
+        Ok(Self { client, stream, jetstream, settings: settings.clone(), identity: Identity::default() })
     }
 
     /// Precedes every call: the client would keep what is sent during an outage, and deliver it long after.
@@ -105,6 +108,7 @@ impl Bucket {
             num_replicas: crate::nats::replicas(&self.client, self.settings.replicas),
             ..Default::default()
         };
+        let asked = Instant::now();
         let stream = self.jetstream.get_or_create_stream(wanted.clone()).await;
         let stream = stream.map_err(|error| Unready::NotYet(format!("cannot open the stream {STREAM}: {error}")))?;
         let found = stream.cached_info();
@@ -118,12 +122,24 @@ impl Bucket {
                  for each subject with no age limit, and republish to {CHANGED_PREFIX}>. Let rekindle create it"
             )));
         }
+        self.identity.described(found, asked).map_err(|error| Unready::Unfit(error.to_string()))?;
         Ok(found.state.last_sequence)
+    }
+
+    /// Fails unless the stream is the one that this process opened.
+    pub async fn confirm(&self) -> Result<(), StoreError> {
+        if !self.identity.is_confirmed()? {
+            self.last_revision().await?;
+        }
+        Ok(())
     }
 
     pub async fn last_revision(&self) -> Result<Revision, StoreError> {
         self.connected().await.map_err(unavailable)?;
-        Ok(self.stream.get_info().await.map_err(failed)?.state.last_sequence)
+        let asked = Instant::now();
+        let info = self.stream.get_info().await.map_err(|error| self.explain(error))?;
+        self.identity.described(&info, asked)?;
+        Ok(info.state.last_sequence)
     }
 
     pub async fn read(&self, key: &str) -> Result<Latest, StoreError> {
@@ -133,7 +149,10 @@ impl Bucket {
                 Ok(Latest::Present(Entry { key: key.to_owned(), value: message.payload, revision: message.sequence }))
             }
             Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(Latest::Absent { marker: 0 }),
-            Err(error) => Err(failed(error)),
+            Err(error) => match error.kind() {
+                LastRawMessageErrorKind::JetStream(cause) => Err(self.explain(cause)),
+                _ => Err(failed(error)),
+            },
         }
     }
 
@@ -144,18 +163,18 @@ impl Bucket {
         if value.is_none() {
             headers.insert(OPERATION, "DEL");
         }
+        let highest_before = self.identity.highest_revision();
         let sent =
             self.jetstream.publish_with_headers(format!("{KEY_PREFIX}{key}"), headers, value.unwrap_or_default());
-        async { sent.await?.await }.await.map(|ack| ack.sequence).map_err(|error| {
-            let cause = std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<jetstream::Error>());
-            match error.kind() {
-                PublishErrorKind::WrongLastSequence => StoreError::Conflict,
-                PublishErrorKind::MaxPayloadExceeded => StoreError::TooLarge,
-                _ if cause.is_some_and(|cause| cause.error_code() == RIVAL_WRITE) => StoreError::Conflict,
-                PublishErrorKind::StreamNotFound => failed(format!("the stream {STREAM} has no leader, or is gone")),
-                _ => failed(error),
-            }
-        })
+        let ack = async { sent.await?.await }.await.map_err(|error| match error.kind() {
+            PublishErrorKind::WrongLastSequence => StoreError::Conflict,
+            PublishErrorKind::MaxPayloadExceeded => StoreError::TooLarge,
+            _ if code_of(&error) == Some(RIVAL_WRITE) => StoreError::Conflict,
+            PublishErrorKind::StreamNotFound => failed(format!("the stream {STREAM} has no leader, or is gone")),
+            _ => failed(error),
+        })?;
+        self.identity.written(ack.sequence, highest_before)?;
+        Ok(ack.sequence)
     }
 
     /// The keys under `prefix`, without their values. Lately deleted ones are among them.
@@ -163,6 +182,18 @@ impl Bucket {
         let subjects = self.stream.info_with_subjects(format!("{KEY_PREFIX}{prefix}>")).await.map_err(failed)?;
         let key = |(subject, _): (String, usize)| subject.strip_prefix(KEY_PREFIX).unwrap_or(&subject).to_owned();
         subjects.map_ok(key).try_collect().await.map_err(failed)
+    }
+
+    fn explain(&self, error: impl Error + 'static) -> StoreError {
+        if code_of(&error) == Some(ErrorCode::STREAM_NOT_FOUND) { self.identity.missing() } else { failed(error) }
+    }
+}
+
+/// JetStream's own code for an error, which the client wraps in errors of its own.
+fn code_of(error: &(dyn Error + 'static)) -> Option<ErrorCode> {
+    match error.downcast_ref::<jetstream::Error>() {
+        Some(error) => Some(error.error_code()),
+        None => code_of(error.source()?),
     }
 }
 

@@ -5,9 +5,10 @@
 //! order, and costs at most a read.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::bucket::{Bucket, Latest};
@@ -42,7 +43,7 @@ impl Listings {
         limit: usize,
     ) -> Result<Vec<Entry>, StoreError> {
         // It takes news before it is listed, so that no write falls between the two.
-        let listing = lock(&self.0).entry(prefix.to_owned()).or_default().clone();
+        let listing = self.0.lock().entry(prefix.to_owned()).or_default().clone();
         listing.listed.get_or_try_init(|| listing.list(bucket, prefix)).await?;
 
         // A scan of everything is a backup, and user data should not linger in memory.
@@ -50,7 +51,7 @@ impl Listings {
         let (mut entries, mut after) = (Vec::new(), after.map(str::to_owned));
         loop {
             let wanted = limit - entries.len();
-            let page: Vec<_> = under(&lock(&listing.slots), prefix, after.as_deref()).take(wanted).cloned().collect();
+            let page: Vec<_> = under(&listing.slots.lock(), prefix, after.as_deref()).take(wanted).cloned().collect();
             let Some(last) = page.last() else { return Ok(entries) };
             after = Some(last.key.clone());
             let reads: Vec<_> = page.into_iter().map(|slot| listing.read(bucket, slot, keep_values)).collect();
@@ -82,20 +83,20 @@ impl Listings {
 
     /// A scan that is under way finishes on the listing that it holds.
     pub fn forget(&self) {
-        lock(&self.0).clear();
+        self.0.lock().clear();
     }
 
     fn each_with(&self, key: &str, update: impl Fn(&mut BTreeMap<String, Arc<Slot>>)) {
-        let listings = lock(&self.0);
+        let listings = self.0.lock();
         let prefixes = key.match_indices('.').map(|(dot, _)| &key[..=dot]).chain([""]);
-        prefixes.filter_map(|prefix| listings.get(prefix)).for_each(|listing| update(&mut lock(&listing.slots)));
+        prefixes.filter_map(|prefix| listings.get(prefix)).for_each(|listing| update(&mut listing.slots.lock()));
     }
 }
 
 impl Listing {
     async fn list(&self, bucket: &Bucket, prefix: &str) -> Result<(), StoreError> {
         let keys = bucket.keys(prefix).await?;
-        let mut slots = lock(&self.slots);
+        let mut slots = self.slots.lock();
         for key in keys {
             slots.entry(key.clone()).or_insert_with(|| Arc::new(Slot { key, revision: 0, read: None }));
         }
@@ -107,7 +108,7 @@ impl Listing {
             return Ok(slot.read.clone());
         }
         let latest = bucket.read(&slot.key).await?;
-        let mut slots = lock(&self.slots);
+        let mut slots = self.slots.lock();
         if slots.get(&slot.key).is_some_and(|current| Arc::ptr_eq(current, &slot)) {
             // A leader that has just been deposed may answer with less than was already heard.
             match &latest {
@@ -121,8 +122,4 @@ impl Listing {
         }
         Ok(latest.into_entry())
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -94,8 +94,53 @@ async fn a_stream_that_expires_records_is_refused_and_a_lost_one_is_not_replaced
     assert!(refusal.to_string().contains("could lose records"), "{refusal}");
 
     admin.delete_stream(STREAM).await.unwrap();
-    assert!(matches!(store.get("a").await, Err(StoreError::Unavailable(_))));
-    assert!(matches!(store.put("a", "x".into(), None).await, Err(StoreError::Unavailable(_))));
+    for refusal in [store.get("a").await.unwrap_err(), store.put("a", "x".into(), None).await.unwrap_err()] {
+        assert!(refusal.to_string().contains("KV_rekindle was deleted"), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn a_stream_that_was_created_anew_confirms_no_write_and_takes_no_call_again() {
+    let server = NatsServer::single(NEW);
+    let writer = open(&server).await;
+    let reader = open(&server).await;
+    let revision = writer.put("lock.a", "held".into(), None).await.unwrap();
+    assert_eq!(writer.scan("lock.", None, 9).await.unwrap().len(), 1);
+    async_nats::jetstream::new(server.client("").await).delete_stream(STREAM).await.unwrap();
+    let successor = open(&server).await;
+
+    let refusal = writer.put("lock.b", "held".into(), None).await.unwrap_err();
+    assert!(refusal.to_string().contains("KV_rekindle was replaced"), "{refusal}");
+    for n in 0..9 {
+        successor.put(&format!("run.{n}"), "x".into(), None).await.unwrap();
+    }
+    assert_eq!(writer.put("lock.c", "held".into(), None).await, Err(refusal.clone()));
+    assert_eq!(writer.get("lock.a").await, Err(refusal.clone()));
+    assert_eq!(writer.scan("lock.", None, 9).await, Err(refusal.clone()));
+    assert_eq!(writer.delete("lock.a", revision).await, Err(refusal.clone()));
+    eventually("a process that only reads notices", async || reader.get("run.1").await == Err(refusal.clone())).await;
+}
+
+#[tokio::test]
+async fn a_stream_stays_the_same_through_every_leader_and_a_restart_of_the_whole_cluster() {
+    let mut cluster = NatsServer::cluster();
+    let store = open(&cluster).await;
+    let works = async || {
+        let confirmed_and_written = async || {
+            let key = format!("n.{}", fastrand::u64(..));
+            store.shared.bucket.last_revision().await.is_ok() && store.put(&key, "x".into(), None).await.is_ok()
+        };
+        eventually("the store works", confirmed_and_written).await;
+    };
+    for node in 0..3 {
+        works().await;
+        cluster.kill(node);
+        works().await;
+        cluster.start(node);
+    }
+    (0..3).for_each(|node| cluster.kill(node));
+    (0..3).for_each(|node| cluster.start(node));
+    works().await;
 }
 
 #[tokio::test]

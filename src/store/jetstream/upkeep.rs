@@ -94,6 +94,7 @@ pub(super) async fn sweep(bucket: &Bucket, swept: &mut Revision, until: Revision
         return Ok(());
     }
     bucket.connected().await?;
+    bucket.confirm().await?;
     let reader = pull::Config {
         name: Some(format!("sweep-{:x}", fastrand::u64(..))),
         deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: *swept + 1 },

@@ -57,7 +57,7 @@ async fn a_read_does_not_wait_for_a_commit() {
     let dir = tempfile::tempdir().unwrap();
     let store = SqliteStore::open(dir.path()).unwrap();
     let first = store.put("a", "old".into(), None).await.unwrap();
-    let other = connect(&dir.path().join(FILE_NAME)).unwrap();
+    let other = Connection::open(dir.path().join(FILE_NAME)).unwrap();
     other.execute_batch("BEGIN IMMEDIATE").unwrap();
     let mut write = store.put("a", "new".into(), Some(first));
     assert!(futures::poll!(&mut write).is_pending());
@@ -67,11 +67,87 @@ async fn a_read_does_not_wait_for_a_commit() {
 }
 
 #[tokio::test]
+async fn a_store_whose_files_are_deleted_moved_or_replaced_takes_no_call_again() {
+    let mishaps = [
+        ("rm -r state", "deleted or moved"),
+        ("mv state elsewhere", "deleted or moved"),
+        ("rm state/rekindle.db", "deleted or moved"),
+        ("rm state/rekindle.db-wal", "deleted or moved"),
+        ("rm state/rekindle.db-shm", "deleted or moved"),
+        ("cp state/rekindle.db copy && mv copy state/rekindle.db", "replaced"),
+        ("mv state elsewhere && cp -r elsewhere state", "replaced"),
+    ];
+    for (mishap, fate) in mishaps {
+        let dir = tempfile::tempdir().unwrap();
+        let shell = |line| Command::new("sh").args(["-c", line]).current_dir(&dir).status().unwrap().success();
+        let store = SqliteStore::open(&dir.path().join("state")).unwrap();
+        let revision = store.put("a", "x".into(), None).await.unwrap();
+        assert!(shell(mishap));
+
+        let refusal = store.put("b", "x".into(), None).await.unwrap_err();
+        let said = refusal.to_string();
+        assert!(said.contains(&format!("was {fate}")) && said.contains("restart rekindle"), "{mishap}: {said}");
+        assert!(shell("if test -d elsewhere; then rm -rf state && mv elsewhere state; fi"));
+        assert_eq!(store.get("a").await, Err(refusal.clone()));
+        assert_eq!(store.scan("", None, 9).await, Err(refusal.clone()));
+        assert_eq!(store.delete("a", revision).await, Err(refusal));
+    }
+}
+
+#[tokio::test]
+async fn a_lost_store_leaves_its_successor_alone() {
+    let dir = tempfile::tempdir().unwrap();
+    let state_dir = dir.path().join("state");
+    let lost = SqliteStore::open(&state_dir).unwrap();
+    lost.put("old", "x".into(), None).await.unwrap();
+    std::fs::remove_dir_all(&state_dir).unwrap();
+    let successor = SqliteStore::open(&state_dir).unwrap();
+    let revision = successor.put("new", "x".into(), None).await.unwrap();
+    assert!(lost.get("new").await.is_err());
+    drop(lost);
+    let new = Entry { key: "new".into(), value: "x".into(), revision };
+    assert_eq!(successor.scan("", None, 9).await, Ok(vec![new]));
+}
+
+#[tokio::test]
+async fn a_stuck_lock_fails_a_queue_of_writes_after_one_wait_and_a_busy_one_fails_none() {
+    let stuck = async {
+        let dir = tempfile::tempdir().unwrap();
+        let store = SqliteStore::open(dir.path()).unwrap();
+        let other = Connection::open(dir.path().join(FILE_NAME)).unwrap();
+        other.execute_batch("BEGIN IMMEDIATE").unwrap();
+        let began = Instant::now();
+        for _ in 0..5 {
+            let refusal = store.put("a", "x".into(), None).await.unwrap_err();
+            assert!(refusal.to_string().contains("holds SQLite's write lock"), "{refusal}");
+        }
+        assert!(began.elapsed() < 2 * writer::STUCK_AFTER, "{:?}", began.elapsed());
+        other.execute_batch("ROLLBACK").unwrap();
+        store.put("a", "x".into(), None).await.unwrap();
+    };
+    let busy = async {
+        let dir = tempfile::tempdir().unwrap();
+        let store = SqliteStore::open(dir.path()).unwrap();
+        let other = connect(&dir.path().join(FILE_NAME), OpenFlags::default()).unwrap();
+        other.execute_batch("BEGIN IMMEDIATE").unwrap();
+        let commit_and_keep_the_lock = async {
+            for _ in 0..writer::STUCK_AFTER.as_secs() + 1 {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                other.execute_batch("INSERT INTO changes (key) VALUES ('b'); COMMIT; BEGIN IMMEDIATE").unwrap();
+            }
+            other.execute_batch("ROLLBACK").unwrap();
+        };
+        tokio::join!(store.put("a", "x".into(), None), commit_and_keep_the_lock).0.unwrap();
+    };
+    tokio::join!(stuck, busy);
+}
+
+#[tokio::test]
 async fn deleted_and_overwritten_user_data_leaves_every_file() {
     let dir = tempfile::tempdir().unwrap();
     let store = SqliteStore::open(dir.path()).unwrap();
     // An open connection keeps SQLite from removing the WAL by itself.
-    let bystander = connect(&dir.path().join(FILE_NAME)).unwrap();
+    let bystander = Connection::open(dir.path().join(FILE_NAME)).unwrap();
     bystander.execute_batch("SELECT * FROM changes").unwrap();
     let mut random = fastrand::Rng::with_seed(1);
     let mut secrets = Vec::new();

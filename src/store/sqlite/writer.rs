@@ -7,15 +7,22 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use rusqlite::{Connection, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use tokio::sync::{broadcast, oneshot};
 
+use super::files::Files;
 use super::{unavailable, wait_for_lock};
 use crate::store::{Change, Revision, StoreError, USER_DATA_PREFIX};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_BATCH: usize = 512;
 pub(super) const CHANGES_KEPT: i64 = 4096;
+
+/// How long one try for the write lock takes, in waits of a millisecond.
+const WAITS_PER_TRY: i32 = 50;
+/// A lock is stuck once it has been held this long without a commit. While others commit, the store is only busy.
+pub(super) const STUCK_AFTER: Duration = Duration::from_secs(5);
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 /// Under load, the WAL is emptied of deleted user data at most this often.
 const SCRUB_INTERVAL: Duration = Duration::from_secs(1);
@@ -38,10 +45,21 @@ struct Write {
 }
 
 impl Writer {
-    pub(super) fn start(connection: Connection, changes: broadcast::Sender<Change>) -> anyhow::Result<Self> {
+    pub(super) fn start(
+        mut connection: Connection,
+        files: Arc<Files>,
+        changes: broadcast::Sender<Change>,
+    ) -> anyhow::Result<Self> {
         let seen = connection.query_row("SELECT coalesce(max(revision), 0) FROM changes", [], |row| row.get(0))?;
-        let worker =
-            Worker { connection, feed: Feed { changes, seen }, needs_scrub: false, next_scrub: Instant::now() };
+        connection.busy_handler(Some(|waits| waits < WAITS_PER_TRY && wait_for_lock(waits)))?;
+        let worker = Worker {
+            connection,
+            files,
+            feed: Feed { changes, seen },
+            stuck: None,
+            needs_scrub: false,
+            next_scrub: Instant::now(),
+        };
         let (queue, writes) = mpsc::channel();
         let thread = std::thread::Builder::new().name("sqlite-writer".into()).spawn(move || worker.run(&writes))?;
         Ok(Self { queue, thread: Some(thread) })
@@ -70,7 +88,10 @@ impl Drop for Writer {
 
 struct Worker {
     connection: Connection,
+    files: Arc<Files>,
     feed: Feed,
+    /// When a write last gave up on a stuck lock, and the newest revision then.
+    stuck: Option<(Instant, i64)>,
     needs_scrub: bool,
     next_scrub: Instant,
 }
@@ -104,7 +125,7 @@ impl Worker {
         if batch.is_empty() {
             return;
         }
-        let outcomes = self.commit(&batch).unwrap_or_else(|error| vec![Err(unavailable(error)); batch.len()]);
+        let outcomes = self.write(&batch).unwrap_or_else(|error| vec![Err(error); batch.len()]);
         self.needs_scrub |=
             batch.iter().any(|write| write.expected.is_some() && write.key.starts_with(USER_DATA_PREFIX));
         // Before the reply, since a one-shot command may exit as soon as it has one.
@@ -117,6 +138,41 @@ impl Worker {
                 let _ = self.feed.changes.send(Change::Key(write.key));
             }
             let _ = write.reply.send(outcome);
+        }
+    }
+
+    /// The files are checked after the commit too, since a write that went to a deleted one must not be confirmed.
+    fn write(&mut self, batch: &[Write]) -> Result<Vec<Result<Revision, StoreError>>, StoreError> {
+        self.files.check()?;
+        let outcomes = self.commit_when_unlocked(batch);
+        self.files.check()?;
+        outcomes
+    }
+
+    /// Writes that follow one which met a stuck lock try only once, or each would add its wait to those behind it.
+    fn commit_when_unlocked(&mut self, batch: &[Write]) -> Result<Vec<Result<Revision, StoreError>>, StoreError> {
+        let began = Instant::now();
+        let stuck_at = self.stuck.take().filter(|(at, _)| at.elapsed() < STUCK_AFTER).map(|(_, revision)| revision);
+        let mut last_commit = began;
+        loop {
+            let seen = self.feed.seen;
+            match self.commit(batch) {
+                Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {}
+                outcome => return outcome.map_err(unavailable),
+            }
+            if self.feed.catch_up(&self.connection).is_ok() && self.feed.seen > seen {
+                last_commit = Instant::now();
+            }
+            if stuck_at == Some(self.feed.seen) || last_commit.elapsed() >= STUCK_AFTER {
+                self.stuck = Some((Instant::now(), self.feed.seen));
+                return Err(unavailable(
+                    "another process holds SQLite's write lock and does not let go; look for a stopped rekindle or an \
+                     open transaction in sqlite3, and end it",
+                ));
+            }
+            if began.elapsed() >= LONGEST_WAIT {
+                return Err(unavailable("other processes keep SQLite too busy; hand their work to one daemon"));
+            }
         }
     }
 
@@ -147,13 +203,8 @@ impl Worker {
         if !self.needs_scrub {
             return;
         }
-        let mut checkpoint = || {
-            self.connection.busy_handler(Some(|attempts| attempts < 50 && wait_for_lock(attempts)))?;
-            let blocked = self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
-            self.connection.busy_handler(Some(wait_for_lock))?;
-            blocked
-        };
-        self.needs_scrub = checkpoint().unwrap_or_else(|error: rusqlite::Error| {
+        let blocked = self.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
+        self.needs_scrub = blocked.unwrap_or_else(|error| {
             tracing::debug!(%error, "cannot empty the WAL yet");
             true
         });
