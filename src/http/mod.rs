@@ -3,14 +3,13 @@
 //! `routes` is the one list from which the router, the access rules and the OpenAPI document are all made.
 
 mod auth;
+mod connections;
 mod dashboard;
 mod fleet;
 mod openapi;
 mod problem;
 mod routes;
 mod runs;
-
-use std::io;
 
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
@@ -51,14 +50,14 @@ pub struct App {
 }
 
 /// Serves until `app.stop` is cancelled and the requests in hand are answered.
-pub async fn serve(app: App, listener: TcpListener) -> io::Result<()> {
-    let stopped = app.stop.clone().cancelled_owned();
+pub async fn serve(app: App, listener: TcpListener) {
+    let stop = app.stop.clone();
     let listener = listener.tap_io(|stream| {
         if let Err(error) = stream.set_nodelay(true) {
             tracing::debug!(%error, "cannot set TCP_NODELAY");
         }
     });
-    axum::serve(listener, router(app)).with_graceful_shutdown(stopped).await
+    connections::serve(listener, router(app), connections::capacity(), stop).await;
 }
 
 fn router(app: App) -> Router {
