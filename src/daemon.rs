@@ -38,6 +38,9 @@ pub async fn serve(config_file: Option<PathBuf>) -> anyhow::Result<()> {
 
     let config = Config::load(config_file.as_deref()).map_err(|error| Error::Invalid(error.to_string()))?;
     logging::init(config.server.log_format == LogFormat::Json, "info");
+    if let Some(warning) = config.store.short_key_warning() {
+        tracing::warn!("{warning}");
+    }
     let address = config.server.listen;
     let keyring = Keyring::read(&config)?;
     let listener = TcpListener::bind(address)

@@ -79,6 +79,7 @@ impl Report {
         let hooks =
             config.pools.iter().filter_map(|(name, pool)| Some(format!("pool {name}: {}", pool.find_hooks().err()?)));
         self.errors.extend(hooks);
+        self.warnings.extend(config.store.short_key_warning());
         if config.store.kind == StoreKind::JetStream && config.store.encryption_key.is_none() {
             self.warnings.push(
                 "user data is stored in JetStream unencrypted, for any NATS user with access to read: \

@@ -94,6 +94,21 @@ pub struct StoreConfig {
     pub retry_window: Duration,
 }
 
+impl StoreConfig {
+    /// The key is hashed once and not stretched, so a short one falls to guessing. It is not refused, since the user
+    /// data that it has already encrypted would be lost.
+    pub fn short_key_warning(&self) -> Option<String> {
+        const SHORTEST_GOOD_KEY: usize = 32;
+        let key = self.encryption_key.as_ref()?.expose_secret();
+        (key.chars().count() < SHORTEST_GOOD_KEY).then(|| {
+            format!(
+                "the store's encryption key has fewer than {SHORTEST_GOOD_KEY} characters, so whoever reads the store \
+                 may guess it: once no run is unfinished, replace it with one from `openssl rand -hex 32`"
+            )
+        })
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum StoreKind {

@@ -3,9 +3,11 @@
 mod api;
 mod crashes;
 mod dashboard;
+mod hooks;
 mod lifecycle;
 mod limits;
 mod remote;
+mod surroundings;
 
 use std::time::Duration;
 
