@@ -15,13 +15,14 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
-use url::{Host, Url};
+use url::Url;
 
 use crate::api::wire::{self, Client, Problem, ResolveRequest, RunRequest, StatusQuery};
 use crate::api::{
     AccountStatus, Control, Error, Freeze, PoolStatus, Run, RunPage, RunQuery, RunStream, ScheduleStatus, ServerStatus,
     Service, Submission, Submitted,
 };
+use crate::transport;
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 /// An event stream that is alive says something every 15 seconds.
@@ -61,7 +62,8 @@ impl Remote {
             .pool_max_idle_per_host(0)
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never());
-        let client = if is_loopback(&base) { builder.no_proxy() } else { builder }
+        // A proxy's loopback is not ours, and it would see the token.
+        let client = if transport::is_loopback(&base) { builder.no_proxy() } else { builder }
             .build()
             .map_err(|error| Error::Unavailable(format!("cannot set up an HTTP client: {}", root_cause(&error))))?;
         Ok(Self { client, base, has_answered: Arc::default() })
@@ -279,15 +281,6 @@ impl Service for Remote {
 fn is_plain_http(url: &Url) -> bool {
     let extras = !url.username().is_empty() || url.password().or(url.query()).or(url.fragment()).is_some();
     matches!(url.scheme(), "http" | "https") && !extras
-}
-
-/// A proxy's loopback is not ours, and it would see the token.
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    }
 }
 
 fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {

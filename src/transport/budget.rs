@@ -1,11 +1,12 @@
 //! One account's request allowance, shared by all of its runs.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
+use parking_lot::{Mutex, MutexGuard};
 use rekindle_actions::CloudKind;
 use tokio::time::{Instant, sleep};
 
@@ -147,7 +148,7 @@ impl Budget {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = self.state.lock();
         if let Limit::Hourly { size, left, at } = &mut state.limit {
             *left = (*left + at.elapsed().as_secs_f64() * *size / HOUR / self.daemons() as f64).min(*size);
             *at = Instant::now();

@@ -16,7 +16,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use self::budget::Budget;
 use self::service_account::ServiceAccount;
-pub use self::wire::{Http, Wire};
+pub use self::wire::{Http, Wire, is_loopback};
 use crate::api::Allowance;
 use crate::config::{self, Credential};
 use crate::metrics::Metrics;

@@ -3,7 +3,7 @@
 //! Refresh tokens rotate and are deprecated, so each renewal signs a new assertion.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::rand::SystemRandom;
@@ -11,6 +11,7 @@ use aws_lc_rs::signature::{RSA_PKCS1_SHA512, RsaKeyPair};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Request, StatusCode};
+use parking_lot::Mutex;
 use rekindle_actions::SendError;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
@@ -134,30 +135,30 @@ impl ServiceAccount {
 
     /// Makes sure that there is a current token. Callers that arrive together share one renewal, and its failure.
     pub async fn renew_if_due(&self) -> Result<(), SendError> {
-        let renewals = match &*self.state() {
+        let renewals = match &*self.state.lock() {
             State { token: Some(token), .. } if Instant::now() < token.renew_at => return Ok(()),
             state => state.renewals,
         };
         let _renewing = self.renewing.lock().await;
-        if self.state().renewals == renewals {
+        if self.state.lock().renewals == renewals {
             let (asked, granted) = (Instant::now(), self.exchange().await);
-            self.state().note(asked, granted);
+            self.state.lock().note(asked, granted);
         }
-        match &*self.state() {
+        match &*self.state.lock() {
             State { token: Some(token), .. } if Instant::now() < token.ends_at => Ok(()),
             state => state.last_failure.clone().map_or(Ok(()), Err),
         }
     }
 
     pub fn token(&self) -> Result<SecretString, SendError> {
-        let token = self.state().token.as_ref().map(|token| token.secret.clone());
+        let token = self.state.lock().token.as_ref().map(|token| token.secret.clone());
         token.ok_or_else(|| SendError::NotSent("the access token is being renewed".into()))
     }
 
     /// A 401 had no effect, so it becomes an error after which the step tries again, with a new token. If the same
     /// `request` is turned down with that one too, the reply stands.
     pub fn observe(&self, request: String, sent: &SecretString, status: StatusCode) -> Result<(), SendError> {
-        let state = &mut *self.state();
+        let state = &mut *self.state.lock();
         if status != StatusCode::UNAUTHORIZED {
             state.rejected.remove(&request);
             return Ok(());
@@ -202,10 +203,6 @@ impl ServiceAccount {
                 )))
             }
         }
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

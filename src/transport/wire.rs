@@ -28,12 +28,7 @@ pub struct Http {
 
 impl Http {
     fn client(&self, url: &url::Url) -> Result<&reqwest::Client, SendError> {
-        let is_plain_loopback = url.scheme() == "http"
-            && match url.host() {
-                Some(url::Host::Ipv4(address)) => address.is_loopback(),
-                Some(url::Host::Ipv6(address)) => address.is_loopback(),
-                host => host == Some(url::Host::Domain("localhost")),
-            };
+        let is_plain_loopback = url.scheme() == "http" && is_loopback(url);
         let client = if is_plain_loopback { &self.loopback } else { &self.remote }.get_or_init(|| {
             let builder = reqwest::Client::builder()
                 .redirect(reqwest::redirect::Policy::none())
@@ -68,5 +63,14 @@ impl Wire for Http {
         let mut response = http::Response::new(reply.bytes().await.map_err(failure)?);
         (*response.status_mut(), *response.headers_mut()) = (status, headers);
         Ok(response)
+    }
+}
+
+/// Whether the URL names this machine. No name is looked up.
+pub fn is_loopback(url: &url::Url) -> bool {
+    match url.host() {
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(url::Host::Domain("localhost")),
     }
 }

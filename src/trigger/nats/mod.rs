@@ -11,12 +11,13 @@ mod service;
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::Client;
 use async_nats::connection::State;
 use async_nats::jetstream::{self, stream};
+use parking_lot::Mutex;
 
 pub use self::coverage::Delivery;
 use self::rules::Listener;
@@ -42,7 +43,7 @@ async fn serve(scope: Scope, settings: Nats, health: Arc<Health>) {
         }
         tokio::time::sleep(RETRY_AFTER).await;
     };
-    health.state().client = Some(client.clone());
+    health.0.lock().client = Some(client.clone());
     health.working(Part::Connection);
     let replicas = crate::nats::replicas(&client, settings.replicas);
     let link = Link { jetstream: jetstream::new(client.clone()), client, replicas, health };
@@ -159,7 +160,7 @@ impl Health {
         if config.nats.is_none() {
             return Ok(());
         }
-        let state = self.state();
+        let state = self.0.lock();
         if state.client.as_ref().is_some_and(|client| client.connection_state() != State::Connected) {
             return Err("NATS: not connected".to_owned());
         }
@@ -173,22 +174,18 @@ impl Health {
     }
 
     fn working(&self, part: Part) {
-        if let Some(Err(_)) = self.state().parts.insert(part.clone(), Ok(())) {
+        if let Some(Err(_)) = self.0.lock().parts.insert(part.clone(), Ok(())) {
             tracing::info!("{part}: working again");
         }
     }
 
     fn failing(&self, part: Part, problem: String) {
-        if self.state().parts.insert(part.clone(), Err(problem.clone())) != Some(Err(problem.clone())) {
+        if self.0.lock().parts.insert(part.clone(), Err(problem.clone())) != Some(Err(problem.clone())) {
             tracing::warn!("{part}: {problem}; trying again");
         }
     }
 
     fn forget(&self, part: &Part) {
-        self.state().parts.remove(part);
-    }
-
-    fn state(&self) -> MutexGuard<'_, HealthState> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().parts.remove(part);
     }
 }
