@@ -104,6 +104,7 @@ impl Request {
                 Ok(Some(outcome)) => Ok(outcome),
                 Err(stop) => Err(stop),
             };
+            let result = result.and_then(|outcome| ctx.check_replay(None).map(|()| outcome));
             *journal = ctx.into_journal();
             match result {
                 Err(Stop::Recheck) => {}

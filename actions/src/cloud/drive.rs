@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{CloudError, Server, Stop};
+use crate::model::{CloudError, Server, StepName, Stop, step};
 use crate::run::Context;
 
 /// An ISO.
@@ -23,8 +23,8 @@ impl Disc {
     }
 
     /// Names the step that puts `disc` into the drive.
-    pub(crate) fn step(disc: Option<&Self>) -> &'static str {
-        if disc.is_some() { "attach the ISO" } else { "eject the ISO" }
+    pub(crate) fn step(disc: Option<&Self>) -> StepName {
+        if disc.is_some() { step!("attach-iso", "attach the ISO") } else { step!("eject-iso", "eject the ISO") }
     }
 }
 

@@ -3,10 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::Power;
+use crate::model::{Power, StepName, step};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub(crate) enum Operation {
     On,
     Off,
@@ -24,6 +25,16 @@ impl Operation {
             Self::Reboot => "reboot",
             Self::Reset => "reset",
         }
+    }
+
+    pub(crate) fn step(self) -> StepName {
+        let verb = self.verb();
+        step!("power:{self}", "{verb}")
+    }
+
+    pub(crate) fn wait_step(self) -> StepName {
+        let verb = self.verb();
+        step!("wait-power:{self}", "wait for the server to {verb}")
     }
 
     pub(crate) fn ends(self) -> Power {

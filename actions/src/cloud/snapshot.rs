@@ -3,12 +3,18 @@
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::model::Stop;
+use crate::model::{StepName, Stop, step};
 use crate::run::Context;
 
-pub(crate) const TAKE: &str = "take a snapshot";
-pub(crate) const WAIT: &str = "wait for the snapshot";
 pub(crate) const OUTPUT: &str = "snapshot_id";
+
+pub(crate) fn take_step() -> StepName {
+    step!("take-snapshot", "take a snapshot")
+}
+
+pub(crate) fn wait_step() -> StepName {
+    step!("wait-snapshot", "wait for the snapshot")
+}
 
 #[async_trait]
 pub(crate) trait Snapshots: Sync {
@@ -28,7 +34,7 @@ pub(crate) struct Name {
 pub(crate) async fn name(ctx: &Context) -> Result<Name, Stop> {
     let label = format!("{}-{}", ctx.server().id, ctx.host.now().format("%Y%m%dT%H%M%S%.6fZ"));
     let name = Name { description: format!("before-rebuild-{label}"), label };
-    ctx.recall("name the snapshot", async { Ok(name) }).await
+    ctx.recall(step!("name-snapshot", "name the snapshot"), async { Ok(name) }).await
 }
 
 /// `fault` completes "the snapshot of …".

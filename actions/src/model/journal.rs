@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
 
-use super::Boot;
+use super::{Boot, StepName, old_labels};
 
 /// The most that a write can do to its server, in rising order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -80,6 +80,9 @@ pub(crate) struct Intent {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Step {
+    #[serde(default)]
+    id: String,
+    /// The label, which is for people only.
     pub name: String,
     pub(crate) kind: Kind,
     pub(crate) status: Status,
@@ -101,6 +104,11 @@ pub struct Step {
 }
 
 impl Step {
+    /// The same in every release. What differs from run to run follows a colon, as in `delete-volume:<id>`.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
     pub fn kind(&self) -> &'static str {
         match self.kind {
             Kind::Read => "read",
@@ -125,6 +133,7 @@ impl Step {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Journal {
+    #[serde(deserialize_with = "with_ids")]
     pub steps: Vec<Step>,
     pub warnings: Vec<String>,
     pub evidence: Vec<String>,
@@ -136,6 +145,14 @@ pub struct Journal {
     earlier_effects: Vec<Effect>,
     /// A health gate was seen to fail, so a later pass cannot come from the old system.
     pub(crate) gate_seen_closed: bool,
+}
+
+fn with_ids<'de, D: Deserializer<'de>>(stored: D) -> Result<Vec<Step>, D::Error> {
+    let mut steps = Vec::<Step>::deserialize(stored)?;
+    for step in steps.iter_mut().filter(|step| step.id.is_empty()) {
+        step.id = old_labels::id_of(&step.name);
+    }
+    Ok(steps)
 }
 
 impl Journal {
@@ -212,16 +229,18 @@ impl Journal {
 
     /// Records a finished phase of a run that has no handler, such as a rollout.
     pub fn log(&mut self, name: &str, started_at: DateTime<Utc>, finished_at: DateTime<Utc>) {
-        let step = self.step(name, Kind::Wait, started_at);
+        let name = StepName { id: old_labels::id_of(name), label: name.to_owned() };
+        let step = self.step(&name, Kind::Wait, started_at);
         (step.status, step.attempts) = (Status::Done, 1);
         step.finished_at.get_or_insert(finished_at);
     }
 
     /// The step of this name, begun now if it is new.
-    pub(crate) fn step(&mut self, name: &str, kind: Kind, now: DateTime<Utc>) -> &mut Step {
-        let index = self.steps.iter().position(|step| step.name == name).unwrap_or_else(|| {
+    pub(crate) fn step(&mut self, name: &StepName, kind: Kind, now: DateTime<Utc>) -> &mut Step {
+        let index = self.steps.iter().position(|step| step.id == name.id).unwrap_or_else(|| {
             self.steps.push(Step {
-                name: name.to_owned(),
+                id: name.id.clone(),
+                name: name.label.clone(),
                 kind,
                 status: Status::Running,
                 attempts: 0,

@@ -4,10 +4,12 @@ mod build;
 mod error;
 pub(crate) mod journal;
 mod kind;
+mod old_labels;
 mod outcome;
 mod report;
 mod selector;
 mod server;
+mod step_name;
 
 pub use build::Build;
 pub(crate) use build::digest;
@@ -19,3 +21,4 @@ pub use report::{Boot, BootStatus, Member, Progress, Proof, State};
 pub use selector::Selector;
 pub(crate) use server::Power;
 pub use server::Server;
+pub(crate) use step_name::{StepName, step};

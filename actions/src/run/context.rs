@@ -1,5 +1,6 @@
 //! What a handler holds while it runs.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
@@ -11,7 +12,7 @@ use serde_json::Value;
 use super::{Connection, Rules};
 use crate::input::{Common, Target, Wiping};
 use crate::model::journal::{Json, Kind, Status};
-use crate::model::{Build, CloudError, CloudKind, Effect, Journal, Outcome, Progress, Server, Step, Stop};
+use crate::model::{Build, CloudError, CloudKind, Effect, Journal, Outcome, Progress, Server, Step, StepName, Stop};
 use crate::ports::Host;
 use crate::user_data::Format;
 
@@ -41,6 +42,8 @@ pub(crate) struct Context {
     pub(super) checked_at: Mutex<Option<chrono::DateTime<chrono::Utc>>>,
     committed: AtomicBool,
     journal: Mutex<Journal>,
+    /// The ids of the steps that the handler has come to since it started from the top.
+    pub(super) passed: Mutex<HashSet<String>>,
 }
 
 impl Context {
@@ -53,6 +56,7 @@ impl Context {
             checked_at: Mutex::default(),
             committed: AtomicBool::new(false),
             journal: Mutex::new(journal),
+            passed: Mutex::default(),
         }
     }
 
@@ -148,7 +152,8 @@ impl Context {
         lock(&self.journal)
     }
 
-    pub(super) fn with_step<T>(&self, name: &str, kind: Kind, change: impl FnOnce(&mut Step) -> T) -> T {
+    pub(super) fn with_step<T>(&self, name: &StepName, kind: Kind, change: impl FnOnce(&mut Step) -> T) -> T {
+        lock(&self.passed).insert(name.id.clone());
         change(self.journal().step(name, kind, self.host.now()))
     }
 
@@ -158,7 +163,7 @@ impl Context {
     }
 
     /// What an earlier execution of this step ended with, if it ended.
-    pub(super) fn replay<T: DeserializeOwned>(&self, name: &str, kind: Kind) -> Option<Result<T, Stop>> {
+    pub(super) fn replay<T: DeserializeOwned>(&self, name: &StepName, kind: Kind) -> Option<Result<T, Stop>> {
         self.with_step(name, kind, |step| match step.status {
             Status::Done => Some(decode(name, &step.value)),
             Status::Refused => Some(Err(Stop::Refused(step.note.clone().unwrap_or_default()))),
@@ -167,7 +172,7 @@ impl Context {
     }
 
     /// Marks a step as done, in memory. The next save makes that durable.
-    pub(super) fn finish(&self, name: &str, kind: Kind, value: &impl Serialize) {
+    pub(super) fn finish(&self, name: &StepName, kind: Kind, value: &impl Serialize) {
         let now = self.host.now();
         self.with_step(name, kind, |step| {
             (step.status, step.finished_at, step.value) = (Status::Done, Some(now), Json::of(value));
@@ -175,7 +180,7 @@ impl Context {
     }
 
     /// Marks a step as finally refused, so that a handler which recovers from that takes the same path on replay.
-    pub(super) fn refuse(&self, name: &str, kind: Kind, reason: String) -> Stop {
+    pub(super) fn refuse(&self, name: &StepName, kind: Kind, reason: String) -> Stop {
         let now = self.host.now();
         self.with_step(name, kind, |step| {
             (step.status, step.finished_at, step.note) = (Status::Refused, Some(now), Some(reason.clone()));
@@ -196,7 +201,7 @@ impl Context {
     }
 }
 
-pub(super) fn decode<T: DeserializeOwned>(step: &str, value: &Json) -> Result<T, Stop> {
+pub(super) fn decode<T: DeserializeOwned>(step: &StepName, value: &Json) -> Result<T, Stop> {
     value.parse().map_err(|_| Stop::Attention(format!("this release cannot read the journal of step `{step}`")))
 }
 

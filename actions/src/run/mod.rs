@@ -10,6 +10,7 @@
 mod connection;
 mod context;
 mod once;
+mod replay;
 mod retry;
 mod steps;
 mod target;

@@ -17,7 +17,7 @@ use super::context::decode;
 use super::retry::Retry;
 use super::{Context, Write};
 use crate::model::journal::{Intent, Json, Kind, Status};
-use crate::model::{CloudError, Effect, Stop};
+use crate::model::{CloudError, Effect, StepName, Stop};
 use crate::ports::Reply;
 
 /// An older intent is dropped: by now another process may be looking for its effect.
@@ -60,8 +60,13 @@ enum Attempt<T> {
 }
 
 impl Context {
-    /// `name` completes "the call to …" and is unique within the handler.
-    pub(crate) async fn once<O: Once>(&self, name: &str, effect: Effect, call: &O) -> Result<Sent<O::Accepted>, Stop> {
+    pub(crate) async fn once<O: Once>(
+        &self,
+        name: StepName,
+        effect: Effect,
+        call: &O,
+    ) -> Result<Sent<O::Accepted>, Stop> {
+        let name = &name;
         if let Some(result) = self.replay(name, Kind::Once) {
             return result.map(Sent::Accepted);
         }
@@ -84,6 +89,7 @@ impl Context {
             }
             _ => {}
         }
+        self.check_replay(None)?;
         let mut retry = self.retry();
         loop {
             let error = match self.attempt(name, effect, call, &mut retry).await? {
@@ -106,12 +112,12 @@ impl Context {
 
     async fn attempt<O: Once>(
         &self,
-        name: &str,
+        name: &StepName,
         effect: Effect,
         call: &O,
         retry: &mut Retry,
     ) -> Result<Attempt<O::Accepted>, Stop> {
-        self.progress(name, None);
+        self.progress(&name.label, None);
         let turn = self.connection.turn_to_write().await;
         let baseline = match self.prepare(effect, call).await? {
             Ok(baseline) => baseline,
@@ -172,7 +178,7 @@ impl Context {
 
     async fn settle_doubt<O: Once>(
         &self,
-        name: &str,
+        name: &StepName,
         call: &O,
         intent: &Intent,
         cause: &str,
@@ -193,7 +199,7 @@ impl Context {
     /// Looks at least once, and until `window` has passed. A failed look is no evidence either way.
     async fn search<O: Once>(
         &self,
-        name: &str,
+        name: &StepName,
         call: &O,
         baseline: &O::Baseline,
         window: Duration,
@@ -212,7 +218,7 @@ impl Context {
     }
 
     /// When the step's latest call was about to go out.
-    pub(crate) fn intended_at(&self, name: &str) -> Option<chrono::DateTime<chrono::Utc>> {
+    pub(crate) fn intended_at(&self, name: &StepName) -> Option<chrono::DateTime<chrono::Utc>> {
         self.with_step(name, Kind::Once, |step| step.intent.as_ref().map(|intent| intent.at))
     }
 
@@ -220,11 +226,11 @@ impl Context {
         SETTLING_WINDOW.min(self.timeout())
     }
 
-    fn witness_adoption(&self, name: &str, cause: &str) {
+    fn witness_adoption(&self, name: &StepName, cause: &str) {
         self.witness(format!("the call to {name} got no clear reply ({cause}); it was found at the cloud, not resent"));
     }
 
-    async fn accept<T: Serialize + Sync>(&self, name: &str, accepted: T) -> Result<Sent<T>, Stop> {
+    async fn accept<T: Serialize + Sync>(&self, name: &StepName, accepted: T) -> Result<Sent<T>, Stop> {
         self.finish(name, Kind::Once, &accepted);
         self.save().await?;
         Ok(Sent::Accepted(accepted))

@@ -6,16 +6,17 @@ use serde::de::DeserializeOwned;
 use super::context::{decode, lock};
 use super::{Context, Retry, Write};
 use crate::model::journal::{Intent, Json, Kind, Status};
-use crate::model::{CloudError, Effect, Stop};
+use crate::model::{CloudError, Effect, StepName, Stop};
 use crate::ports::Reply;
 
 impl Context {
     /// Reads from the cloud, with retries. The value is journaled, so it must hold no secret.
-    pub(crate) async fn read<T, F>(&self, name: &str, read: impl Fn() -> F + Send + Sync) -> Result<T, Stop>
+    pub(crate) async fn read<T, F>(&self, name: StepName, read: impl Fn() -> F + Send + Sync) -> Result<T, Stop>
     where
         T: Serialize + DeserializeOwned + Send,
         F: Future<Output = Result<T, CloudError>> + Send,
     {
+        let name = &name;
         if let Some(result) = self.replay(name, Kind::Read) {
             return result;
         }
@@ -37,14 +38,21 @@ impl Context {
         }
     }
 
-    /// Like [`Self::read`], for a secret: it is kept beside the run's user data, and the journal only says so.
-    pub(crate) async fn read_secret<F>(&self, name: &str, read: impl Fn() -> F + Send + Sync) -> Result<String, Stop>
+    /// Like [`Self::read`], for a secret: it is kept under `key` beside the run's user data, and the journal only
+    /// says so.
+    pub(crate) async fn read_secret<F>(
+        &self,
+        name: StepName,
+        key: &str,
+        read: impl Fn() -> F + Send + Sync,
+    ) -> Result<String, Stop>
     where
         F: Future<Output = Result<String, CloudError>> + Send,
     {
+        let name = &name;
         if let Some(result) = self.replay::<()>(name, Kind::Read) {
             result?;
-            return match self.host.kept(name).await {
+            return match self.host.kept(key).await {
                 Ok(Some(secret)) => Ok(secret),
                 Ok(None) => Err(self.gave_up(format!("the result of the step to {name} is no longer stored"))),
                 Err(Stop::Refused(reason)) => Err(self.gave_up(reason)),
@@ -56,7 +64,7 @@ impl Context {
             self.with_step(name, Kind::Read, |step| step.attempts += 1);
             match read().await {
                 Ok(secret) => {
-                    self.host.keep(name, &secret).await?;
+                    self.host.keep(key, &secret).await?;
                     self.finish(name, Kind::Read, &());
                     return Ok(secret);
                 }
@@ -71,12 +79,14 @@ impl Context {
     /// It is journaled as the step `name`. Otherwise a replay could get further, on top of what has been undone.
     pub(crate) async fn or_turn_back<T>(
         &self,
-        name: &str,
+        name: StepName,
         work: impl Future<Output = Result<T, Stop>>,
     ) -> Result<Result<T, Stop>, Stop> {
-        let decided = self.journal().steps.iter().find(|step| step.name == name).map(|step| step.value.clone());
-        if let Some(stop) = decided {
-            return decode(name, &stop).map(Err);
+        let name = &name;
+        let decided = self.journal().steps.iter().position(|step| step.id() == name.id);
+        if let Some(index) = decided {
+            self.pass_steps_before(index);
+            return decode(name, &self.with_step(name, Kind::Read, |step| step.value.clone())).map(Err);
         }
         match work.await {
             Err(stop @ (Stop::Refused(_) | Stop::Failed(_) | Stop::Cancelled)) => {
@@ -89,24 +99,30 @@ impl Context {
     }
 
     /// Journals something that the handler worked out or got from the engine, so that a replay sees the same.
-    pub(crate) async fn recall<T>(&self, name: &str, work: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop>
+    pub(crate) async fn recall<T>(&self, name: StepName, work: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop>
     where
         T: Serialize + DeserializeOwned,
     {
-        self.journaled(name, Kind::Read, work).await
+        self.journaled(&name, Kind::Read, work).await
     }
 
     /// Journals a wait that polls no cloud.
-    pub(crate) async fn linger<T>(&self, name: &str, work: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop>
+    pub(crate) async fn linger<T>(&self, name: StepName, work: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop>
     where
         T: Serialize + DeserializeOwned,
     {
+        let name = &name;
         self.with_step(name, Kind::Wait, |_| ());
         self.save().await?;
         self.journaled(name, Kind::Wait, work).await
     }
 
-    async fn journaled<T>(&self, name: &str, kind: Kind, work: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop>
+    async fn journaled<T>(
+        &self,
+        name: &StepName,
+        kind: Kind,
+        work: impl Future<Output = Result<T, Stop>>,
+    ) -> Result<T, Stop>
     where
         T: Serialize + DeserializeOwned,
     {
@@ -125,7 +141,7 @@ impl Context {
     /// nothing is needed, and again after each write, so the result is observed rather than assumed.
     pub(crate) async fn ensure<T, F>(
         &self,
-        name: &str,
+        name: StepName,
         effect: Effect,
         write: Write,
         look: impl Fn() -> F + Send + Sync,
@@ -137,10 +153,11 @@ impl Context {
         /// Readings to allow an accepted write to show.
         const READ_BACKS: u32 = 8;
 
+        let name = &name;
         if let Some(result) = self.replay(name, Kind::Ensure) {
             return result;
         }
-        self.progress(name, None);
+        self.progress(&name.label, None);
         let mut retry = self.retry();
         let mut read_backs = None;
         loop {
@@ -175,10 +192,11 @@ impl Context {
 
     async fn repeatable_write(
         &self,
-        name: &str,
+        name: &StepName,
         effect: Effect,
         write: &Write,
     ) -> Result<Result<Reply, CloudError>, Stop> {
+        self.check_replay(Some(name))?;
         if let Err(error) = self.connection.reserve_write().await {
             return Ok(Err(error));
         }
@@ -197,7 +215,7 @@ impl Context {
     }
 
     /// Journals that a write is about to go out.
-    pub(super) async fn intend(&self, name: &str, kind: Kind, effect: Effect, baseline: Json) -> Result<(), Stop> {
+    pub(super) async fn intend(&self, name: &StepName, kind: Kind, effect: Effect, baseline: Json) -> Result<(), Stop> {
         *lock(&self.checked_at) = None;
         let intent = Intent { effect, at: self.host.now(), baseline };
         self.with_step(name, kind, |step| {
@@ -209,7 +227,7 @@ impl Context {
     }
 
     /// Takes back an intent whose write certainly had no effect.
-    pub(super) fn withdraw(&self, name: &str, kind: Kind) {
+    pub(super) fn withdraw(&self, name: &StepName, kind: Kind) {
         self.with_step(name, kind, |step| (step.status, step.intent) = (Status::Running, None));
     }
 
@@ -220,7 +238,7 @@ impl Context {
     /// Pauses before another attempt, or gives up.
     pub(super) async fn try_again(
         &self,
-        name: &str,
+        name: &StepName,
         kind: Kind,
         retry: &mut Retry,
         error: &CloudError,

@@ -3,10 +3,8 @@
 use super::Context;
 use super::context::lock;
 use crate::input::quote;
-use crate::model::{CloudError, Outcome, Server, Stop};
+use crate::model::{CloudError, Outcome, Server, Stop, step};
 use crate::ports::Lock;
-
-const READ_SERVER: &str = "read server";
 
 impl Context {
     /// Returns an outcome only for a dry run that cannot look further.
@@ -25,7 +23,7 @@ impl Context {
         if !self.journal().wrote() {
             *lock(&self.checked_at) = Some(self.host.now());
         }
-        let server = match self.read(READ_SERVER, || self.read_server(&id)).await {
+        let server = match self.read(step!("read-server", "read server"), || self.read_server(&id)).await {
             // The run ahead may be recreating it, in which case it is gone only for now.
             Err(Stop::Refused(_)) if !matches!(held, Lock::Held) => None,
             server => Some(server?),
@@ -46,7 +44,7 @@ impl Context {
     }
 
     async fn pin_name(&self, name: &str) -> Result<String, Stop> {
-        self.read("find server", || async {
+        self.read(step!("find-server", "find server"), || async {
             let mut found = self.connection.servers.named(name).await?;
             found.retain(|server| server.name == name);
             let ids: Vec<_> = found.into_iter().map(|server| server.id).collect();

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::Context;
 use super::context::{decode, lock};
 use crate::model::journal::{Json, Kind};
-use crate::model::{CloudError, Server, Stop};
+use crate::model::{CloudError, Server, StepName, Stop};
 
 /// With a plentiful allowance, no end goes unnoticed for 5 s.
 const LONGEST_GAP: Duration = Duration::from_millis(4900);
@@ -61,7 +61,11 @@ impl<T> Seen<(), T> {
 impl Context {
     /// Polls until `poll` is done, for at most the run's timeout. `poll` first waits for its [`Due`], usually by
     /// handing it to a merged read. `name` reads "wait for …". Running out of time after a wipe needs attention.
-    pub(crate) async fn wait<S, T, F>(&self, name: &str, poll: impl Fn(S, Due) -> F + Send + Sync) -> Result<T, Stop>
+    pub(crate) async fn wait<S, T, F>(
+        &self,
+        name: StepName,
+        poll: impl Fn(S, Due) -> F + Send + Sync,
+    ) -> Result<T, Stop>
     where
         S: Default + Clone + PartialEq + Serialize + DeserializeOwned + Send,
         T: Serialize + DeserializeOwned + Send,
@@ -73,7 +77,7 @@ impl Context {
     /// [`Self::wait`] with a shorter limit, and with the first poll after `first_gap` or else at once.
     pub(crate) async fn wait_within<S, T, F>(
         &self,
-        name: &str,
+        name: StepName,
         limit: Duration,
         first_gap: Option<Duration>,
         poll: impl Fn(S, Due) -> F + Send + Sync,
@@ -83,6 +87,7 @@ impl Context {
         T: Serialize + DeserializeOwned + Send,
         F: Future<Output = Result<Seen<S, T>, CloudError>> + Send,
     {
+        let name = &name;
         if let Some(result) = self.replay(name, Kind::Wait) {
             return result;
         }
@@ -133,7 +138,7 @@ impl Context {
     /// Reads the server until `settled` holds, and returns that reading. The first reading is taken at once.
     pub(crate) async fn wait_for_server(
         &self,
-        name: &str,
+        name: StepName,
         id: &str,
         settled: impl Fn(&Server) -> bool + Send + Sync,
     ) -> Result<Server, Stop> {

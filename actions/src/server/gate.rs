@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::boot;
 use crate::input::{InputError, Wiping};
-use crate::model::{Proof, Stop};
+use crate::model::{Proof, Stop, step};
 use crate::ports::{NotReady, Probe};
 use crate::run::Context;
 
@@ -133,10 +133,11 @@ impl<'a> Gates<'a> {
         let (ctx, deadline) = (self.ctx, Deadline::from_now(self.ctx));
         // First, since it tells at once of a failure that the others would wait out, and a hook needs its host keys.
         if ctx.wiping().ready_cloud_init {
-            ctx.linger("wait for cloud-init", boot::prove(ctx, deadline)).await?;
+            ctx.linger(step!("wait-cloud-init", "wait for cloud-init"), boot::prove(ctx, deadline)).await?;
         }
         let has_probes = !self.network.is_empty() || ctx.host.has_ready_command();
-        let probes_prove = has_probes && ctx.linger("wait for the health gates", self.wait(deadline)).await?;
+        let probes_prove =
+            has_probes && ctx.linger(step!("wait-gates", "wait for the health gates"), self.wait(deadline)).await?;
         Ok(match (ctx.wiping().ready_cloud_init, probes_prove) {
             (true, _) => Proof::CloudInit,
             (false, true) => Proof::Probe,

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::refuse_bare_metal;
 use crate::cloud::{Cloud, Disc, Drive};
 use crate::input::InputError;
-use crate::model::{CloudKind, Effect, Outcome, Power, Proof, Stop};
+use crate::model::{CloudKind, Effect, Outcome, Power, Proof, Stop, step};
 use crate::run::Context;
 use crate::server::{About, Action};
 
@@ -53,10 +53,10 @@ impl Action for SetIso {
             _ => return Err(ctx.unsupported()),
         };
         let (server, title) = (ctx.server(), ctx.server().title());
-        let attached = ctx.read("read the attached ISO", || drive.attached(server)).await?;
+        let attached = ctx.read(step!("read-iso", "read the attached ISO"), || drive.attached(server)).await?;
         let disc = match (&self.iso, &attached) {
             (Some(wanted), _) if !attached.as_ref().is_some_and(|disc| disc.is(wanted)) => {
-                Some(ctx.read("find the ISO", || drive.fitting_iso(ctx, wanted)).await?)
+                Some(ctx.read(step!("find-iso", "find the ISO"), || drive.fitting_iso(ctx, wanted)).await?)
             }
             (None, Some(_)) => None,
             _ => {

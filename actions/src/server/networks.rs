@@ -4,10 +4,9 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::cloud::Cloud;
-use crate::cloud::hetzner::{self, Membership};
+use crate::cloud::{Cloud, Membership, hetzner};
 use crate::input::{InputError, quote};
-use crate::model::{CloudKind, Effect, Outcome, Proof, Stop};
+use crate::model::{CloudKind, Effect, Outcome, Proof, Stop, step};
 use crate::run::Context;
 use crate::server::{About, Action};
 
@@ -62,7 +61,7 @@ impl Action for Networks {
         let Cloud::Hetzner(cloud) = cloud else { return Err(ctx.unsupported()) };
         let title = ctx.server().title();
         let wanted = &hetzner::Networks { networks: &self.networks, detach_others: self.detach_others };
-        let changes = ctx.read("check", || cloud.plan_networks(ctx.server(), wanted)).await?;
+        let changes = ctx.read(step!("check", "check"), || cloud.plan_networks(ctx.server(), wanted)).await?;
         if changes.is_empty() {
             return Ok(Outcome::skipped(format!("the networks of {title} are already as asked")));
         }

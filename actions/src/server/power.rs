@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cloud::{Cloud, Operation, latitude, stackit, vultr};
 use crate::input::InputError;
-use crate::model::{CloudKind, Effect, Outcome, Power, Stop};
+use crate::model::{CloudKind, Effect, Outcome, Power, Stop, step};
 use crate::run::Context;
 use crate::server::{About, Action};
 
@@ -70,7 +70,9 @@ impl Action for SetPower {
             return Ok(Outcome::done(format!("{verb}: Vultr does not say whether {title} is {state}"), proof));
         }
         let after = ctx
-            .wait_for_server(&format!("wait for the server to be {state}"), &server.id, |now| now.power == ends)
+            .wait_for_server(step!("wait-state:{state}", "wait for the server to be {state}"), &server.id, |now| {
+                now.power == ends
+            })
             .await?;
         ctx.witness(format!("the server reads {}", after.status));
         Ok(Outcome::done(format!("{verb}: {title} is {state}"), proof))

@@ -8,7 +8,7 @@ use crate::cloud::{
     Cloud, Comparison, Disc, Drive, Wipe, Wiped, check_user_data, hetzner, user_data_revision, user_data_to_send, vultr,
 };
 use crate::input::InputError;
-use crate::model::{Build, CloudError, CloudKind, Outcome, Power, Stop};
+use crate::model::{Build, CloudError, CloudKind, Outcome, Power, Stop, step};
 use crate::run::Context;
 use crate::server::{About, Action};
 use crate::user_data::Format;
@@ -132,12 +132,15 @@ impl<C: Drive + Snapshots, W: Wipe> Wipe for Sequence<'_, C, W> {
         let wiped = self.install.apply(ctx, &plan.install).await?;
         let Some(iso) = &plan.iso else { return Ok(wiped) };
         // One that stayed attached has already been booted from.
-        let attached = ctx.read("read the attached ISO", || self.cloud.attached(&wiped.after)).await?;
+        let attached =
+            ctx.read(step!("read-iso", "read the attached ISO"), || self.cloud.attached(&wiped.after)).await?;
         if attached.is_some_and(|attached| attached.id == iso.id) {
             return Ok(wiped);
         }
         self.cloud.change_iso(ctx, Some(iso), true).await?;
-        let after = ctx.wait_for_server("wait for the ISO to boot", &wiped.after.id, |now| now.power == Power::On);
+        let after = ctx.wait_for_server(step!("wait-iso-boot", "wait for the ISO to boot"), &wiped.after.id, |now| {
+            now.power == Power::On
+        });
         Ok(Wiped { after: after.await?, mark: wiped.mark })
     }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cloud::{Cloud, Operation, check_user_data, user_data_to_send};
 use crate::input::InputError;
-use crate::model::{CloudKind, Effect, Outcome, Power, Proof, Stop};
+use crate::model::{CloudKind, Effect, Outcome, Power, Proof, Stop, step};
 use crate::run::Context;
 use crate::server::{About, Action};
 use crate::user_data::Format;
@@ -44,7 +44,7 @@ impl Action for UpdateUserData {
         let user_data = user_data_to_send(Some(&self.user_data), self.user_data_format, ctx)?;
         let (Cloud::Vultr(cloud), Some(text)) = (cloud, user_data) else { return Err(ctx.unsupported()) };
         let (server, title) = (ctx.server(), ctx.server().title());
-        if ctx.read("compare", || cloud.has_user_data(server, &text)).await? {
+        if ctx.read(step!("compare", "compare"), || cloud.has_user_data(server, &text)).await? {
             let rest = if self.reboot { ", so it was not restarted; server_power does that" } else { "" };
             return Ok(Outcome::skipped(format!("{title} already has this user data{rest}")));
         }

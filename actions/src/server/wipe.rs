@@ -4,7 +4,7 @@ use super::drift::{self, Verdict};
 use super::gate::{self, Gates};
 use crate::cloud::{Comparison, Wipe, Wiped, rules};
 use crate::input::{InputError, Wiping};
-use crate::model::{CloudKind, Effect, Outcome, Stop};
+use crate::model::{CloudKind, Effect, Outcome, Stop, step};
 use crate::ports::Known;
 use crate::run::Context;
 
@@ -26,10 +26,10 @@ pub(crate) fn check_wiping(wiping: &Wiping, cloud: Option<CloudKind>) -> Result<
 
 pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop> {
     let (server, title) = (ctx.server(), ctx.server().title());
-    let known = ctx.recall("read revision", ctx.host.known()).await?;
+    let known = ctx.recall(step!("read-revision", "read revision"), ctx.host.known()).await?;
     let comparison = if drift::needs_comparison(&known, ctx.build(), ctx.wiping().if_changed) {
         let mark = if let Known::Reached { mark, .. } = &known { mark.as_deref() } else { None };
-        ctx.read("compare", || wipe.compare(ctx, mark)).await?
+        ctx.read(step!("compare", "compare"), || wipe.compare(ctx, mark)).await?
     } else {
         Comparison::default()
     };
@@ -53,7 +53,7 @@ pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop
     }
 
     let build = build.without(|name| comparison.lapsing.iter().any(|lapsing| lapsing == name));
-    let plan = ctx.read("check", || wipe.check(ctx)).await?;
+    let plan = ctx.read(step!("check", "check"), || wipe.check(ctx)).await?;
     let gates = Gates::new(ctx).await?;
     if ctx.build().get("user_data").is_none() && wipe.reruns_user_data(&plan) {
         ctx.warn("no user data was given, so the server's earlier user data will run again");

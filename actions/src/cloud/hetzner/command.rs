@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::history::{REBUILD, Recent, SNAPSHOT};
 use super::{Hetzner, wire};
-use crate::model::{CloudError, Effect, Stop};
+use crate::model::{CloudError, Effect, StepName, Stop, step};
 use crate::ports::Reply;
 use crate::run::{Context, Once, Pace, Seen, Sent, Write};
 
@@ -17,8 +17,7 @@ use crate::run::{Context, Once, Pace, Seen, Sent, Write};
 const LATEST_START: Duration = Duration::from_secs(180);
 
 pub(super) struct Command<'a> {
-    /// Names the step, and completes "the call to …".
-    pub step: &'a str,
+    pub step: StepName,
     /// The last part of the URL.
     pub path: &'static str,
     /// What the history calls it.
@@ -29,8 +28,8 @@ pub(super) struct Command<'a> {
     pub checked: Option<&'a Recent>,
 }
 
-impl<'a> Command<'a> {
-    pub(super) fn new(step: &'a str, path: &'static str, command: &'static str, effect: Effect) -> Self {
+impl Command<'_> {
+    pub(super) fn new(step: StepName, path: &'static str, command: &'static str, effect: Effect) -> Self {
         Self { step, path, command, body: None, effect, checked: None }
     }
 }
@@ -82,7 +81,7 @@ impl Once for Call<'_> {
 
     async fn evidence(&self, baseline: &u64) -> Result<Option<u64>, CloudError> {
         let newer = self.cloud.actions_since(&self.ctx.server().id, *baseline).await?;
-        let latest = self.ctx.intended_at(self.command.step).map(|intended| intended + LATEST_START);
+        let latest = self.ctx.intended_at(&self.command.step).map(|intended| intended + LATEST_START);
         let fits = |action: &&wire::Action| action.command == self.command.command && Some(action.started) <= latest;
         Ok(newer.iter().rev().find(fits).map(|action| action.id))
     }
@@ -91,9 +90,9 @@ impl Once for Call<'_> {
 impl Hetzner {
     /// Returns the id of the action once it has succeeded, or `None` if a person vouched for it.
     pub(super) async fn perform(&self, ctx: &Context, command: Command<'_>) -> Result<Option<u64>, Stop> {
-        let Command { step, command: name, .. } = command;
+        let Command { step, command: name, .. } = &command;
         let call = Call { cloud: self, ctx, command: &command, tried: AtomicBool::new(false) };
-        let Sent::Accepted(id) = ctx.once(step, command.effect, &call).await? else { return Ok(None) };
+        let Sent::Accepted(id) = ctx.once(step.clone(), command.effect, &call).await? else { return Ok(None) };
         let watch = |(), due| async move {
             let Some(action) = self.actions.poll(id, due).await? else {
                 return Err(CloudError::Unclear(format!("Hetzner does not list action {id}")));
@@ -107,7 +106,7 @@ impl Hetzner {
             })
         };
         ctx.progress(format!("{step}: action {id} has started"), Some(0));
-        if let Some(reason) = ctx.wait(&format!("wait for {name} {id}"), watch).await? {
+        if let Some(reason) = ctx.wait(step!("wait-action:{id}", "wait for {name} {id}"), watch).await? {
             return Err(Stop::Failed(format!(
                 "Hetzner's action {id} ({name}) on {} failed: {reason}",
                 ctx.server().title()

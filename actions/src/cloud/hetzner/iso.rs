@@ -8,7 +8,7 @@ use super::wire::{Details, Iso, OneIso};
 use super::{Hetzner, list};
 use crate::cloud::{Disc, Drive, Operation};
 use crate::input::quote;
-use crate::model::{CloudError, Effect, Power, Server, Stop};
+use crate::model::{CloudError, Effect, Power, Server, Stop, step};
 use crate::run::Context;
 
 impl From<Iso> for Disc {
@@ -59,12 +59,15 @@ impl Drive for Hetzner {
         let command = Command::new(Disc::step(disc), call, call, Effect::Minor);
         self.perform(ctx, Command { body: wanted.map(|id| json!({"iso": id})), ..command }).await?;
         let shows = |now: &Server| in_drive(now).is_ok_and(|disc| disc.as_ref().map(|disc| &disc.id) == wanted);
-        ctx.wait_for_server("wait for the ISO to change", id, shows).await?;
+        ctx.wait_for_server(step!("wait-iso-change", "wait for the ISO to change"), id, shows).await?;
         ctx.witness(format!("Hetzner shows {} attached", Disc::describe(disc)));
         if restart {
             // A reboot is only a signal, which an installer or a system that is still booting may ignore.
             self.power(ctx, Operation::Reset).await?;
-            ctx.wait_for_server("wait for the server to restart", id, |now| now.power == Power::On).await?;
+            ctx.wait_for_server(step!("wait-restart", "wait for the server to restart"), id, |now| {
+                now.power == Power::On
+            })
+            .await?;
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::Hetzner;
 use super::command::Command;
 use super::wire::{Details, Network, OneNetwork, PrivateNet};
-use crate::model::{CloudError, Effect, Server, Stop};
+use crate::model::{CloudError, Effect, Server, StepName, Stop, step};
 use crate::run::{Context, Servers};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
@@ -47,6 +47,11 @@ impl Place {
             Some(Self { network: net.network?, ip: net.ip.and_then(|ip| ip.parse().ok()), aliases })
         };
         Ok(server.details::<Details>()?.networks.into_iter().filter_map(place).collect())
+    }
+
+    fn attach_step(&self) -> StepName {
+        let network = self.network;
+        step!("attach-network:{network}", "attach to network {network}")
     }
 
     fn addresses(&self) -> impl Iterator<Item = Ipv4Addr> {
@@ -199,29 +204,29 @@ impl Hetzner {
         for change in plan {
             match change {
                 Change::Detach(network) => self.detach(ctx, *network).await?,
-                Change::Attach(to) => self.attach(ctx, "attach to", to).await?,
+                Change::Attach(to) => self.attach(ctx, to.attach_step(), to).await?,
                 Change::Alias(to) => {
-                    let (step, body) = (
-                        format!("set the aliases in network {}", to.network),
-                        json!({"network": to.network, "alias_ips": to.aliases}),
-                    );
-                    self.network_call(ctx, &step, "change_alias_ips", Effect::Minor, body).await?;
+                    let network = to.network;
+                    let step = step!("set-aliases:{network}", "set the aliases in network {network}");
+                    let body = json!({"network": network, "alias_ips": to.aliases});
+                    self.network_call(ctx, step, "change_alias_ips", Effect::Minor, body).await?;
                 }
                 Change::Move { from, to } => self.readdress(ctx, from, to).await?,
             }
         }
         let as_asked = |now: &Server| Place::all_of(now).is_ok_and(|present| changes(&present, input).is_empty());
-        ctx.wait_for_server("wait for the networks to show", &ctx.server().id, as_asked).await
+        ctx.wait_for_server(step!("wait-networks", "wait for the networks to show"), &ctx.server().id, as_asked).await
     }
 
     async fn readdress(&self, ctx: &Context, from: &Place, to: &Place) -> Result<(), Stop> {
         self.detach(ctx, from.network).await?;
-        let reason = match self.attach(ctx, "attach to", to).await {
+        let reason = match self.attach(ctx, to.attach_step(), to).await {
             Err(Stop::Refused(reason) | Stop::Failed(reason)) => reason,
             other => return other,
         };
         let network = from.network;
-        Err(Stop::Failed(match self.attach(ctx, "return to", from).await {
+        let step = step!("return-network:{network}", "return to network {network}");
+        Err(Stop::Failed(match self.attach(ctx, step, from).await {
             Ok(()) => format!("{reason}. The server is back in network {network} with its earlier addresses"),
             Err(Stop::Refused(also) | Stop::Failed(also)) => {
                 format!("{reason}. The server is left outside network {network}, since going back failed too: {also}")
@@ -231,14 +236,14 @@ impl Hetzner {
     }
 
     async fn detach(&self, ctx: &Context, network: u64) -> Result<(), Stop> {
-        let step = format!("detach from network {network}");
-        self.network_call(ctx, &step, "detach_from_network", Effect::Disrupt, json!({"network": network})).await?;
+        let step = step!("detach-network:{network}", "detach from network {network}");
+        self.network_call(ctx, step, "detach_from_network", Effect::Disrupt, json!({"network": network})).await?;
         // Stopping now could leave the server with no way in.
         ctx.commit();
         Ok(())
     }
 
-    async fn attach(&self, ctx: &Context, verb: &str, place: &Place) -> Result<(), Stop> {
+    async fn attach(&self, ctx: &Context, step: StepName, place: &Place) -> Result<(), Stop> {
         let mut body = json!({"network": place.network});
         if let Some(ip) = place.ip {
             body["ip"] = json!(ip);
@@ -246,14 +251,13 @@ impl Hetzner {
         if !place.aliases.is_empty() {
             body["alias_ips"] = json!(place.aliases);
         }
-        self.network_call(ctx, &format!("{verb} network {}", place.network), "attach_to_network", Effect::Minor, body)
-            .await
+        self.network_call(ctx, step, "attach_to_network", Effect::Minor, body).await
     }
 
     async fn network_call(
         &self,
         ctx: &Context,
-        step: &str,
+        step: StepName,
         command: &'static str,
         effect: Effect,
         body: Value,

@@ -14,7 +14,7 @@ impl Hetzner {
             Operation::Reboot => ("reboot", "reboot_server", Effect::Disrupt),
             Operation::Reset => ("reset", "reset_server", Effect::Disrupt),
         };
-        self.perform(ctx, Command::new(operation.verb(), path, command, effect)).await?;
+        self.perform(ctx, Command::new(operation.step(), path, command, effect)).await?;
         // A reboot is an ACPI signal, and its action succeeds even if the guest ignores it.
         Ok(if operation == Operation::Reboot { Proof::Accepted } else { Proof::Api })
     }

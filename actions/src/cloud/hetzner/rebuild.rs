@@ -9,7 +9,7 @@ use super::command::Command;
 use super::history::{REBUILD, Recent};
 use super::wire::{Details, Image};
 use crate::cloud::{Comparison, Operation, Wipe, Wiped};
-use crate::model::{CloudError, Effect, Power, Stop};
+use crate::model::{CloudError, Effect, Power, Stop, step};
 use crate::run::Context;
 use crate::user_data;
 
@@ -80,16 +80,21 @@ impl Wipe for Rebuild<'_> {
         if let Some(user_data) = &self.user_data {
             body["user_data"] = user_data.as_str().into();
         }
-        let rebuild = Command::new("rebuild", "rebuild", REBUILD, Effect::Wipe);
+        let rebuild = Command::new(step!("rebuild", "rebuild"), "rebuild", REBUILD, Effect::Wipe);
         let action =
             self.cloud.perform(ctx, Command { body: Some(body), checked: Some(&plan.recent), ..rebuild }).await?;
         let id = &ctx.server().id;
-        let mut after =
-            ctx.wait_for_server("wait for the server to settle", id, |now| now.power != Power::Other).await?;
+        let mut after = ctx
+            .wait_for_server(step!("wait-on-or-off", "wait for the server to settle"), id, |now| {
+                now.power != Power::Other
+            })
+            .await?;
         // Whether a rebuild starts a server that was off is not documented.
         if after.power == Power::Off {
             self.cloud.power(ctx, Operation::On).await?;
-            after = ctx.wait_for_server("wait for the server to run", id, |now| now.power == Power::On).await?;
+            after = ctx
+                .wait_for_server(step!("wait-running", "wait for the server to run"), id, |now| now.power == Power::On)
+                .await?;
         }
         let built_from = after.details::<Details>().ok().and_then(|details| details.image);
         if let Some(other) = built_from.filter(|image| image.id != plan.image.id) {
@@ -99,7 +104,12 @@ impl Wipe for Rebuild<'_> {
         let mark = match action {
             // That ids only grow is not documented, and an older rebuild must never pass for a newer one.
             Some(action) => action.max(plan.recent.newest),
-            None => ctx.read("read history", || async { Ok(self.cloud.own_recent(&after).await?.newest) }).await?,
+            None => {
+                ctx.read(step!("read-history", "read history"), || async {
+                    Ok(self.cloud.own_recent(&after).await?.newest)
+                })
+                .await?
+            }
         };
         Ok(Wiped { after, mark: Some(mark.to_string()) })
     }

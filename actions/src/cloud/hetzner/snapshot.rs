@@ -18,7 +18,7 @@ impl Snapshots for Hetzner {
     async fn snapshot(&self, ctx: &Context) -> Result<(), Stop> {
         let name = &snapshot::name(ctx).await?;
         let body = json!({"type": "snapshot", "description": name.description, "labels": {LABEL: name.label}});
-        let command = Command::new(snapshot::TAKE, SNAPSHOT, SNAPSHOT, Effect::Aside);
+        let command = Command::new(snapshot::take_step(), SNAPSHOT, SNAPSHOT, Effect::Aside);
         self.perform(ctx, Command { body: Some(body), ..command }).await?;
 
         let selector = &format!("{LABEL}={}", name.label);
@@ -33,7 +33,7 @@ impl Snapshots for Hetzner {
                 image => Seen::Done(image.map(|image| (image.id.to_string(), image.status))),
             })
         };
-        let found = ctx.wait_within(snapshot::WAIT, ctx.timeout(), None, watch).await?;
+        let found = ctx.wait_within(snapshot::wait_step(), ctx.timeout(), None, watch).await?;
         let (id, status) = found.ok_or_else(|| snapshot::missing(ctx, "is not at Hetzner"))?;
         ctx.output(snapshot::OUTPUT, id.as_str());
         snapshot::conclude(ctx, &id, &status, "available")

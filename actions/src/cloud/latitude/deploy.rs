@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::plan::IPXE;
 use super::wire::Phase;
 use super::{Latitude, post};
-use crate::model::{CloudError, Effect, Server, Stop};
+use crate::model::{CloudError, Effect, Server, Stop, step};
 use crate::ports::Reply;
 use crate::run::{Context, Due, Once, Pace, Seen, Sent, Write};
 
@@ -109,7 +109,7 @@ impl Latitude {
         let call = Call { cloud: self, server_id: id, attributes, looked: Mutex::default() };
         // Also before the write is counted, since writes that wait after that would go out in a bunch.
         self.wait_for_reads(ctx).await;
-        let shown = match ctx.once("reinstall", Effect::Wipe, &call).await? {
+        let shown = match ctx.once(step!("reinstall", "reinstall"), Effect::Wipe, &call).await? {
             Sent::Accepted(Accepted::From(before)) => Some(self.wait_for_start(ctx, &before).await?),
             Sent::Accepted(Accepted::Showing(status)) => Some(status),
             Sent::Vouched => None,
@@ -126,7 +126,7 @@ impl Latitude {
                 Seen::pending(format!("reinstall: the server reads {}", now.status), Pace::Easing)
             })
         };
-        let after: Server = ctx.wait("wait for the reinstall to end", watch).await?;
+        let after: Server = ctx.wait(step!("wait-reinstall-end", "wait for the reinstall to end"), watch).await?;
         if Phase::of(&after) == Phase::Failed {
             return Err(Stop::Failed(format!(
                 "the reinstall of {} ended in {}, and its disks may be erased. Latitude.sh gives no reason; check the \
@@ -162,6 +162,12 @@ impl Latitude {
             let message = format!("the reinstall was accepted, but the server still reads {}", now.status);
             Ok(Seen::pending(message, if eager { Pace::Eager } else { Pace::Easing }))
         };
-        ctx.wait_within("wait for the reinstall to start", START_WITHIN, Some(FIRST_LOOK), watch).await
+        ctx.wait_within(
+            step!("wait-reinstall-start", "wait for the reinstall to start"),
+            START_WITHIN,
+            Some(FIRST_LOOK),
+            watch,
+        )
+        .await
     }
 }

@@ -73,7 +73,7 @@ impl Latitude {
             Operation::Off | Operation::Shutdown => ("power_off", Some(Power::Off), Effect::Disrupt),
             Operation::Reboot | Operation::Reset => ("reboot", None, Effect::Disrupt),
         };
-        ctx.once(operation.verb(), effect, &Call { cloud: self, server_id: &ctx.server().id, action, shows }).await?;
+        ctx.once(operation.step(), effect, &Call { cloud: self, server_id: &ctx.server().id, action, shows }).await?;
         Ok(if shows.is_some() { Proof::Api } else { Proof::Accepted })
     }
 }

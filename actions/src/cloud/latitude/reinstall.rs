@@ -10,7 +10,7 @@ use super::user_data::mark;
 use super::wire::{DeployConfig, Details, Phase};
 use super::{Disks, Input, Latitude};
 use crate::cloud::{Comparison, Wipe, Wiped};
-use crate::model::{CloudError, Server, Stop};
+use crate::model::{CloudError, Server, Stop, step};
 use crate::run::Context;
 use crate::user_data;
 
@@ -158,7 +158,11 @@ impl Wipe for Reinstall<'_> {
         attributes.extend(id.clone().map(|id| ("user_data".to_owned(), id.into())));
         attributes.extend(self.input.ipxe_url.clone().map(|url| ("ipxe".to_owned(), url.into())));
         let after = self.cloud.deploy(ctx, attributes).await?;
-        let missing = ctx.read("read the deploy config back", || self.missing(plan, id.as_ref(), &after)).await?;
+        let missing = ctx
+            .read(step!("read-deploy-config", "read the deploy config back"), || {
+                self.missing(plan, id.as_ref(), &after)
+            })
+            .await?;
         if !missing.is_empty() {
             return Err(Stop::Failed(format!(
                 "{} was reinstalled, but Latitude.sh does not show the {} that it was sent; look at the server's \

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::wire::UserData;
 use super::{Latitude, is_id, list, post};
-use crate::model::{CloudError, Effect, Stop};
+use crate::model::{CloudError, Effect, Stop, step};
 use crate::run::Context;
 use crate::user_data::{self, Format};
 
@@ -64,7 +64,8 @@ impl Latitude {
             Ok(objects.into_iter().find(|object| is_ours(&object.attributes)).map(|object| object.id))
         };
         let write = post("/user_data", "user_data", attributes);
-        let id: String = ctx.ensure("store the user data", Effect::Aside, write, look).await?;
+        let id: String =
+            ctx.ensure(step!("store-user-data", "store the user data"), Effect::Aside, write, look).await?;
         if shared.is_none() {
             *last =
                 Some(Stored { project: project.map(str::to_owned), description, id: id.clone(), at: Instant::now() });

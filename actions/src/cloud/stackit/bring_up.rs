@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::calls::{body, create, or_warn};
 use super::capture::Plan;
 use super::{RUN_LABEL, Stackit, gone, wire};
-use crate::model::{CloudError, Effect, Power, Server, Stop};
+use crate::model::{CloudError, Effect, Power, Server, Stop, step};
 use crate::run::{Context, Due, Pace, Seen};
 
 const NEW_SERVER_ID: &str = "new_server_id";
@@ -53,7 +53,7 @@ impl Successor<'_> {
 
     /// A refusal or a failure means that no server runs, though one may be left in `ERROR`.
     pub(super) async fn create(&self) -> Result<Made, Stop> {
-        let (Self { cloud, ctx, .. }, what) = (*self, &self.what());
+        let (Self { cloud, ctx, role, .. }, what) = (*self, &self.what());
         let mut nics = Vec::new();
         for (nic, id) in self.plan.nics.iter().zip(self.wait_for_release().await?) {
             nics.push(match id {
@@ -62,8 +62,8 @@ impl Successor<'_> {
             });
         }
         let write = cloud.write(Method::POST, "/servers", body(self.fields(&nics)));
-        let id = create(ctx, what, Effect::Disrupt, write, || self.find()).await?;
-        ctx.recall(&format!("follow {what}"), self.follow(&id)).await?;
+        let id = create(ctx, &format!("{role}-server"), what, Effect::Disrupt, write, || self.find()).await?;
+        ctx.recall(step!("follow:{role}-server", "follow {what}"), self.follow(&id)).await?;
         let watch = |(), due| {
             let id = &id;
             async move {
@@ -75,7 +75,7 @@ impl Successor<'_> {
                 })
             }
         };
-        match ctx.wait(&format!("wait for {what}"), watch).await? {
+        match ctx.wait(step!("wait-created:{role}-server", "wait for {what}"), watch).await? {
             Some(failure) => Err(Stop::Failed(failure)),
             None => Ok(Made { id, nics }),
         }
@@ -104,7 +104,10 @@ impl Successor<'_> {
             }
             Ok(Seen::Done(free))
         };
-        self.ctx.wait(&format!("wait for the volumes and NICs of {}", self.what()), watch).await
+        let role = self.role;
+        self.ctx
+            .wait(step!("wait-release:{role}-server", "wait for the volumes and NICs of the {role} server"), watch)
+            .await
     }
 
     /// A NIC made in place of `nic`. An address is unique in its network.
@@ -126,7 +129,8 @@ impl Successor<'_> {
         let write = self.cloud.write(Method::POST, &format!("/networks/{}/nics", nic.network_id), body(fields));
         let what = format!("a NIC in place of {} for {}", nic.id, self.what());
         let find = || async { Ok(self.twin_of(nic).await?.map(|twin| twin.id)) };
-        let id = create(self.ctx, &what, Effect::Minor, write, find).await?;
+        let key = format!("{}-nic-{}", self.role, nic.id);
+        let id = create(self.ctx, &key, &what, Effect::Minor, write, find).await?;
         self.ctx.warn(format!("NIC {} went with the server; {id} has its addresses, but another MAC", nic.id));
         Ok(id)
     }
@@ -170,7 +174,10 @@ impl Successor<'_> {
 
     /// Deletes the server that a failed create left, since it may hold the NICs and volumes.
     pub(super) async fn clear_away(&self) -> Result<(), Stop> {
-        let Some(id) = self.ctx.read("find the failed server", || self.find()).await? else { return Ok(()) };
+        let Some(id) = self.ctx.read(step!("find-failed-server", "find the failed server"), || self.find()).await?
+        else {
+            return Ok(());
+        };
         let last_look = |now: wire::Server| async move {
             if !now.has_failed() {
                 return Err(CloudError::Refused(format!("server {} is now {}", now.id, now.status)));
@@ -184,7 +191,7 @@ impl Successor<'_> {
                 None => Ok(()),
             }
         };
-        self.cloud.delete_server(self.ctx, "the failed server", &id, last_look).await?;
+        self.cloud.delete_server(self.ctx, "failed", &id, last_look).await?;
         let mut journal = self.ctx.journal();
         if journal.output.get(NEW_SERVER_ID).is_some_and(|reported| *reported == id) {
             journal.output.retain(|name, _| name != NEW_SERVER_ID && name != IMPORT_BLOCK);
@@ -205,7 +212,8 @@ impl Successor<'_> {
         }
         let write = cloud.write(Method::PATCH, &format!("/servers/{id}"), Some(json!({"labels": {RUN_LABEL: null}})));
         let unmarked = || async { Ok((!cloud.server(id).await?.labels.contains_key(RUN_LABEL)).then_some(())) };
-        let removed = ctx.ensure("remove the run's label", Effect::Minor, write, unmarked).await;
+        let removed =
+            ctx.ensure(step!("remove-run-label", "remove the run's label"), Effect::Minor, write, unmarked).await;
         or_warn(ctx, removed, &format!("remove the label {RUN_LABEL} from server {id} yourself"))?;
 
         let (began, limit) = (Instant::now(), SETTLING.min(ctx.timeout() / 2));
@@ -216,7 +224,9 @@ impl Successor<'_> {
                 _ => Seen::Done(now),
             })
         };
-        let after = ctx.wait_within("wait for its addresses and volumes", ctx.timeout(), None, watch).await?;
+        let after = ctx
+            .wait_within(step!("wait-attachments", "wait for its addresses and volumes"), ctx.timeout(), None, watch)
+            .await?;
         let present = plan.volumes.doomed.iter().map(String::as_str);
         let doomed =
             present.filter_map(|id| if Some(id) == plan.server.boot_volume_id() { self.boot_volume } else { Some(id) });
@@ -235,7 +245,8 @@ impl Successor<'_> {
                 bound => Ok(bound.filter(|bound| bound == nic).map(drop)),
             }
         };
-        self.ctx.ensure(&format!("bind {}", ip.ip), Effect::Minor, write, look).await
+        let address = &ip.ip;
+        self.ctx.ensure(step!("bind:{address}", "bind {address}"), Effect::Minor, write, look).await
     }
 }
 

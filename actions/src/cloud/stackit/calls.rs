@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Stackit, power, wire};
 use crate::cloud::is_uuid;
-use crate::model::{CloudError, Effect, Stop};
+use crate::model::{CloudError, Effect, StepName, Stop, step};
 use crate::ports::Reply;
 use crate::run::{Context, Once, Pace, Seen, Sent, Write};
 
@@ -49,8 +49,10 @@ where
 }
 
 /// Creates `what` at most once, and returns its id. `find` looks for it at the cloud. A refusal means that it is absent.
+/// `key` stands for `what` in the ids of steps.
 pub(super) async fn create<F, R>(
     ctx: &Context,
+    key: &str,
     what: &str,
     effect: Effect,
     write: Write,
@@ -60,13 +62,13 @@ where
     F: Fn() -> R + Send + Sync,
     R: Future<Output = Result<Option<String>, CloudError>> + Send,
 {
-    let absent = match ctx.once(&format!("create {what}"), effect, &Create { write, find: &find }).await {
+    let absent = match ctx.once(step!("create:{key}", "create {what}"), effect, &Create { write, find: &find }).await {
         Ok(Sent::Accepted(id)) => return Ok(id),
         Ok(Sent::Vouched) => Stop::Attention(format!("STACKIT does not show {what}, so that call had no effect")),
         Err(Stop::Refused(reason)) => Stop::Refused(format!("could not create {what}: {reason}")),
         Err(stop) => return Err(stop),
     };
-    ctx.read(&format!("look for {what}"), &find).await?.ok_or(absent)
+    ctx.read(step!("look-for:{key}", "look for {what}"), &find).await?.ok_or(absent)
 }
 
 struct Delete<'a, F> {
@@ -110,7 +112,7 @@ impl Stackit {
     pub(super) async fn delete_server<F, R>(
         &self,
         ctx: &Context,
-        what: &str,
+        role: &str,
         id: &str,
         last_look: F,
     ) -> Result<(), Stop>
@@ -118,16 +120,22 @@ impl Stackit {
         F: Fn(wire::Server) -> R + Send + Sync,
         R: Future<Output = Result<(), CloudError>> + Send,
     {
-        match ctx.once(&format!("delete {what}"), Effect::Wipe, &Delete { cloud: self, id, last_look }).await {
+        let what = &format!("the {role} server");
+        match ctx
+            .once(step!("delete:{role}-server", "delete {what}"), Effect::Wipe, &Delete { cloud: self, id, last_look })
+            .await
+        {
             // Unless this run has sent a delete, a server that is going is someone else's doing.
             Err(Stop::Refused(reason)) => {
-                if !ctx.journal().wiped() || !ctx.read(&format!("look for {what}"), || self.is_going(id)).await? {
+                if !ctx.journal().wiped()
+                    || !ctx.read(step!("look-for:{role}-server", "look for {what}"), || self.is_going(id)).await?
+                {
                     return Err(Stop::Refused(format!("could not delete {what}: {reason}")));
                 }
             }
             sent => _ = sent?,
         }
-        ctx.wait(&format!("wait for {what} to go"), |(), due| async move {
+        ctx.wait(step!("wait-deleted:{role}-server", "wait for {what} to go"), |(), due| async move {
             Ok(match self.servers.poll(id, due).await?.filter(|server| server.status != "DELETED") {
                 Some(server) => Seen::pending(format!("{what} is {}", server.status), Pace::Easing),
                 None => Seen::Done(()),
@@ -140,7 +148,7 @@ impl Stackit {
     pub(super) async fn set_doomed(
         &self,
         ctx: &Context,
-        step: &str,
+        step: StepName,
         (server, volume): (&str, &str),
         doomed: bool,
     ) -> Result<(), Stop> {
@@ -197,7 +205,9 @@ impl Stackit {
             "description": volume_description(&ctx.server().id),
         });
         let (what, write) = (&format!("the {purpose} volume"), self.write(Method::POST, "/volumes", body(fields)));
-        let id = &create(ctx, what, Effect::Aside, write, || self.own_volume(ctx, purpose)).await?;
+        let id =
+            &create(ctx, &format!("{purpose}-volume"), what, Effect::Aside, write, || self.own_volume(ctx, purpose))
+                .await?;
         let watch = |(), due| async move {
             let status = self.volumes.poll(id, due).await?.map_or("not listed".into(), |volume| volume.status);
             Ok(if status == "AVAILABLE" || status.starts_with("ERROR") {
@@ -206,7 +216,7 @@ impl Stackit {
                 Seen::pending(format!("{what} is {status}"), Pace::Easing)
             })
         };
-        match ctx.wait(&format!("wait for {what}"), watch).await?.as_str() {
+        match ctx.wait(step!("wait-created:{purpose}-volume", "wait for {what}"), watch).await?.as_str() {
             "AVAILABLE" => Ok(id.clone()),
             status => Err(Stop::Failed(format!("{what} {id} ended as {status}"))),
         }
@@ -215,7 +225,7 @@ impl Stackit {
     /// STACKIT refuses this while the volume is in use, and a repeat finds nothing to delete.
     pub(super) async fn delete_volume(&self, ctx: &Context, id: &str) -> Result<(), Stop> {
         let write = self.write(Method::DELETE, &format!("/volumes/{id}"), None);
-        ctx.ensure(&format!("delete volume {id}"), Effect::Aside, write, || async move {
+        ctx.ensure(step!("delete-volume:{id}", "delete volume {id}"), Effect::Aside, write, || async move {
             Ok(self.volumes.get(id).await?.is_none_or(|volume| volume.status.starts_with("DELET")).then_some(()))
         })
         .await

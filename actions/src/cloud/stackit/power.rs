@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::{Stackit, gone, wire};
 use crate::cloud::Operation;
-use crate::model::{CloudError, Effect, Power, Proof, Stop};
+use crate::model::{CloudError, Effect, Power, Proof, Stop, step};
 use crate::ports::Reply;
 use crate::run::{Context, Once, Pace, Seen, Sent, Write};
 
@@ -114,11 +114,13 @@ impl Stackit {
     pub(crate) async fn power(&self, ctx: &Context, operation: Operation) -> Result<Proof, Stop> {
         let (switch, verb) = (&Switch { cloud: self, id: &ctx.server().id, operation }, operation.verb());
         let effect = if operation == Operation::On { Effect::Minor } else { Effect::Disrupt };
-        let switched = &match ctx.once(verb, effect, switch).await {
+        let switched = &match ctx.once(operation.step(), effect, switch).await {
             Ok(Sent::Accepted(switched)) => switched,
             Ok(Sent::Vouched) => Switched::default(),
             Err(Stop::Refused(reason)) if switch.goal().is_some() => {
-                let now = ctx.read(&format!("see whether it needs to {verb}"), || self.server(switch.id)).await?;
+                let now = ctx
+                    .read(step!("read-power:{operation}", "see whether it needs to {verb}"), || self.server(switch.id))
+                    .await?;
                 return if Some(now.power()) == switch.goal() { Ok(Proof::Api) } else { Err(Stop::Refused(reason)) };
             }
             Err(stop) => return Err(stop),
@@ -142,7 +144,7 @@ impl Stackit {
                 Seen::Pending { state: seen, message: format!("{verb}: the server is {}", now.status), pace }
             })
         };
-        let ended: Result<Proof, String> = ctx.wait(&format!("wait for the server to {verb}"), watch).await?;
+        let ended: Result<Proof, String> = ctx.wait(operation.wait_step(), watch).await?;
         ended.map_err(|failure| Stop::Failed(format!("could not {verb} {}: {failure}", ctx.server().title())))
     }
 

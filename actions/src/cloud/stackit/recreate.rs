@@ -13,10 +13,12 @@ use super::capture::Plan;
 use super::take_down::Disks;
 use super::{Stackit, image};
 use crate::cloud::{Comparison, Wipe, Wiped};
-use crate::model::{CloudError, Stop};
+use crate::model::{CloudError, Stop, step};
 use crate::run::Context;
 use crate::user_data;
 
+/// The key that the old server's user data is kept under. It is a stored format.
+const OLD_USER_DATA: &str = "keep the server's user data";
 const OLD_BOOT_VOLUME_ID: &str = "old_boot_volume_id";
 
 pub(crate) struct Recreate<'a> {
@@ -74,10 +76,11 @@ impl Wipe for Recreate<'_> {
     async fn apply(&self, ctx: &Context, plan: &Plan) -> Result<Wiped, Stop> {
         let cloud = self.cloud;
         let read = || async { Ok(cloud.server(&plan.server.id).await?.user_data.unwrap_or_default()) };
-        let old_user_data = ctx.read_secret("keep the server's user data", read).await?;
+        let old_user_data =
+            ctx.read_secret(step!("keep-user-data", "keep the server's user data"), OLD_USER_DATA, read).await?;
         let old_user_data = Some(old_user_data.as_str()).filter(|encoded| !encoded.is_empty());
         let take_down = async { cloud.take_down(ctx, plan).await.map_err(|stop| unless_deleted(ctx, stop)) };
-        let disks = match ctx.or_turn_back("turn back", take_down).await? {
+        let disks = match ctx.or_turn_back(step!("turn-back", "turn back"), take_down).await? {
             Ok(disks) => disks,
             Err(stop) => return cloud.put_back(ctx, plan).await.and(Err(stop)),
         };
@@ -96,7 +99,7 @@ impl Wipe for Recreate<'_> {
         if let Some(Disks { old, .. }) = &disks {
             ctx.output(OLD_BOOT_VOLUME_ID, old.as_str());
         }
-        let made = match ctx.or_turn_back("give up the new server", new.create()).await? {
+        let made = match ctx.or_turn_back(step!("give-up-new-server", "give up the new server"), new.create()).await? {
             Ok(made) => made,
             Err(failure) => {
                 let restored = Successor {

@@ -9,7 +9,7 @@ use super::calls::or_warn;
 use super::capture::Plan;
 use super::{Stackit, power, wire};
 use crate::cloud::Operation;
-use crate::model::{CloudError, Effect, Power, Stop};
+use crate::model::{CloudError, Effect, Power, Stop, step};
 use crate::run::Context;
 
 const NEW_BOOT: &str = "boot";
@@ -48,7 +48,7 @@ impl Stackit {
             ctx.commit();
         }
         let last_look = |now| self.last_look(ctx, plan, disks.as_ref(), now);
-        self.delete_server(ctx, "the old server", &plan.server.id, last_look).await?;
+        self.delete_server(ctx, "old", &plan.server.id, last_look).await?;
         ctx.commit();
         ctx.witness(format!("server {} was seen to go", plan.server.id));
         Ok(disks)
@@ -58,7 +58,8 @@ impl Stackit {
     async fn protect_volumes(&self, ctx: &Context, plan: &Plan) -> Result<bool, Stop> {
         let mut boot_protected = true;
         for volume in &plan.volumes.doomed {
-            match self.set_doomed(ctx, &format!("protect volume {volume}"), (&plan.server.id, volume), false).await {
+            let step = step!("protect-volume:{volume}", "protect volume {volume}");
+            match self.set_doomed(ctx, step, (&plan.server.id, volume), false).await {
                 Err(Stop::Refused(_)) if plan.server.boot_volume_id() == Some(volume) => boot_protected = false,
                 Err(Stop::Refused(reason)) => {
                     return Err(Stop::Refused(format!("volume {volume} would be deleted with the server: {reason}")));
@@ -118,11 +119,11 @@ impl Stackit {
         whole &=
             self.restore_doomed(ctx, plan.volumes.doomed.iter().map(String::as_str).collect(), &plan.server.id).await?;
         for purpose in [NEW_BOOT, COPY] {
-            let deleted =
-                match ctx.read(&format!("find the unused {purpose} volume"), || self.own_volume(ctx, purpose)).await {
-                    Ok(Some(id)) => self.delete_volume(ctx, &id).await,
-                    none => none.map(drop),
-                };
+            let step = step!("find-unused:{purpose}-volume", "find the unused {purpose} volume");
+            let deleted = match ctx.read(step, || self.own_volume(ctx, purpose)).await {
+                Ok(Some(id)) => self.delete_volume(ctx, &id).await,
+                none => none.map(drop),
+            };
             whole &= or_warn(ctx, deleted, &format!("the {purpose} volume of this run may be left over"))?;
         }
         if whole {
@@ -135,8 +136,8 @@ impl Stackit {
     pub(super) async fn restore_doomed(&self, ctx: &Context, volumes: Vec<&str>, server: &str) -> Result<bool, Stop> {
         let mut restored = true;
         for volume in volumes {
-            let set =
-                self.set_doomed(ctx, &format!("restore the flag of volume {volume}"), (server, volume), true).await;
+            let step = step!("restore-flag:{volume}", "restore the flag of volume {volume}");
+            let set = self.set_doomed(ctx, step, (server, volume), true).await;
             restored &= or_warn(ctx, set, &format!("volume {volume} no longer has deleteOnTermination"))?;
         }
         Ok(restored)

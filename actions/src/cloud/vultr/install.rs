@@ -8,7 +8,7 @@ use super::reinstall::Reinstall;
 use super::wire::{Details, Source};
 use super::{Vultr, watch};
 use crate::cloud::{Comparison, Operation, Wipe, Wiped};
-use crate::model::{CloudError, Power, Server, Stop};
+use crate::model::{CloudError, Power, Server, Stop, step};
 use crate::run::Context;
 
 pub(crate) struct Install<'a> {
@@ -81,7 +81,7 @@ impl Wipe for Install<'_> {
         if after.power == Power::Off {
             cloud.power(ctx, Operation::On).await?;
             let runs = |now: &Server| now.power == Power::On;
-            after = ctx.wait_for_server("wait for the server to run", &after.id, runs).await?;
+            after = ctx.wait_for_server(step!("wait-running", "wait for the server to run"), &after.id, runs).await?;
         }
         let mark = after.details().ok().as_ref().map(mark_of);
         Ok(Wiped { after, mark })

@@ -10,7 +10,7 @@ use super::watch::is_back;
 use super::wire::{Iso, IsoStatus, One};
 use crate::cloud::{Disc, Drive};
 use crate::input::quote;
-use crate::model::{CloudError, Effect, Server, Stop};
+use crate::model::{CloudError, Effect, Server, Stop, step};
 use crate::ports::Reply;
 use crate::run::{Context, Once, Pace, Seen, Write};
 
@@ -86,7 +86,7 @@ impl Drive for Vultr {
         let wanted = disc.map(|disc| disc.id.as_str());
         ctx.once(Disc::step(disc), Effect::Disrupt, &Change { cloud: self, ctx, wanted }).await?;
         self.see_restart(ctx).await?;
-        ctx.wait("wait for the ISO to change", |(), due| async move {
+        ctx.wait(step!("wait-iso-change", "wait for the ISO to change"), |(), due| async move {
             let (now, details) = self.poll_server(ctx, due).await?;
             if !is_back(ctx, &now, &details) {
                 return Ok(Seen::pending(format!("the server reads {}", now.status), Pace::Easing));

@@ -8,7 +8,7 @@ use super::watch::is_back;
 use super::wire::{Details, Phase};
 use super::{Vultr, watch};
 use crate::cloud::Operation;
-use crate::model::{CloudError, Effect, Power, Proof, Server, Stop};
+use crate::model::{CloudError, Effect, Power, Proof, Server, Stop, step};
 use crate::ports::Reply;
 use crate::run::{Context, Once, Pace, Seen, Write};
 
@@ -78,9 +78,10 @@ impl Vultr {
     pub(crate) async fn power(&self, ctx: &Context, operation: Operation) -> Result<Proof, Stop> {
         let blind = hides_power(ctx.server());
         let effect = if operation == Operation::On && !blind { Effect::Minor } else { Effect::Disrupt };
-        match ctx.once(operation.verb(), effect, &Switch { cloud: self, ctx, operation }).await {
+        match ctx.once(operation.step(), effect, &Switch { cloud: self, ctx, operation }).await {
             Err(Stop::Refused(reason)) if operation == Operation::On => {
-                let now = ctx.read("read the power state", || ctx.read_server(&ctx.server().id)).await?;
+                let now =
+                    ctx.read(step!("read-power", "read the power state"), || ctx.read_server(&ctx.server().id)).await?;
                 return if now.power == Power::On { Ok(Proof::Api) } else { Err(Stop::Refused(reason)) };
             }
             sent => sent?,
@@ -90,7 +91,7 @@ impl Vultr {
             ctx.witness(format!("Vultr accepted the call to {}, and shows nothing of its effect", operation.verb()));
             return Ok(Proof::Accepted);
         }
-        ctx.wait(&format!("wait for the server to {}", operation.verb()), |(), due| async move {
+        ctx.wait(operation.wait_step(), |(), due| async move {
             let (now, details) = self.poll_server(ctx, due).await?;
             let over = match operation {
                 Operation::On => now.power == Power::On && details.phase != Phase::Busy,

@@ -18,7 +18,7 @@ use super::image::Image;
 use super::servers::path;
 use super::watch::{is_back, shows_install};
 use super::wire::{self, Details, JobReply, Phase, Source};
-use crate::model::{CloudError, Effect, Server, Stop};
+use crate::model::{CloudError, Effect, Server, Stop, step};
 use crate::ports::Reply;
 use crate::run::{Context, Once, Pace, Seen, Sent, Write};
 
@@ -123,7 +123,7 @@ impl Reinstall<'_> {
     pub(super) async fn perform(&self) -> Result<Server, Stop> {
         let (ctx, title) = (self.ctx, self.ctx.server().title());
         let mut jobs = Vec::new();
-        if let Sent::Accepted(accepted) = ctx.once("reinstall", Effect::Wipe, self).await? {
+        if let Sent::Accepted(accepted) = ctx.once(step!("reinstall", "reinstall"), Effect::Wipe, self).await? {
             if accepted.jobs.is_empty() {
                 self.see_start(&accepted).await?;
             }
@@ -160,7 +160,7 @@ impl Reinstall<'_> {
         };
         let start = match &accepted.seen {
             Some(status) => Start::Seen(status.clone()),
-            None => ctx.wait("wait for the reinstall to start", watch).await?,
+            None => ctx.wait(step!("wait-reinstall-start", "wait for the reinstall to start"), watch).await?,
         };
         match start {
             Start::Seen(status) => ctx.witness(format!("the reinstall was seen to start: the server read {status}")),
@@ -212,6 +212,6 @@ impl Reinstall<'_> {
                 }
             })
         };
-        ctx.wait("wait for the reinstall to end", watch).await
+        ctx.wait(step!("wait-reinstall-end", "wait for the reinstall to end"), watch).await
     }
 }

@@ -12,7 +12,7 @@ use super::wire::{One, Snapshot};
 use super::{Vultr, list};
 use crate::cloud::snapshot::{self, Snapshots};
 use crate::cloud::{Cadence, Merged, Reader};
-use crate::model::{CloudError, Effect, Stop};
+use crate::model::{CloudError, Effect, Stop, step};
 use crate::ports::Reply;
 use crate::run::{Context, Once, Pace, Seen, Sent, Write};
 
@@ -66,13 +66,13 @@ impl Snapshots for Vultr {
     async fn snapshot(&self, ctx: &Context) -> Result<(), Stop> {
         let take =
             Take { cloud: self, server_id: &ctx.server().id, description: snapshot::name(ctx).await?.description };
-        let id = match ctx.once(snapshot::TAKE, Effect::Aside, &take).await? {
+        let id = match ctx.once(snapshot::take_step(), Effect::Aside, &take).await? {
             Sent::Accepted(id) => Some(id),
-            Sent::Vouched => ctx.read("find the snapshot", || take.evidence(&())).await?,
+            Sent::Vouched => ctx.read(step!("find-snapshot", "find the snapshot"), || take.evidence(&())).await?,
         };
         let id = &id.ok_or_else(|| snapshot::missing(ctx, "is not at Vultr"))?;
         ctx.output(snapshot::OUTPUT, id.as_str());
-        let status = ctx.wait(snapshot::WAIT, |(), due| async move {
+        let status = ctx.wait(snapshot::wait_step(), |(), due| async move {
             Ok(match self.snapshots.poll(id.clone(), due).await?.map(|snapshot| snapshot.status) {
                 Some(status) if status == "pending" => Seen::pending(format!("snapshot {id} is pending"), Pace::Easing),
                 status => Seen::Done(status.unwrap_or_else(|| "gone".into())),

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::servers::path;
 use super::{Vultr, wire};
-use crate::model::{CloudError, Effect, Server, Stop};
+use crate::model::{CloudError, Effect, Server, Stop, step};
 use crate::run::{Context, Write};
 use crate::user_data::{self, Format};
 
@@ -34,7 +34,7 @@ impl Vultr {
         let server = ctx.server();
         let write =
             Write::new(Method::PATCH, path(server, ""), Some(json!({"user_data": BASE64_STANDARD.encode(text)})));
-        ctx.ensure("store the user data", Effect::Configure, write, || async {
+        ctx.ensure(step!("store-user-data", "store the user data"), Effect::Configure, write, || async {
             if self.has_exact_user_data(server, text).await? {
                 return Ok(Some(()));
             }

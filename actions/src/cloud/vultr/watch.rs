@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::Vultr;
 use super::wire::{Details, Phase};
-use crate::model::{CloudError, Power, Server, Stop};
+use crate::model::{CloudError, Power, Server, Stop, step};
 use crate::run::{Context, Due, Pace, Seen};
 
 /// How long a restart gets to show. It may never do so.
@@ -80,7 +80,7 @@ impl Vultr {
     /// Whether the restart that a call causes was seen to begin.
     pub(super) async fn see_restart(&self, ctx: &Context) -> Result<bool, Stop> {
         let (began, patience) = (Instant::now(), RESTART_SHOWS_WITHIN.min(ctx.timeout() / 2));
-        ctx.wait("wait for the restart to show", |(), due| async move {
+        ctx.wait(step!("wait-restart-start", "wait for the restart to show"), |(), due| async move {
             let (now, details) = self.poll_closely(ctx, began, due).await?;
             let changed =
                 now.status != ctx.server().status && (details.phase != Phase::Idle || now.power == Power::Off);
