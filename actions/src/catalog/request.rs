@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 
 use super::{Definition, Rollout, catalog};
-use crate::cloud::Account;
+use crate::cloud::{Account, delivery};
 use crate::input::{self, Common, InputError, Target, Wiping};
 use crate::model::{Build, CloudKind, Journal, Outcome, Stop, digest};
 use crate::ports::Host;
@@ -44,24 +44,24 @@ impl Request {
         if let Some((name, _)) = limits.iter().find(|(_, span)| span.is_some_and(|span| span.0.is_zero())) {
             return Err(InputError::new(format!("`{name}` must be longer than zero; write it like 90s or 15m")));
         }
-        let (work, build, identity) = match definition.parse_own {
+        let (work, wanted, identity) = match definition.parse_own {
             Some(_) if target.server_id.is_some() == target.server_name.is_some() => {
                 return Err(InputError::new("name the target with exactly one of `server_id` and `server_name`"));
             }
             Some(parse) => {
                 let (action, own) = parse(&fields)?;
-                let identity = identity([own, json!(target), json!(wiping)], format_of(&fields));
-                (Work::One(action.clone()), action.build(), identity)
+                let identity = identity(definition, [own, json!(target), json!(wiping)], format_of(&fields));
+                (Work::One(action.clone()), action.wanted(), identity)
             }
             None => {
                 let rollout = Rollout::parse(&fields)?;
-                let (build, identity) = (rollout.sample.build().clone(), rollout.identity());
-                (Work::Many(Arc::new(rollout)), build, identity)
+                let wanted = rollout.sample.given.wanted.clone();
+                let identity = rollout.identity();
+                (Work::Many(Arc::new(rollout)), wanted, identity)
             }
         };
         let fingerprint = digest(json!([definition.name, identity]));
-        let user_data = fields.get("user_data").and_then(Value::as_str).map(str::to_owned);
-        let given = Given { common, target, wiping, build, user_data, user_data_format: format_of(&fields) };
+        let given = Given { common, target, wiping, wanted, user_data_format: format_of(&fields) };
         Ok(Self { definition, fields, given, work, fingerprint, verdicts: Arc::default() })
     }
 
@@ -76,7 +76,17 @@ impl Request {
         }
         server::check_wiping(&self.given.wiping, cloud)?;
         let index = cloud.map_or(CloudKind::ALL.len(), |cloud| cloud as usize);
-        self.verdicts[index].get_or_init(|| action.check(cloud)).clone()
+        self.verdicts[index].get_or_init(|| self.check_action(action.as_ref(), cloud)).clone()
+    }
+
+    fn check_action(&self, action: &dyn Action, cloud: Option<CloudKind>) -> Result<Vec<String>, InputError> {
+        let mut warnings = action.check(cloud)?;
+        if let Some(user_data) = &self.given.wanted.user_data {
+            // An action of a single cloud is held to that cloud's limits before its account is known.
+            let cloud = if let [only] = self.definition.clouds { Some(*only) } else { cloud };
+            warnings.extend(user_data.check(delivery(cloud)).map_err(InputError::new)?);
+        }
+        Ok(warnings)
     }
 
     fn unsupported(&self, cloud: CloudKind) -> InputError {
@@ -130,7 +140,7 @@ impl Request {
     }
 
     pub fn build(&self) -> &Build {
-        &self.given.build
+        &self.given.wanted.build
     }
 
     /// Equal for requests that ask for the same change. Time limits and a rollout's pace are left out, so that a
@@ -185,7 +195,8 @@ fn format_of(fields: &Map<String, Value>) -> Format {
 }
 
 /// Leaves out whatever equals "omitted", so that a field added later changes no stored fingerprint.
-fn identity(parts: [Value; 3], format: Format) -> Value {
+fn identity(definition: &Definition, parts: [Value; 3], format: Format) -> Value {
+    let is_secret = |name: &str| definition.fields().iter().any(|field| field.secret && field.name == name);
     let fields = parts.into_iter().filter_map(|part| serde_json::from_value::<Map<_, _>>(part).ok()).flatten();
     let normalised = fields.filter_map(|(name, value)| {
         let value = match (name.as_str(), value) {
@@ -195,7 +206,7 @@ fn identity(parts: [Value; 3], format: Format) -> Value {
             // It decides whether the change is made, not what the change is.
             ("user_data_strict", _) => return None,
             ("user_data_format", _) if format == Format::default() => return None,
-            ("user_data" | "created_with", Value::String(text)) => user_data::revision(&text, format).into(),
+            (name, Value::String(text)) if is_secret(name) => user_data::revision(&text, format).into(),
             (_, Value::Array(mut items)) if items.iter().all(Value::is_string) => {
                 items.sort_by_key(Value::to_string);
                 items.into()
@@ -296,6 +307,17 @@ mod tests {
         assert!(!json!(shown).to_string().contains("SECRET"));
         shown.extend(secrets);
         assert_eq!(json!(shown), input);
+    }
+
+    #[test]
+    fn user_data_is_secret_in_every_action_and_the_mark_is_not_published() {
+        for definition in catalog() {
+            for field in definition.fields() {
+                let holds_user_data = ["user_data", "created_with"].contains(&field.name.as_str());
+                assert_eq!(field.secret, holds_user_data, "{} of {}", field.name, definition.name);
+            }
+            assert!(!definition.schema().to_string().contains("x-secret"));
+        }
     }
 
     #[test]

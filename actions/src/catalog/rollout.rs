@@ -133,7 +133,7 @@ pub(crate) fn schema_parts(members: &[Definition]) -> Vec<Value> {
     own["properties"]["action"]["enum"] = members.iter().map(|member| member.name).collect();
     let common = input::schema_of::<Common>();
     let borrowed = members.iter().map(|member| {
-        let mut properties = member.schema()["properties"].as_object().cloned().unwrap_or_default();
+        let mut properties = member.shape.properties.clone();
         properties.retain(|name, _| !name.starts_with("server_") && common["properties"].get(name).is_none());
         json!({"properties": properties})
     });

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{CloudError, Server, StepName, Stop, step};
-use crate::run::Context;
+use crate::run::{Context, Permit};
 
 /// An ISO.
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,5 +38,5 @@ pub(crate) trait Drive: Sync {
     async fn fitting_iso(&self, ctx: &Context, wanted: &str) -> Result<Disc, CloudError>;
 
     /// Returns once the cloud shows `disc` in the drive, or none, and any restart is over.
-    async fn change_iso(&self, ctx: &Context, disc: Option<&Disc>, restart: bool) -> Result<(), Stop>;
+    async fn change_iso(&self, ctx: &Permit<'_>, disc: Option<&Disc>, restart: bool) -> Result<(), Stop>;
 }

@@ -6,7 +6,6 @@ mod merge;
 mod power;
 mod reader;
 pub(crate) mod snapshot;
-mod user_data;
 mod wipe;
 
 pub(crate) mod hetzner;
@@ -21,13 +20,12 @@ pub(crate) use drive::{Disc, Drive};
 pub(crate) use merge::{Cadence, Merged};
 pub(crate) use power::Operation;
 pub(crate) use reader::{Reader, query};
-pub use user_data::lint;
-pub(crate) use user_data::{check_user_data, user_data_revision, user_data_to_send};
 pub(crate) use wipe::{Comparison, Wipe, Wiped};
 
 use crate::model::CloudKind;
 use crate::ports::Transport;
 use crate::run::{Rules, Servers};
+use crate::user_data::{self, Delivery, Problems};
 
 /// One account's client, which all of its runs share.
 #[derive(Clone)]
@@ -65,6 +63,16 @@ pub(crate) fn rules(kind: CloudKind) -> &'static Rules {
         CloudKind::Vultr => &vultr::RULES,
         CloudKind::Stackit => &stackit::RULES,
     }
+}
+
+/// With no cloud, that of the most lenient one.
+pub(crate) fn delivery(cloud: Option<CloudKind>) -> Delivery {
+    cloud.map_or(Delivery { max_bytes: None, unwraps_base64: false }, |cloud| rules(cloud).delivery)
+}
+
+/// Everything that a run on this cloud would find in a file of user data, as the file was saved.
+pub fn lint(file: &[u8], cloud: Option<CloudKind>) -> Problems {
+    user_data::lint(file, delivery(cloud))
 }
 
 fn is_uuid(text: &str) -> bool {

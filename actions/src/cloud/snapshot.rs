@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{StepName, Stop, step};
-use crate::run::Context;
+use crate::run::{Context, Permit};
 
 pub(crate) const OUTPUT: &str = "snapshot_id";
 
@@ -19,7 +19,7 @@ pub(crate) fn wait_step() -> StepName {
 #[async_trait]
 pub(crate) trait Snapshots: Sync {
     /// Takes one snapshot, puts its id into the output, and returns only once it is complete.
-    async fn snapshot(&self, ctx: &Context) -> Result<(), Stop>;
+    async fn snapshot(&self, ctx: &Permit<'_>) -> Result<(), Stop>;
 }
 
 /// Unique to one run, which finds its snapshot by it after a lost reply.

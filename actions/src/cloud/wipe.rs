@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{CloudError, Server, Stop};
-use crate::run::Context;
+use crate::run::{Context, Permit};
 
 /// One wiping action on one cloud.
 #[async_trait]
@@ -30,10 +30,10 @@ pub(crate) trait Wipe: Sync {
     }
 
     /// Wipes through durable steps, and returns once the server runs again.
-    async fn apply(&self, ctx: &Context, plan: &Self::Plan) -> Result<Wiped, Stop>;
+    async fn apply(&self, ctx: &Permit<'_>, plan: &Self::Plan) -> Result<Wiped, Stop>;
 
     /// What must wait until the server has passed every check and gate.
-    async fn finish(&self, _ctx: &Context) -> Result<(), Stop> {
+    async fn finish(&self, _ctx: &Permit<'_>) -> Result<(), Stop> {
         Ok(())
     }
 }

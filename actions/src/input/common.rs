@@ -70,6 +70,7 @@ pub(crate) struct Wiping {
     pub if_changed: bool,
     /// Hetzner, with `if_changed`: the user data that the server was created with, as text or as the digest in
     /// `hcloud_server.x.user_data`. It counts only while the server has never been rebuilt.
+    #[schemars(transform = super::secret)]
     pub created_with: Option<String>,
     /// The run succeeds only once cloud-init has finished this user data without error. It logs in with OpenSSH.
     #[serde(default)]

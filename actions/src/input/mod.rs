@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 pub(crate) use common::{Common, Span, Target, UserName, Wiping};
 pub use shape::{Field, FieldKind};
-pub(crate) use shape::{Shape, schema_of};
+pub(crate) use shape::{Shape, schema_of, secret};
 pub(crate) use tidy::tidy;
 
 /// Names the field, the cause and the way out.
@@ -20,12 +20,6 @@ pub struct InputError(String);
 impl InputError {
     pub(crate) fn new(message: impl Into<String>) -> Self {
         Self(message.into())
-    }
-}
-
-impl From<crate::user_data::Problem> for InputError {
-    fn from(problem: crate::user_data::Problem) -> Self {
-        Self(problem.to_string())
     }
 }
 

@@ -1,11 +1,16 @@
 //! One JSON Schema per action, and the same as a list of fields for flags, Terraform and the docs.
 
-use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema};
 use serde_json::{Map, Value, json};
 
-/// Stored apart from the run, and shown only as a digest.
-const SECRET_FIELDS: [&str; 2] = ["user_data", "created_with"];
+const SECRET: &str = "x-secret";
+
+/// `#[schemars(transform = secret)]` marks a field that holds user data. It is stored apart from the run, and shown
+/// only as a digest.
+pub(crate) fn secret(field: &mut Schema) {
+    field.insert(SECRET.into(), true.into());
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Field {
@@ -30,6 +35,8 @@ pub enum FieldKind {
 pub(crate) struct Shape {
     pub schema: Value,
     pub fields: Vec<Field>,
+    /// The properties of `schema` with their marks, which are not published.
+    pub properties: Map<String, Value>,
 }
 
 impl Shape {
@@ -43,7 +50,7 @@ impl Shape {
             }
             required.extend(items(&part["required"]).cloned());
         }
-        let schema = json!({
+        let mut schema = json!({
             "$schema": "https://json-schema.org/draft/2020-12/schema",
             "title": name,
             "description": summary,
@@ -52,7 +59,12 @@ impl Shape {
             "required": required,
             "additionalProperties": false,
         });
-        Self { fields: fields_of(&schema), schema }
+        let fields = fields_of(&schema);
+        let published = schema["properties"].as_object_mut().into_iter().flat_map(Map::values_mut);
+        for property in published.filter_map(Value::as_object_mut) {
+            property.shift_remove(SECRET);
+        }
+        Self { schema, fields, properties }
     }
 }
 
@@ -68,7 +80,7 @@ fn fields_of(object: &Value) -> Vec<Field> {
         kind: kind_of(property),
         required: items(&object["required"]).any(|required| required == name),
         choices: choices_of(property),
-        secret: SECRET_FIELDS.contains(&name.as_str()),
+        secret: property[SECRET] == true,
     };
     object["properties"].as_object().into_iter().flatten().map(field).collect()
 }

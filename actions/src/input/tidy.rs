@@ -54,7 +54,7 @@ fn tidy_text(field: &Field, value: Value) -> Result<Value, InputError> {
         _ => return fault("must be text"),
     };
     if field.secret {
-        // Both secret fields hold user data.
+        // Secret fields hold user data.
         user_data::refuse_huge(text.len()).map_err(|error| InputError(format!("in `{}`, {error}", field.name)))?;
     }
     if text.trim().is_empty() {

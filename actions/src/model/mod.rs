@@ -10,6 +10,7 @@ mod report;
 mod selector;
 mod server;
 mod step_name;
+mod wanted;
 
 pub use build::Build;
 pub(crate) use build::digest;
@@ -22,3 +23,4 @@ pub use selector::Selector;
 pub(crate) use server::Power;
 pub use server::Server;
 pub(crate) use step_name::{StepName, step};
+pub(crate) use wanted::{Wanted, WantedForServer};

@@ -12,9 +12,9 @@ use serde_json::Value;
 use super::{Connection, Rules};
 use crate::input::{Common, Target, Wiping};
 use crate::model::journal::{Json, Kind, Status};
-use crate::model::{Build, CloudError, CloudKind, Effect, Journal, Outcome, Progress, Server, Step, StepName, Stop};
+use crate::model::{CloudError, CloudKind, Journal, Progress, Server, Step, StepName, Stop, Wanted, WantedForServer};
 use crate::ports::Host;
-use crate::user_data::Format;
+use crate::user_data::{Format, UserData};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20 * 60);
 const BARE_METAL_TIMEOUT: Duration = Duration::from_secs(60 * 60);
@@ -27,9 +27,7 @@ pub(crate) struct Given {
     pub common: Common,
     pub target: Target,
     pub wiping: Wiping,
-    /// The build fields that the request gives.
-    pub build: Build,
-    pub user_data: Option<String>,
+    pub wanted: Wanted,
     pub user_data_format: Format,
 }
 
@@ -38,6 +36,7 @@ pub(crate) struct Context {
     pub(super) connection: Arc<Connection>,
     pub(super) given: Given,
     pub(super) server: OnceLock<Server>,
+    pub(super) wanted: OnceLock<WantedForServer>,
     /// When the server was read, until the run waits or writes.
     pub(super) checked_at: Mutex<Option<chrono::DateTime<chrono::Utc>>>,
     committed: AtomicBool,
@@ -53,6 +52,7 @@ impl Context {
             connection,
             given,
             server: OnceLock::new(),
+            wanted: OnceLock::new(),
             checked_at: Mutex::default(),
             committed: AtomicBool::new(false),
             journal: Mutex::new(journal),
@@ -76,8 +76,8 @@ impl Context {
         &self.given.wiping
     }
 
-    pub(crate) fn build(&self) -> &Build {
-        &self.given.build
+    pub(crate) fn wanted(&self) -> &WantedForServer {
+        self.wanted.get().expect("a handler runs only after its target was acquired")
     }
 
     pub(crate) fn user_data_format(&self) -> Format {
@@ -89,9 +89,12 @@ impl Context {
         self.server.get().expect("a handler runs only after its target was acquired")
     }
 
-    /// As the request gives it.
-    pub(crate) fn user_data(&self) -> Option<&str> {
-        self.given.user_data.as_deref()
+    pub(crate) fn user_data(&self) -> Option<&UserData> {
+        self.wanted().user_data.as_ref()
+    }
+
+    pub(crate) fn user_data_to_send(&self) -> Option<&str> {
+        self.wanted().user_data_to_send.as_deref()
     }
 
     /// The refusal for a cloud that an action's `clouds` list should have kept out.
@@ -107,19 +110,6 @@ impl Context {
     /// Whether the checks were made a moment ago, with no wait or write since, so that a baseline may reuse them.
     pub(crate) fn just_checked(&self) -> bool {
         lock(&self.checked_at).is_some_and(|at| self.host.now() - at < FRESH_FOR)
-    }
-
-    /// The end of the checks. A dry run gets its outcome here; a real run passes its pool's limits.
-    /// `plan` completes "would …".
-    pub(crate) async fn admit(&self, effect: Effect, plan: &str) -> Result<Option<Outcome>, Stop> {
-        if self.given.common.dry_run {
-            self.output("would_change", true);
-            return Ok(Some(Outcome::skipped(format!("dry run: every check passed; would {plan}"))));
-        }
-        if !self.journal().disrupted() {
-            self.host.admit(effect).await?;
-        }
-        Ok(None)
     }
 
     /// From here on a cancellation or a freeze would leave the server in pieces, so neither stops the run.
@@ -196,7 +186,7 @@ impl Context {
     /// A cloud may quote a request back in its error.
     pub(super) fn scrub(&self, error: CloudError) -> CloudError {
         let lines =
-            self.given.user_data.iter().flat_map(|text| text.lines()).map(str::trim).filter(|line| line.len() >= 8);
+            self.user_data().into_iter().flat_map(|it| it.text().lines()).map(str::trim).filter(|line| line.len() >= 8);
         error.map_message(|message| lines.fold(message, |message, line| message.replace(line, "[user data]")))
     }
 }

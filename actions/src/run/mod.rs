@@ -9,7 +9,9 @@
 
 mod connection;
 mod context;
+mod ensure;
 mod once;
+mod permit;
 mod replay;
 mod retry;
 mod steps;
@@ -19,5 +21,6 @@ mod wait;
 pub(crate) use connection::{Classify, Connection, Rules, Servers, Write, successful};
 pub(crate) use context::{Context, Given};
 pub(crate) use once::{Once, Sent};
+pub(crate) use permit::{Admission, Permit};
 pub(crate) use retry::Retry;
 pub(crate) use wait::{Due, Pace, Seen};

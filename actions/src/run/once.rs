@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::context::decode;
 use super::retry::Retry;
-use super::{Context, Write};
+use super::{Context, Permit, Write};
 use crate::model::journal::{Intent, Json, Kind, Status};
 use crate::model::{CloudError, Effect, StepName, Stop};
 use crate::ports::Reply;
@@ -60,6 +60,13 @@ enum Attempt<T> {
 }
 
 impl Context {
+    /// When the step's latest call was about to go out.
+    pub(crate) fn intended_at(&self, name: &StepName) -> Option<chrono::DateTime<chrono::Utc>> {
+        self.with_step(name, Kind::Once, |step| step.intent.as_ref().map(|intent| intent.at))
+    }
+}
+
+impl Permit<'_> {
     pub(crate) async fn once<O: Once>(
         &self,
         name: StepName,
@@ -215,11 +222,6 @@ impl Context {
             sleep(pause.min(left)).await;
             pause = (pause * 2).min(Duration::from_secs(2));
         }
-    }
-
-    /// When the step's latest call was about to go out.
-    pub(crate) fn intended_at(&self, name: &StepName) -> Option<chrono::DateTime<chrono::Utc>> {
-        self.with_step(name, Kind::Once, |step| step.intent.as_ref().map(|intent| intent.at))
     }
 
     fn settling_window(&self) -> Duration {

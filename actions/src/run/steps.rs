@@ -1,13 +1,12 @@
-//! The steps that are safe to repeat.
+//! The steps that write nothing, and how any step tries again.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::context::{decode, lock};
-use super::{Context, Retry, Write};
-use crate::model::journal::{Intent, Json, Kind, Status};
-use crate::model::{CloudError, Effect, StepName, Stop};
-use crate::ports::Reply;
+use super::context::decode;
+use super::{Context, Retry};
+use crate::model::journal::Kind;
+use crate::model::{CloudError, StepName, Stop};
 
 impl Context {
     /// Reads from the cloud, with retries. The value is journaled, so it must hold no secret.
@@ -133,102 +132,6 @@ impl Context {
         let value = work.await?;
         self.finish(name, kind, &value);
         Ok(value)
-    }
-
-    /// Brings about a state with a write that is harmless to repeat.
-    ///
-    /// `look` reads the cloud and returns the result once the state holds. It runs first, so nothing is written when
-    /// nothing is needed, and again after each write, so the result is observed rather than assumed.
-    pub(crate) async fn ensure<T, F>(
-        &self,
-        name: StepName,
-        effect: Effect,
-        write: Write,
-        look: impl Fn() -> F + Send + Sync,
-    ) -> Result<T, Stop>
-    where
-        T: Serialize + DeserializeOwned + Send,
-        F: Future<Output = Result<Option<T>, CloudError>> + Send,
-    {
-        /// Readings to allow an accepted write to show.
-        const READ_BACKS: u32 = 8;
-
-        let name = &name;
-        if let Some(result) = self.replay(name, Kind::Ensure) {
-            return result;
-        }
-        self.progress(&name.label, None);
-        let mut retry = self.retry();
-        let mut read_backs = None;
-        loop {
-            let error = match (look().await, read_backs) {
-                (Ok(Some(value)), _) => {
-                    self.finish(name, Kind::Ensure, &value);
-                    return self.save().await.and(Ok(value));
-                }
-                (Ok(None), None) => match self.repeatable_write(name, effect, &write).await? {
-                    Ok(_) => {
-                        read_backs = Some(0);
-                        continue;
-                    }
-                    Err(error) => error,
-                },
-                (Ok(None), Some(READ_BACKS)) => {
-                    CloudError::Refused(format!("the cloud accepted the call to {name}, but does not show its effect"))
-                }
-                (Ok(None), Some(count)) => {
-                    read_backs = Some(count + 1);
-                    CloudError::busy("the change does not show yet")
-                }
-                (Err(error), _) => error,
-            };
-            if error.is_final() {
-                let stop = self.refuse(name, Kind::Ensure, error.to_string());
-                return self.save().await.and(Err(stop));
-            }
-            self.try_again(name, Kind::Ensure, &mut retry, &error).await?;
-        }
-    }
-
-    async fn repeatable_write(
-        &self,
-        name: &StepName,
-        effect: Effect,
-        write: &Write,
-    ) -> Result<Result<Reply, CloudError>, Stop> {
-        self.check_replay(Some(name))?;
-        if let Err(error) = self.connection.reserve_write().await {
-            return Ok(Err(error));
-        }
-        let earlier = self.with_step(name, Kind::Ensure, |step| step.intent.is_some());
-        if let Err(stop) = self.intend(name, Kind::Ensure, effect, Json::default()).await {
-            if !earlier {
-                self.withdraw(name, Kind::Ensure);
-            }
-            return Err(stop);
-        }
-        let result = self.connection.write(write).await.map_err(|error| self.scrub(error));
-        if !earlier && result.as_ref().is_err_and(|error| !matches!(error, CloudError::Unclear(_))) {
-            self.withdraw(name, Kind::Ensure);
-        }
-        Ok(result)
-    }
-
-    /// Journals that a write is about to go out.
-    pub(super) async fn intend(&self, name: &StepName, kind: Kind, effect: Effect, baseline: Json) -> Result<(), Stop> {
-        *lock(&self.checked_at) = None;
-        let intent = Intent { effect, at: self.host.now(), baseline };
-        self.with_step(name, kind, |step| {
-            (step.status, step.intent) = (Status::Intended, Some(intent));
-            step.attempts += 1;
-        });
-        let journal = self.journal().clone();
-        self.host.save_intent(&journal, effect, self.is_stoppable()).await
-    }
-
-    /// Takes back an intent whose write certainly had no effect.
-    pub(super) fn withdraw(&self, name: &StepName, kind: Kind) {
-        self.with_step(name, kind, |step| (step.status, step.intent) = (Status::Running, None));
     }
 
     pub(super) fn retry(&self) -> Retry {

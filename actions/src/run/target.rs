@@ -30,6 +30,8 @@ impl Context {
         };
         if let Some(server) = server {
             self.host.place(&server).await?;
+            let wanted = self.given.wanted.for_server(&server, self.rules().delivery)?;
+            self.wanted.get_or_init(|| wanted);
             self.server.get_or_init(|| server);
         }
         match held {

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 
 use crate::cloud::Cloud;
 use crate::input::InputError;
-use crate::model::{Build, CloudKind, Outcome, Stop};
+use crate::model::{CloudKind, Outcome, Stop, Wanted};
 use crate::run::Context;
 
 pub(crate) struct About {
@@ -24,12 +24,12 @@ pub(crate) trait Action: Send + Sync + 'static {
     where
         Self: Sized;
 
-    /// The build fields that were given.
-    fn build(&self) -> Build {
-        Build::default()
+    /// The build fields and the user data that were given. `run` reads them from `ctx`, as they are for its server.
+    fn wanted(&self) -> Wanted {
+        Wanted::default()
     }
 
-    /// Every check that needs no call to the cloud. Returns warnings.
+    /// Every check that needs no call to the cloud, except that of the user data. Returns warnings.
     fn check(&self, _cloud: Option<CloudKind>) -> Result<Vec<String>, InputError> {
         Ok(Vec::new())
     }

@@ -6,7 +6,7 @@ use super::refuse_bare_metal;
 use crate::cloud::{Cloud, Disc, Drive};
 use crate::input::InputError;
 use crate::model::{CloudKind, Effect, Outcome, Power, Proof, Stop, step};
-use crate::run::Context;
+use crate::run::{Admission, Context};
 use crate::server::{About, Action};
 
 #[derive(Deserialize, Serialize, JsonSchema)]
@@ -50,7 +50,7 @@ impl Action for SetIso {
         let drive: &dyn Drive = match cloud {
             Cloud::Hetzner(cloud) => cloud.as_ref(),
             Cloud::Vultr(cloud) => cloud.as_ref(),
-            _ => return Err(ctx.unsupported()),
+            Cloud::Latitude(_) | Cloud::Stackit(_) => return Err(ctx.unsupported()),
         };
         let (server, title) = (ctx.server(), ctx.server().title());
         let attached = ctx.read(step!("read-iso", "read the attached ISO"), || drive.attached(server)).await?;
@@ -79,10 +79,11 @@ impl Action for SetIso {
             None => format!("eject {} from {title}", Disc::describe(attached.as_ref())),
         };
         let plan = if restart { format!("{plan} and reset it") } else { plan };
-        if let Some(dry_run) = ctx.admit(if self.reboot { Effect::Disrupt } else { Effect::Minor }, &plan).await? {
-            return Ok(dry_run);
-        }
-        drive.change_iso(ctx, disc.as_ref(), restart).await?;
+        let permit = &match ctx.admit(if self.reboot { Effect::Disrupt } else { Effect::Minor }, &plan).await? {
+            Admission::Granted(permit) => permit,
+            Admission::DryRun(outcome) => return Ok(outcome),
+        };
+        drive.change_iso(permit, disc.as_ref(), restart).await?;
         let when = if restart { "and was restarted" } else { "which takes effect at its next boot" };
         Ok(Outcome::done(format!("{title} has {} attached, {when}", Disc::describe(disc.as_ref())), Proof::Api))
     }

@@ -4,10 +4,11 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::cloud::{Cloud, Membership, hetzner};
+use crate::cloud::Cloud;
+use crate::cloud::hetzner::{self, Membership};
 use crate::input::{InputError, quote};
 use crate::model::{CloudKind, Effect, Outcome, Proof, Stop, step};
-use crate::run::Context;
+use crate::run::{Admission, Context};
 use crate::server::{About, Action};
 
 #[derive(Deserialize, Serialize, JsonSchema)]
@@ -67,10 +68,11 @@ impl Action for Networks {
         }
         let effect = changes.iter().map(|change| change.effect()).max().unwrap_or(Effect::Minor);
         let summary = changes.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-        if let Some(dry_run) = ctx.admit(effect, &format!("change the networks of {title}: {summary}")).await? {
-            return Ok(dry_run);
-        }
-        let after = cloud.change_networks(ctx, wanted, &changes).await?;
+        let permit = &match ctx.admit(effect, &format!("change the networks of {title}: {summary}")).await? {
+            Admission::Granted(permit) => permit,
+            Admission::DryRun(outcome) => return Ok(outcome),
+        };
+        let after = cloud.change_networks(permit, wanted, &changes).await?;
         ctx.witness(format!("the server shows the networks [{}]", Vec::from_iter(after.networks).join(", ")));
         Ok(Outcome::done(format!("changed the networks of {title}: {summary}"), Proof::Api))
     }

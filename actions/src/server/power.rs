@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::cloud::{Cloud, Operation, latitude, stackit, vultr};
 use crate::input::InputError;
 use crate::model::{CloudKind, Effect, Outcome, Power, Stop, step};
-use crate::run::Context;
+use crate::run::{Admission, Context};
 use crate::server::{About, Action};
 
 #[derive(Deserialize, Serialize, JsonSchema)]
@@ -31,7 +31,7 @@ impl Action for SetPower {
         let warning = match cloud {
             Some(CloudKind::Vultr) => vultr::power_warning(self.operation),
             Some(CloudKind::Stackit) => stackit::power_warning(self.operation),
-            _ => None,
+            Some(CloudKind::Hetzner | CloudKind::Latitude) | None => None,
         };
         Ok(warning.into_iter().map(str::to_owned).collect())
     }
@@ -49,22 +49,27 @@ impl Action for SetPower {
             }
             _ => {}
         }
-        if let Cloud::Latitude(_) = cloud {
-            latitude::check_power(ctx, operation)?;
-        }
-        let blind = ctx.kind() == CloudKind::Vultr && vultr::hides_power(server);
+        let blind = match cloud {
+            Cloud::Latitude(_) => {
+                latitude::check_power(ctx, operation)?;
+                false
+            }
+            Cloud::Vultr(_) => vultr::hides_power(server),
+            Cloud::Hetzner(_) | Cloud::Stackit(_) => false,
+        };
         if blind && operation == Operation::On {
             ctx.warn(format!("Vultr does not say whether {title} is on; if it is, this may restart it"));
         }
         let effect = if operation == Operation::On && !blind { Effect::Minor } else { Effect::Disrupt };
-        if let Some(dry_run) = ctx.admit(effect, &format!("{verb} {title}")).await? {
-            return Ok(dry_run);
-        }
+        let permit = &match ctx.admit(effect, &format!("{verb} {title}")).await? {
+            Admission::Granted(permit) => permit,
+            Admission::DryRun(outcome) => return Ok(outcome),
+        };
         let proof = match cloud {
-            Cloud::Hetzner(cloud) => cloud.power(ctx, operation).await?,
-            Cloud::Latitude(cloud) => cloud.power(ctx, operation).await?,
-            Cloud::Vultr(cloud) => cloud.power(ctx, operation).await?,
-            Cloud::Stackit(cloud) => cloud.power(ctx, operation).await?,
+            Cloud::Hetzner(cloud) => cloud.power(permit, operation).await?,
+            Cloud::Latitude(cloud) => cloud.power(permit, operation).await?,
+            Cloud::Vultr(cloud) => cloud.power(permit, operation).await?,
+            Cloud::Stackit(cloud) => cloud.power(permit, operation).await?,
         };
         if blind {
             return Ok(Outcome::done(format!("{verb}: Vultr does not say whether {title} is {state}"), proof));

@@ -4,23 +4,22 @@ use serde::{Deserialize, Serialize};
 
 use super::{refuse_bare_metal, wipe};
 use crate::cloud::snapshot::Snapshots;
-use crate::cloud::{
-    Cloud, Comparison, Disc, Drive, Wipe, Wiped, check_user_data, hetzner, user_data_revision, user_data_to_send, vultr,
-};
-use crate::input::InputError;
-use crate::model::{Build, CloudError, CloudKind, Outcome, Power, Stop, step};
-use crate::run::Context;
+use crate::cloud::{Cloud, Comparison, Disc, Drive, Wipe, Wiped, hetzner, vultr};
+use crate::input;
+use crate::model::{Build, CloudError, CloudKind, Outcome, Power, Stop, Wanted, step};
+use crate::run::{Context, Permit};
 use crate::server::{About, Action};
-use crate::user_data::Format;
+use crate::user_data::{Format, UserData};
 
 #[derive(Deserialize, Serialize, JsonSchema)]
 pub(crate) struct Rebuild {
     /// The image to install, by name or id. Default: the server's current one.
-    pub image: Option<String>,
+    image: Option<String>,
     /// The user data, as text. Omitted, the server's earlier user data runs again.
-    pub user_data: Option<String>,
+    #[schemars(transform = input::secret)]
+    user_data: Option<String>,
     /// `raw` skips the cloud-init checks, for Ignition and other consumers. Default: `cloud-init`.
-    pub user_data_format: Option<Format>,
+    user_data_format: Option<Format>,
     /// Refuses the run if the checks of the user data give any warning.
     #[serde(default)]
     user_data_strict: bool,
@@ -44,30 +43,24 @@ impl Action for Rebuild {
         }
     }
 
-    fn build(&self) -> Build {
-        Build::default()
-            .field("image", self.image.clone())
-            .field("user_data", user_data_revision(self.user_data.as_deref(), self.user_data_format))
-            .field("iso", self.iso.clone())
-    }
-
-    fn check(&self, cloud: Option<CloudKind>) -> Result<Vec<String>, InputError> {
-        check_user_data(self.user_data.as_deref(), self.user_data_format, self.user_data_strict, cloud)
+    fn wanted(&self) -> Wanted {
+        let build = Build::default().field("image", self.image.clone()).field("iso", self.iso.clone());
+        let user_data = |text| UserData::new(text, self.user_data_format, self.user_data_strict);
+        Wanted::built_from(build, self.user_data.as_deref().map(user_data))
     }
 
     async fn run(&self, ctx: &Context, cloud: &Cloud) -> Result<Outcome, Stop> {
-        let user_data = user_data_to_send(self.user_data.as_deref(), self.user_data_format, ctx)?;
         refuse_bare_metal(ctx, "which server_rebuild cannot rebuild; use server_reinstall")?;
         match cloud {
             Cloud::Hetzner(cloud) => {
-                let install = hetzner::Rebuild { cloud, image: self.image.as_deref(), user_data };
+                let install = hetzner::Rebuild { cloud, image: self.image.as_deref() };
                 wipe::run(ctx, &Sequence { input: self, cloud: cloud.as_ref(), install }).await
             }
             Cloud::Vultr(cloud) => {
-                let install = vultr::Install { cloud, image: self.image.as_deref(), hostname: None, user_data };
+                let install = vultr::Install { cloud, image: self.image.as_deref(), hostname: None };
                 wipe::run(ctx, &Sequence { input: self, cloud: cloud.as_ref(), install }).await
             }
-            _ => Err(ctx.unsupported()),
+            Cloud::Latitude(_) | Cloud::Stackit(_) => Err(ctx.unsupported()),
         }
     }
 }
@@ -125,7 +118,7 @@ impl<C: Drive + Snapshots, W: Wipe> Wipe for Sequence<'_, C, W> {
         if plan.iso.is_some() { format!("{image}, booting from {}", Disc::describe(plan.iso.as_ref())) } else { image }
     }
 
-    async fn apply(&self, ctx: &Context, plan: &Self::Plan) -> Result<Wiped, Stop> {
+    async fn apply(&self, ctx: &Permit<'_>, plan: &Self::Plan) -> Result<Wiped, Stop> {
         if self.input.snapshot_first {
             self.cloud.snapshot(ctx).await?;
         }

@@ -8,36 +8,37 @@ use serde_json::json;
 
 use super::wipe;
 use crate::cloud::latitude::{self, Disks};
-use crate::cloud::{Cloud, check_user_data, user_data_revision, user_data_to_send, vultr};
-use crate::input::InputError;
-use crate::model::{Build, CloudKind, Outcome, Stop};
+use crate::cloud::{Cloud, vultr};
+use crate::input::{self, InputError};
+use crate::model::{Build, CloudKind, Outcome, Stop, Wanted};
 use crate::run::Context;
 use crate::server::{About, Action};
-use crate::user_data::Format;
+use crate::user_data::{Format, UserData};
 
 #[derive(Deserialize, Serialize, JsonSchema)]
 pub(crate) struct Reinstall {
     /// The system to install: Latitude's slug, or Vultr's id or name. Default: the current one.
-    pub operating_system: Option<String>,
+    operating_system: Option<String>,
     /// The new system's hostname. Default: the current one.
-    pub hostname: Option<String>,
+    hostname: Option<String>,
     /// Latitude: the ids of the SSH keys to install, in any order. An empty list means none. Default: the current ones.
-    pub ssh_keys: Option<BTreeSet<String>>,
+    ssh_keys: Option<BTreeSet<String>>,
     /// The user data, as text. Omitted, the server's earlier user data runs again.
-    pub user_data: Option<String>,
+    #[schemars(transform = input::secret)]
+    user_data: Option<String>,
     /// `raw` skips the cloud-init checks, for Ignition and other consumers. Default: `cloud-init`.
-    pub user_data_format: Option<Format>,
+    user_data_format: Option<Format>,
     /// Refuses the run if the checks of the user data give any warning.
     #[serde(default)]
-    pub user_data_strict: bool,
+    user_data_strict: bool,
     /// Latitude: the id of a stored user data object, in place of `user_data`.
-    pub user_data_id: Option<String>,
+    user_data_id: Option<String>,
     /// Latitude: the RAID level across all disks, or `none`. Default: the disks are set up as they are now.
-    pub raid: Option<Raid>,
+    raid: Option<Raid>,
     /// Latitude: groups of disks and their use, in place of `raid`. An empty list means no layout and no RAID.
-    pub disk_layout: Option<Vec<DiskGroup>>,
+    disk_layout: Option<Vec<DiskGroup>>,
     /// Latitude: the URL of the script that the operating system `ipxe` boots from. Default: the current one.
-    pub ipxe_url: Option<String>,
+    ipxe_url: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -166,42 +167,40 @@ impl Action for Reinstall {
         }
     }
 
-    fn build(&self) -> Build {
-        Build::default()
+    fn wanted(&self) -> Wanted {
+        let build = Build::default()
             .field("operating_system", self.operating_system.clone())
             .field("hostname", self.hostname.clone())
             .field("ssh_keys", self.ssh_keys.as_ref().map(|keys| json!(keys)))
-            .field("user_data", user_data_revision(self.user_data.as_deref(), self.user_data_format))
             .field("user_data", self.user_data_id.as_ref().map(|id| json!({"id": id})))
             .field("disks", self.disks().map(|disks| json!(disks)))
-            .field("ipxe_url", self.ipxe_url.clone())
+            .field("ipxe_url", self.ipxe_url.clone());
+        let user_data = |text| UserData::new(text, self.user_data_format, self.user_data_strict);
+        Wanted::built_from(build, self.user_data.as_deref().map(user_data))
     }
 
     fn check(&self, cloud: Option<CloudKind>) -> Result<Vec<String>, InputError> {
         self.check_fields()?;
-        if cloud == Some(CloudKind::Latitude) {
-            latitude::check_input(&self.for_latitude())?;
-        } else if cloud == Some(CloudKind::Vultr) {
-            check_for_vultr(self)?;
+        match cloud {
+            Some(CloudKind::Latitude) => latitude::check_input(&self.for_latitude())?,
+            Some(CloudKind::Vultr) => check_for_vultr(self)?,
+            Some(CloudKind::Hetzner | CloudKind::Stackit) | None => {}
         }
-        check_user_data(self.user_data.as_deref(), self.user_data_format, self.user_data_strict, cloud)
+        Ok(Vec::new())
     }
 
     async fn run(&self, ctx: &Context, cloud: &Cloud) -> Result<Outcome, Stop> {
-        let user_data = user_data_to_send(self.user_data.as_deref(), self.user_data_format, ctx)?;
         match cloud {
-            Cloud::Latitude(cloud) => {
-                wipe::run(ctx, &latitude::Reinstall::new(cloud, &self.for_latitude(), user_data)).await
-            }
+            Cloud::Latitude(cloud) => wipe::run(ctx, &latitude::Reinstall::new(cloud, &self.for_latitude())).await,
             Cloud::Vultr(_) if !ctx.server().bare_metal => Err(Stop::Refused(format!(
                 "{} is an instance, not bare metal; use server_rebuild",
                 ctx.server().title()
             ))),
             Cloud::Vultr(cloud) => {
                 let (image, hostname) = (self.operating_system.as_deref(), self.hostname.as_deref());
-                wipe::run(ctx, &vultr::Install { cloud, image, hostname, user_data }).await
+                wipe::run(ctx, &vultr::Install { cloud, image, hostname }).await
             }
-            _ => Err(ctx.unsupported()),
+            Cloud::Hetzner(_) | Cloud::Stackit(_) => Err(ctx.unsupported()),
         }
     }
 }

@@ -6,7 +6,7 @@ use crate::cloud::{Comparison, Wipe, Wiped, rules};
 use crate::input::{InputError, Wiping};
 use crate::model::{CloudKind, Effect, Outcome, Stop, step};
 use crate::ports::Known;
-use crate::run::Context;
+use crate::run::{Admission, Context};
 
 /// Said of every wipe, since the next login stops at a warning about it.
 pub const HOST_KEYS_CHANGED: &str = "SSH host keys changed, unless the user data sets them";
@@ -26,16 +26,17 @@ pub(crate) fn check_wiping(wiping: &Wiping, cloud: Option<CloudKind>) -> Result<
 
 pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop> {
     let (server, title) = (ctx.server(), ctx.server().title());
+    let wanted = &ctx.wanted().build;
     let known = ctx.recall(step!("read-revision", "read revision"), ctx.host.known()).await?;
-    let comparison = if drift::needs_comparison(&known, ctx.build(), ctx.wiping().if_changed) {
+    let comparison = if drift::needs_comparison(&known, wanted, ctx.wiping().if_changed) {
         let mark = if let Known::Reached { mark, .. } = &known { mark.as_deref() } else { None };
         ctx.read(step!("compare", "compare"), || wipe.compare(ctx, mark)).await?
     } else {
         Comparison::default()
     };
-    let build = drift::carried_forward(&known, &comparison).with(ctx.build());
+    let build = drift::carried_forward(&known, &comparison).with(wanted);
     if ctx.wiping().if_changed {
-        match drift::judge(&known, ctx.build(), &comparison) {
+        match drift::judge(&known, wanted, &comparison) {
             Verdict::Changed(why) => ctx.witness(format!("if_changed: {why}")),
             Verdict::Unchanged => {
                 if known == Known::Never {
@@ -55,17 +56,16 @@ pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop
     let build = build.without(|name| comparison.lapsing.iter().any(|lapsing| lapsing == name));
     let plan = ctx.read(step!("check", "check"), || wipe.check(ctx)).await?;
     let gates = Gates::new(ctx).await?;
-    if ctx.build().get("user_data").is_none() && wipe.reruns_user_data(&plan) {
+    if wanted.get("user_data").is_none() && wipe.reruns_user_data(&plan) {
         ctx.warn("no user data was given, so the server's earlier user data will run again");
     }
     let installed = wipe.describe(&plan);
-    if let Some(dry_run) =
-        ctx.admit(Effect::Wipe, &format!("erase the disk of {title} and install {installed}")).await?
-    {
-        return Ok(dry_run);
-    }
+    let permit = &match ctx.admit(Effect::Wipe, &format!("erase the disk of {title} and install {installed}")).await? {
+        Admission::Granted(permit) => permit,
+        Admission::DryRun(outcome) => return Ok(outcome),
+    };
 
-    let Wiped { after, mark } = gates.watch_during(wipe.apply(ctx, &plan)).await?;
+    let Wiped { after, mark } = gates.watch_during(wipe.apply(permit, &plan)).await?;
     let differences = server.differences(&after);
     if !differences.is_empty() {
         let differences = differences.join("; ");
@@ -76,7 +76,7 @@ pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop
     let rest = if after.volumes.is_empty() { " and labels" } else { ", labels and volumes" };
     ctx.witness(format!("the server reads {}, and its {kept}, private networks{rest} are as before", after.status));
     let proof = gates.pass().await?;
-    wipe.finish(ctx).await?;
+    wipe.finish(permit).await?;
     ctx.host.reach(&build, mark.as_deref()).await?;
     let message = format!("{} now runs a fresh install of {installed}; {HOST_KEYS_CHANGED}", after.title());
     Ok(Outcome { revision: Some(build.revision()), ..Outcome::done(message, proof) })

@@ -18,6 +18,7 @@ mod script;
 mod template;
 #[cfg(test)]
 mod tests;
+mod value;
 mod wrapping;
 mod yaml;
 
@@ -28,7 +29,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use problem::{Position, Problem, Problems};
-pub(crate) use revision::{content, matches_created_with, revision};
+pub(crate) use revision::{content, revision};
+pub(crate) use value::UserData;
 use wrapping::Content;
 
 /// The one limit on the size of user data: as a file, as a field and unpacked, whatever the cloud allows.
@@ -69,7 +71,7 @@ pub fn decode_file(bytes: &[u8]) -> Result<String, Problem> {
 }
 
 /// Refuses user data that would not do its job on the server. Returns warnings.
-pub(crate) fn check(text: &str, format: Format, delivery: Delivery) -> Result<Vec<String>, Problem> {
+fn check(text: &str, format: Format, delivery: Delivery) -> Result<Vec<String>, Problem> {
     let content = open(text, format)?;
     let (_, warning) = fit(&content, format, delivery)?;
     let mut problems = if format == Format::CloudInit { payload::check(&content.text) } else { Problems::default() };
@@ -81,7 +83,7 @@ pub(crate) fn check(text: &str, format: Format, delivery: Delivery) -> Result<Ve
 }
 
 /// The form to send, of user data that has passed [`check`].
-pub(crate) fn to_send(text: &str, format: Format, delivery: Delivery) -> Result<String, Problem> {
+fn to_send(text: &str, format: Format, delivery: Delivery) -> Result<String, Problem> {
     fit(&open(text, format)?, format, delivery).map(|(text, _)| text)
 }
 

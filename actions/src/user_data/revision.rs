@@ -19,7 +19,7 @@ pub(crate) fn content(text: &str, format: Format) -> String {
 }
 
 /// Whether a server created with `created_with`, given as text or as the hcloud provider's digest, has `user_data`.
-pub(crate) fn matches_created_with(created_with: &str, user_data: &str, format: Format) -> bool {
+pub(super) fn matches_created_with(created_with: &str, user_data: &str, format: Format) -> bool {
     let Some(digest) = state_digest(created_with) else {
         return !created_with.trim().is_empty() && revision(created_with, format) == revision(user_data, format);
     };

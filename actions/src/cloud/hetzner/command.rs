@@ -11,7 +11,7 @@ use super::history::{REBUILD, Recent, SNAPSHOT};
 use super::{Hetzner, wire};
 use crate::model::{CloudError, Effect, StepName, Stop, step};
 use crate::ports::Reply;
-use crate::run::{Context, Once, Pace, Seen, Sent, Write};
+use crate::run::{Context, Once, Pace, Permit, Seen, Sent, Write};
 
 /// An action that began later than this after our intent is someone else's, and has someone else's user data.
 const LATEST_START: Duration = Duration::from_secs(180);
@@ -89,7 +89,7 @@ impl Once for Call<'_> {
 
 impl Hetzner {
     /// Returns the id of the action once it has succeeded, or `None` if a person vouched for it.
-    pub(super) async fn perform(&self, ctx: &Context, command: Command<'_>) -> Result<Option<u64>, Stop> {
+    pub(super) async fn perform(&self, ctx: &Permit<'_>, command: Command<'_>) -> Result<Option<u64>, Stop> {
         let Command { step, command: name, .. } = &command;
         let call = Call { cloud: self, ctx, command: &command, tried: AtomicBool::new(false) };
         let Sent::Accepted(id) = ctx.once(step.clone(), command.effect, &call).await? else { return Ok(None) };

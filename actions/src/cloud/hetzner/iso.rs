@@ -9,7 +9,7 @@ use super::{Hetzner, list};
 use crate::cloud::{Disc, Drive, Operation};
 use crate::input::quote;
 use crate::model::{CloudError, Effect, Power, Server, Stop, step};
-use crate::run::Context;
+use crate::run::{Context, Permit};
 
 impl From<Iso> for Disc {
     fn from(iso: Iso) -> Self {
@@ -53,7 +53,7 @@ impl Drive for Hetzner {
         Ok(iso.into())
     }
 
-    async fn change_iso(&self, ctx: &Context, disc: Option<&Disc>, restart: bool) -> Result<(), Stop> {
+    async fn change_iso(&self, ctx: &Permit<'_>, disc: Option<&Disc>, restart: bool) -> Result<(), Stop> {
         let (id, wanted) = (&ctx.server().id, disc.map(|disc| &disc.id));
         let call = if disc.is_some() { "attach_iso" } else { "detach_iso" };
         let command = Command::new(Disc::step(disc), call, call, Effect::Minor);

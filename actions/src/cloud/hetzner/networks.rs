@@ -13,7 +13,7 @@ use super::Hetzner;
 use super::command::Command;
 use super::wire::{Details, Network, OneNetwork, PrivateNet};
 use crate::model::{CloudError, Effect, Server, StepName, Stop, step};
-use crate::run::{Context, Servers};
+use crate::run::{Permit, Servers};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
 pub(crate) struct Membership {
@@ -197,7 +197,7 @@ impl Hetzner {
     /// Returns the server once it shows what was asked for.
     pub(crate) async fn change_networks(
         &self,
-        ctx: &Context,
+        ctx: &Permit<'_>,
         input: &Networks<'_>,
         plan: &[Change],
     ) -> Result<Server, Stop> {
@@ -218,7 +218,7 @@ impl Hetzner {
         ctx.wait_for_server(step!("wait-networks", "wait for the networks to show"), &ctx.server().id, as_asked).await
     }
 
-    async fn readdress(&self, ctx: &Context, from: &Place, to: &Place) -> Result<(), Stop> {
+    async fn readdress(&self, ctx: &Permit<'_>, from: &Place, to: &Place) -> Result<(), Stop> {
         self.detach(ctx, from.network).await?;
         let reason = match self.attach(ctx, to.attach_step(), to).await {
             Err(Stop::Refused(reason) | Stop::Failed(reason)) => reason,
@@ -235,7 +235,7 @@ impl Hetzner {
         }))
     }
 
-    async fn detach(&self, ctx: &Context, network: u64) -> Result<(), Stop> {
+    async fn detach(&self, ctx: &Permit<'_>, network: u64) -> Result<(), Stop> {
         let step = step!("detach-network:{network}", "detach from network {network}");
         self.network_call(ctx, step, "detach_from_network", Effect::Disrupt, json!({"network": network})).await?;
         // Stopping now could leave the server with no way in.
@@ -243,7 +243,7 @@ impl Hetzner {
         Ok(())
     }
 
-    async fn attach(&self, ctx: &Context, step: StepName, place: &Place) -> Result<(), Stop> {
+    async fn attach(&self, ctx: &Permit<'_>, step: StepName, place: &Place) -> Result<(), Stop> {
         let mut body = json!({"network": place.network});
         if let Some(ip) = place.ip {
             body["ip"] = json!(ip);
@@ -256,7 +256,7 @@ impl Hetzner {
 
     async fn network_call(
         &self,
-        ctx: &Context,
+        ctx: &Permit<'_>,
         step: StepName,
         command: &'static str,
         effect: Effect,

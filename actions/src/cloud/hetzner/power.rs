@@ -2,11 +2,11 @@ use super::Hetzner;
 use super::command::Command;
 use crate::cloud::Operation;
 use crate::model::{Effect, Proof, Stop};
-use crate::run::Context;
+use crate::run::Permit;
 
 impl Hetzner {
     /// Returns once the action has succeeded. Whether the server then is on or off is the caller's to observe.
-    pub(crate) async fn power(&self, ctx: &Context, operation: Operation) -> Result<Proof, Stop> {
+    pub(crate) async fn power(&self, ctx: &Permit<'_>, operation: Operation) -> Result<Proof, Stop> {
         let (path, command, effect) = match operation {
             Operation::On => ("poweron", "start_server", Effect::Minor),
             Operation::Off => ("poweroff", "stop_server", Effect::Disrupt),

@@ -10,14 +10,11 @@ use super::history::{REBUILD, Recent};
 use super::wire::{Details, Image};
 use crate::cloud::{Comparison, Operation, Wipe, Wiped};
 use crate::model::{CloudError, Effect, Power, Stop, step};
-use crate::run::Context;
-use crate::user_data;
+use crate::run::{Context, Permit};
 
 pub(crate) struct Rebuild<'a> {
     pub cloud: &'a Hetzner,
     pub image: Option<&'a str>,
-    /// Checked, and as it is to be sent.
-    pub user_data: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,8 +45,7 @@ impl Wipe for Rebuild<'_> {
         if let (Some(created_with), Some(wanted)) = (&ctx.wiping().created_with, ctx.user_data())
             && last_rebuild.is_none()
         {
-            let format = ctx.user_data_format();
-            comparison.suggest("user_data", user_data::matches_created_with(created_with, wanted, format));
+            comparison.suggest("user_data", wanted.matches_created_with(created_with));
         }
         Ok(comparison)
     }
@@ -75,10 +71,10 @@ impl Wipe for Rebuild<'_> {
         plan.image.title()
     }
 
-    async fn apply(&self, ctx: &Context, plan: &Plan) -> Result<Wiped, Stop> {
+    async fn apply(&self, ctx: &Permit<'_>, plan: &Plan) -> Result<Wiped, Stop> {
         let mut body = json!({"image": plan.image.id.to_string()});
-        if let Some(user_data) = &self.user_data {
-            body["user_data"] = user_data.as_str().into();
+        if let Some(user_data) = ctx.user_data_to_send() {
+            body["user_data"] = user_data.into();
         }
         let rebuild = Command::new(step!("rebuild", "rebuild"), "rebuild", REBUILD, Effect::Wipe);
         let action =

@@ -9,13 +9,13 @@ use super::wire::Snapshot;
 use super::{Hetzner, list};
 use crate::cloud::snapshot::{self, Snapshots};
 use crate::model::{Effect, Stop};
-use crate::run::{Context, Due, Pace, Seen};
+use crate::run::{Due, Pace, Permit, Seen};
 
 const LABEL: &str = "rekindle-snapshot";
 
 #[async_trait]
 impl Snapshots for Hetzner {
-    async fn snapshot(&self, ctx: &Context) -> Result<(), Stop> {
+    async fn snapshot(&self, ctx: &Permit<'_>) -> Result<(), Stop> {
         let name = &snapshot::name(ctx).await?;
         let body = json!({"type": "snapshot", "description": name.description, "labels": {LABEL: name.label}});
         let command = Command::new(snapshot::take_step(), SNAPSHOT, SNAPSHOT, Effect::Aside);

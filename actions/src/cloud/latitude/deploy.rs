@@ -16,7 +16,7 @@ use super::wire::Phase;
 use super::{Latitude, post};
 use crate::model::{CloudError, Effect, Server, Stop, step};
 use crate::ports::Reply;
-use crate::run::{Context, Due, Once, Pace, Seen, Sent, Write};
+use crate::run::{Context, Due, Once, Pace, Permit, Seen, Sent, Write};
 
 const FIRST_LOOK: Duration = Duration::from_millis(200);
 /// A whole install has been seen to fit into this time, so until then the server is read every second.
@@ -104,7 +104,7 @@ fn has_started(before: &str, now: &Server) -> bool {
 
 impl Latitude {
     /// Returns the server once it is `on` again.
-    pub(super) async fn deploy(&self, ctx: &Context, attributes: Map<String, Value>) -> Result<Server, Stop> {
+    pub(super) async fn deploy(&self, ctx: &Permit<'_>, attributes: Map<String, Value>) -> Result<Server, Stop> {
         let id = &ctx.server().id;
         let call = Call { cloud: self, server_id: id, attributes, looked: Mutex::default() };
         // Also before the write is counted, since writes that wait after that would go out in a bunch.

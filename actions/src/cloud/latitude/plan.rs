@@ -11,10 +11,10 @@ use serde_json::{Map, Value, json};
 use super::user_data::mark;
 use super::wire::{DeployConfig, Details, Resource, System};
 use super::{Disks, Input, Latitude};
-use crate::cloud::check_user_data;
 use crate::input::quote;
 use crate::model::CloudError;
 use crate::run::Context;
+use crate::user_data::UserData;
 
 /// The slug of the system that boots from a script.
 pub(super) const IPXE: &str = "ipxe";
@@ -189,13 +189,9 @@ impl Planner<'_> {
             });
         };
         if asked {
-            let warnings = check_user_data(
-                Some(&text),
-                Some(self.ctx.user_data_format()),
-                input.user_data_strict,
-                Some(self.ctx.kind()),
-            )
-            .or_else(|problem| refuse(format!("in {id}, {problem}")))?;
+            let stored = UserData::new(&text, Some(self.ctx.user_data_format()), input.user_data_strict);
+            let warnings =
+                stored.check(self.ctx.rules().delivery).or_else(|problem| refuse(format!("in {id}, {problem}")))?;
             warnings.into_iter().for_each(|warning| self.ctx.warn(warning));
         }
         let mark = mark(&id, &text);

@@ -10,7 +10,7 @@ use super::{Latitude, post};
 use crate::cloud::Operation;
 use crate::model::{CloudError, Effect, Power, Proof, Stop};
 use crate::ports::Reply;
-use crate::run::{Context, Due, Once, Write};
+use crate::run::{Context, Due, Once, Permit, Write};
 
 struct Call<'a> {
     cloud: &'a Latitude,
@@ -67,7 +67,7 @@ pub(crate) fn check_power(ctx: &Context, operation: Operation) -> Result<(), Sto
 
 impl Latitude {
     /// Returns once the call was accepted. Whether the server then is on or off is the caller's to observe.
-    pub(crate) async fn power(&self, ctx: &Context, operation: Operation) -> Result<Proof, Stop> {
+    pub(crate) async fn power(&self, ctx: &Permit<'_>, operation: Operation) -> Result<Proof, Stop> {
         let (action, shows, effect) = match operation {
             Operation::On => ("power_on", Some(Power::On), Effect::Minor),
             Operation::Off | Operation::Shutdown => ("power_off", Some(Power::Off), Effect::Disrupt),

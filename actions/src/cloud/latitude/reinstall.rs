@@ -11,14 +11,11 @@ use super::wire::{DeployConfig, Details, Phase};
 use super::{Disks, Input, Latitude};
 use crate::cloud::{Comparison, Wipe, Wiped};
 use crate::model::{CloudError, Server, Stop, step};
-use crate::run::Context;
-use crate::user_data;
+use crate::run::{Context, Permit};
 
 pub(crate) struct Reinstall<'a> {
     cloud: &'a Latitude,
     input: &'a Input,
-    /// Checked, and as it is to be sent.
-    user_data: Option<String>,
     /// Before the wipe. The comparison and the checks share one reading.
     config: OnceCell<DeployConfig>,
 }
@@ -35,8 +32,8 @@ impl Latitude {
 }
 
 impl<'a> Reinstall<'a> {
-    pub(crate) fn new(cloud: &'a Latitude, input: &'a Input, user_data: Option<String>) -> Self {
-        Self { cloud, input, user_data, config: OnceCell::new() }
+    pub(crate) fn new(cloud: &'a Latitude, input: &'a Input) -> Self {
+        Self { cloud, input, config: OnceCell::new() }
     }
 
     async fn config(&self, server: &Server) -> Result<&DeployConfig, CloudError> {
@@ -56,9 +53,8 @@ impl<'a> Reinstall<'a> {
         let Some(text) = self.cloud.user_data_text(&id).await? else { return Ok(()) };
         let now = mark(&id, &text);
         let edited = recorded.is_some_and(|recorded| recorded != now && recorded.starts_with(&format!("{id}:")));
-        let revision = |text| user_data::revision(text, ctx.user_data_format());
         let same = match ctx.user_data() {
-            Some(wanted) => revision(wanted) == revision(&text),
+            Some(wanted) => wanted.is_same_as(&text),
             None => self.input.user_data_id == Some(id),
         };
         comparison.report("user_data", same && !edited);
@@ -147,9 +143,9 @@ impl Wipe for Reinstall<'_> {
         }
     }
 
-    async fn apply(&self, ctx: &Context, plan: &Plan) -> Result<Wiped, Stop> {
+    async fn apply(&self, ctx: &Permit<'_>, plan: &Plan) -> Result<Wiped, Stop> {
         let (mut attributes, mut object) = (plan.attributes.clone(), plan.user_data.clone());
-        if let Some(text) = &self.user_data {
+        if let Some(text) = ctx.user_data_to_send() {
             let id = self.cloud.store_user_data(ctx, plan.project.as_deref(), text).await?;
             ctx.output("user_data_id", id.as_str());
             object = Some((id.clone(), mark(&id, text)));

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::wire::UserData;
 use super::{Latitude, is_id, list, post};
 use crate::model::{CloudError, Effect, Stop, step};
-use crate::run::Context;
+use crate::run::Permit;
 use crate::user_data::{self, Format};
 
 /// An object that a run has seen in the list.
@@ -36,7 +36,7 @@ impl Latitude {
     /// The id of an object with this text, which is made unless an earlier run made it.
     pub(super) async fn store_user_data(
         &self,
-        ctx: &Context,
+        ctx: &Permit<'_>,
         project: Option<&str>,
         text: &str,
     ) -> Result<String, Stop> {

@@ -12,7 +12,7 @@ use super::calls::{body, create, or_warn};
 use super::capture::Plan;
 use super::{RUN_LABEL, Stackit, gone, wire};
 use crate::model::{CloudError, Effect, Power, Server, Stop, step};
-use crate::run::{Context, Due, Pace, Seen};
+use crate::run::{Due, Pace, Permit, Seen};
 
 const NEW_SERVER_ID: &str = "new_server_id";
 const IMPORT_BLOCK: &str = "import_block";
@@ -23,7 +23,7 @@ const SETTLING: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy)]
 pub(super) struct Successor<'a> {
     pub cloud: &'a Stackit,
-    pub ctx: &'a Context,
+    pub ctx: &'a Permit<'a>,
     pub plan: &'a Plan,
     /// Tells the tries apart, in step names and in the run's label.
     pub role: &'static str,

@@ -8,7 +8,7 @@ use super::{Stackit, power, wire};
 use crate::cloud::is_uuid;
 use crate::model::{CloudError, Effect, StepName, Stop, step};
 use crate::ports::Reply;
-use crate::run::{Context, Once, Pace, Seen, Sent, Write};
+use crate::run::{Context, Once, Pace, Permit, Seen, Sent, Write};
 
 /// A request body without the fields that have no value.
 pub(super) fn body(mut fields: Value) -> Option<Value> {
@@ -51,7 +51,7 @@ where
 /// Creates `what` at most once, and returns its id. `find` looks for it at the cloud. A refusal means that it is absent.
 /// `key` stands for `what` in the ids of steps.
 pub(super) async fn create<F, R>(
-    ctx: &Context,
+    ctx: &Permit<'_>,
     key: &str,
     what: &str,
     effect: Effect,
@@ -111,7 +111,7 @@ impl Stackit {
     /// Deletes a server if `last_look` agrees, and waits until it is gone.
     pub(super) async fn delete_server<F, R>(
         &self,
-        ctx: &Context,
+        ctx: &Permit<'_>,
         role: &str,
         id: &str,
         last_look: F,
@@ -147,7 +147,7 @@ impl Stackit {
     /// Sets whether a volume is deleted with its server, and reads that back.
     pub(super) async fn set_doomed(
         &self,
-        ctx: &Context,
+        ctx: &Permit<'_>,
         step: StepName,
         (server, volume): (&str, &str),
         doomed: bool,
@@ -194,7 +194,7 @@ impl Stackit {
     /// Makes a volume in the zone, size and class of `like`, and waits until it can be used.
     pub(super) async fn create_volume(
         &self,
-        ctx: &Context,
+        ctx: &Permit<'_>,
         purpose: &str,
         like: &wire::Volume,
         source: Value,
@@ -223,7 +223,7 @@ impl Stackit {
     }
 
     /// STACKIT refuses this while the volume is in use, and a repeat finds nothing to delete.
-    pub(super) async fn delete_volume(&self, ctx: &Context, id: &str) -> Result<(), Stop> {
+    pub(super) async fn delete_volume(&self, ctx: &Permit<'_>, id: &str) -> Result<(), Stop> {
         let write = self.write(Method::DELETE, &format!("/volumes/{id}"), None);
         ctx.ensure(step!("delete-volume:{id}", "delete volume {id}"), Effect::Aside, write, || async move {
             Ok(self.volumes.get(id).await?.is_none_or(|volume| volume.status.starts_with("DELET")).then_some(()))

@@ -11,7 +11,7 @@ use super::{Stackit, gone, wire};
 use crate::cloud::Operation;
 use crate::model::{CloudError, Effect, Power, Proof, Stop, step};
 use crate::ports::Reply;
-use crate::run::{Context, Once, Pace, Seen, Sent, Write};
+use crate::run::{Context, Once, Pace, Permit, Seen, Sent, Write};
 
 /// How long a reboot may take to show. Until then `ACTIVE` may be stale.
 const GRACE: Duration = Duration::from_secs(10);
@@ -111,7 +111,7 @@ impl Once for Switch<'_> {
 
 impl Stackit {
     /// Returns once the server is on or off, as asked.
-    pub(crate) async fn power(&self, ctx: &Context, operation: Operation) -> Result<Proof, Stop> {
+    pub(crate) async fn power(&self, ctx: &Permit<'_>, operation: Operation) -> Result<Proof, Stop> {
         let (switch, verb) = (&Switch { cloud: self, id: &ctx.server().id, operation }, operation.verb());
         let effect = if operation == Operation::On { Effect::Minor } else { Effect::Disrupt };
         let switched = &match ctx.once(operation.step(), effect, switch).await {

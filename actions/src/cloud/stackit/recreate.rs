@@ -14,7 +14,7 @@ use super::take_down::Disks;
 use super::{Stackit, image};
 use crate::cloud::{Comparison, Wipe, Wiped};
 use crate::model::{CloudError, Stop, step};
-use crate::run::Context;
+use crate::run::{Context, Permit};
 use crate::user_data;
 
 /// The key that the old server's user data is kept under. It is a stored format.
@@ -26,8 +26,6 @@ pub(crate) struct Recreate<'a> {
     pub image: Option<&'a str>,
     pub config_drive: Option<bool>,
     pub delete_old_boot_volume: bool,
-    /// Checked, and as the server is to get it.
-    pub user_data: Option<String>,
 }
 
 #[async_trait]
@@ -48,10 +46,9 @@ impl Wipe for Recreate<'_> {
             }
         }
         if let Some(wanted) = ctx.user_data() {
-            let revision = |text: &str| user_data::revision(text, ctx.user_data_format());
             let bytes = now.user_data.as_ref().and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
             let text = bytes.and_then(|bytes| user_data::decode_file(&bytes).ok());
-            comparison.report("user_data", text.is_some_and(|text| revision(&text) == revision(wanted)));
+            comparison.report("user_data", text.is_some_and(|text| wanted.is_same_as(&text)));
         }
         // One that cannot be read is not reported, so only this store's own record can stand for it.
         if let (Some(wanted), Some(current)) = (self.config_drive, now.config_drive) {
@@ -73,7 +70,7 @@ impl Wipe for Recreate<'_> {
         plan.image.name.clone()
     }
 
-    async fn apply(&self, ctx: &Context, plan: &Plan) -> Result<Wiped, Stop> {
+    async fn apply(&self, ctx: &Permit<'_>, plan: &Plan) -> Result<Wiped, Stop> {
         let cloud = self.cloud;
         let read = || async { Ok(cloud.server(&plan.server.id).await?.user_data.unwrap_or_default()) };
         let old_user_data =
@@ -85,7 +82,7 @@ impl Wipe for Recreate<'_> {
             Err(stop) => return cloud.put_back(ctx, plan).await.and(Err(stop)),
         };
 
-        let new_user_data = self.user_data.as_ref().map(|text| BASE64_STANDARD.encode(text));
+        let new_user_data = ctx.user_data_to_send().map(|text| BASE64_STANDARD.encode(text));
         let new = Successor {
             cloud,
             ctx,
@@ -126,7 +123,7 @@ impl Wipe for Recreate<'_> {
     }
 
     /// Step 9. Until the health gates have passed, the old boot volume is the way back.
-    async fn finish(&self, ctx: &Context) -> Result<(), Stop> {
+    async fn finish(&self, ctx: &Permit<'_>) -> Result<(), Stop> {
         let kept = ctx.journal().output.get(OLD_BOOT_VOLUME_ID).and_then(|id| id.as_str().map(str::to_owned));
         let Some(id) = kept else { return Ok(()) };
         let left = format!("the old boot volume {id} is kept, and billed until you delete it");

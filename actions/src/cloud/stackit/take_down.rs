@@ -9,8 +9,8 @@ use super::calls::or_warn;
 use super::capture::Plan;
 use super::{Stackit, power, wire};
 use crate::cloud::Operation;
-use crate::model::{CloudError, Effect, Power, Stop, step};
-use crate::run::Context;
+use crate::model::{CloudError, Power, Stop, step};
+use crate::run::{Context, Permit};
 
 const NEW_BOOT: &str = "boot";
 const COPY: &str = "fallback";
@@ -24,7 +24,7 @@ pub(super) struct Disks {
 
 impl Stackit {
     /// `None` for a server with an ephemeral disk.
-    pub(super) async fn take_down(&self, ctx: &Context, plan: &Plan) -> Result<Option<Disks>, Stop> {
+    pub(super) async fn take_down(&self, ctx: &Permit<'_>, plan: &Plan) -> Result<Option<Disks>, Stop> {
         let protected = self.protect_volumes(ctx, plan).await?;
         let mut disks = None;
         if let Some(boot) = &plan.boot {
@@ -32,7 +32,7 @@ impl Stackit {
             disks = Some(Disks { new, old: boot.id.clone() });
         }
         // That took a while, in which wipes may have been frozen.
-        ctx.admit(Effect::Wipe, "").await?;
+        ctx.pass_limits().await?;
         if plan.server.power() == Power::On {
             self.power(ctx, Operation::Shutdown).await?;
         }
@@ -55,7 +55,7 @@ impl Stackit {
     }
 
     /// False if the boot volume will go with the server: that its attachment can be changed is unconfirmed.
-    async fn protect_volumes(&self, ctx: &Context, plan: &Plan) -> Result<bool, Stop> {
+    async fn protect_volumes(&self, ctx: &Permit<'_>, plan: &Plan) -> Result<bool, Stop> {
         let mut boot_protected = true;
         for volume in &plan.volumes.doomed {
             let step = step!("protect-volume:{volume}", "protect volume {volume}");
@@ -103,7 +103,7 @@ impl Stackit {
     }
 
     /// Undoes [`Self::take_down`] when no delete was sent.
-    pub(super) async fn put_back(&self, ctx: &Context, plan: &Plan) -> Result<(), Stop> {
+    pub(super) async fn put_back(&self, ctx: &Permit<'_>, plan: &Plan) -> Result<(), Stop> {
         ctx.commit();
         let mut whole = true;
         if ctx.journal().disrupted() {
@@ -133,7 +133,12 @@ impl Stackit {
     }
 
     /// False if a flag could not be restored.
-    pub(super) async fn restore_doomed(&self, ctx: &Context, volumes: Vec<&str>, server: &str) -> Result<bool, Stop> {
+    pub(super) async fn restore_doomed(
+        &self,
+        ctx: &Permit<'_>,
+        volumes: Vec<&str>,
+        server: &str,
+    ) -> Result<bool, Stop> {
         let mut restored = true;
         for volume in volumes {
             let step = step!("restore-flag:{volume}", "restore the flag of volume {volume}");

@@ -9,14 +9,12 @@ use super::wire::{Details, Source};
 use super::{Vultr, watch};
 use crate::cloud::{Comparison, Operation, Wipe, Wiped};
 use crate::model::{CloudError, Power, Server, Stop, step};
-use crate::run::Context;
+use crate::run::{Context, Permit};
 
 pub(crate) struct Install<'a> {
     pub cloud: &'a Vultr,
     pub image: Option<&'a str>,
     pub hostname: Option<&'a str>,
-    /// Checked, and as it is to be stored.
-    pub user_data: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,7 +42,7 @@ impl Wipe for Install<'_> {
         {
             comparison.report(image::field(ctx.server()), same);
         }
-        if let Some(text) = &self.user_data {
+        if let Some(text) = ctx.user_data_to_send() {
             comparison.report("user_data", self.cloud.has_user_data(ctx.server(), text).await?);
         }
         Ok(comparison)
@@ -70,8 +68,8 @@ impl Wipe for Install<'_> {
         plan.image.title.clone()
     }
 
-    async fn apply(&self, ctx: &Context, plan: &Plan) -> Result<Wiped, Stop> {
-        let (cloud, hostname, user_data) = (self.cloud, self.hostname, self.user_data.as_deref());
+    async fn apply(&self, ctx: &Permit<'_>, plan: &Plan) -> Result<Wiped, Stop> {
+        let (cloud, hostname, user_data) = (self.cloud, self.hostname, ctx.user_data_to_send());
         if let Some(text) = user_data {
             cloud.store_user_data(ctx, text, true).await?;
         }

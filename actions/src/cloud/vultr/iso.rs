@@ -12,7 +12,7 @@ use crate::cloud::{Disc, Drive};
 use crate::input::quote;
 use crate::model::{CloudError, Effect, Server, Stop, step};
 use crate::ports::Reply;
-use crate::run::{Context, Once, Pace, Seen, Write};
+use crate::run::{Context, Once, Pace, Permit, Seen, Write};
 
 struct Change<'a> {
     cloud: &'a Vultr,
@@ -82,7 +82,7 @@ impl Drive for Vultr {
     }
 
     /// Vultr restarts the instance whether asked or not.
-    async fn change_iso(&self, ctx: &Context, disc: Option<&Disc>, _restart: bool) -> Result<(), Stop> {
+    async fn change_iso(&self, ctx: &Permit<'_>, disc: Option<&Disc>, _restart: bool) -> Result<(), Stop> {
         let wanted = disc.map(|disc| disc.id.as_str());
         ctx.once(Disc::step(disc), Effect::Disrupt, &Change { cloud: self, ctx, wanted }).await?;
         self.see_restart(ctx).await?;

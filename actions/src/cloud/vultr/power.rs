@@ -10,7 +10,7 @@ use super::{Vultr, watch};
 use crate::cloud::Operation;
 use crate::model::{CloudError, Effect, Power, Proof, Server, Stop, step};
 use crate::ports::Reply;
-use crate::run::{Context, Once, Pace, Seen, Write};
+use crate::run::{Context, Once, Pace, Permit, Seen, Write};
 
 /// Bare metal may not report whether it is on.
 pub(crate) fn hides_power(server: &Server) -> bool {
@@ -75,7 +75,7 @@ impl Once for Switch<'_> {
 
 impl Vultr {
     /// Returns once the server no longer reads as busy. Whether it then is on or off is the caller's to observe.
-    pub(crate) async fn power(&self, ctx: &Context, operation: Operation) -> Result<Proof, Stop> {
+    pub(crate) async fn power(&self, ctx: &Permit<'_>, operation: Operation) -> Result<Proof, Stop> {
         let blind = hides_power(ctx.server());
         let effect = if operation == Operation::On && !blind { Effect::Minor } else { Effect::Disrupt };
         match ctx.once(operation.step(), effect, &Switch { cloud: self, ctx, operation }).await {

@@ -20,7 +20,7 @@ use super::watch::{is_back, shows_install};
 use super::wire::{self, Details, JobReply, Phase, Source};
 use crate::model::{CloudError, Effect, Server, Stop, step};
 use crate::ports::Reply;
-use crate::run::{Context, Once, Pace, Seen, Sent, Write};
+use crate::run::{Context, Once, Pace, Permit, Seen, Sent, Write};
 
 /// How long an install may take to show in the status.
 const INSTANCE_GRACE: Duration = Duration::from_secs(60);
@@ -34,7 +34,7 @@ const IMAGE_READINGS: u32 = 10;
 
 pub(super) struct Reinstall<'a> {
     pub cloud: &'a Vultr,
-    pub ctx: &'a Context,
+    pub ctx: &'a Permit<'a>,
     pub image: &'a Image,
     /// What the checks found on the server.
     pub current: &'a Source,

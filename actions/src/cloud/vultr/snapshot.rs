@@ -14,7 +14,7 @@ use crate::cloud::snapshot::{self, Snapshots};
 use crate::cloud::{Cadence, Merged, Reader};
 use crate::model::{CloudError, Effect, Stop, step};
 use crate::ports::Reply;
-use crate::run::{Context, Once, Pace, Seen, Sent, Write};
+use crate::run::{Context, Once, Pace, Permit, Seen, Sent, Write};
 
 pub(super) fn merged(reader: &Reader) -> Merged<String, Snapshot> {
     Merged::new(reader, Cadence { least: |_| Duration::from_millis(500), fleet: |_| None }, fetch)
@@ -63,7 +63,7 @@ impl Once for Take<'_> {
 
 #[async_trait]
 impl Snapshots for Vultr {
-    async fn snapshot(&self, ctx: &Context) -> Result<(), Stop> {
+    async fn snapshot(&self, ctx: &Permit<'_>) -> Result<(), Stop> {
         let take =
             Take { cloud: self, server_id: &ctx.server().id, description: snapshot::name(ctx).await?.description };
         let id = match ctx.once(snapshot::take_step(), Effect::Aside, &take).await? {

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::servers::path;
 use super::{Vultr, wire};
 use crate::model::{CloudError, Effect, Server, Stop, step};
-use crate::run::{Context, Write};
+use crate::run::{Permit, Write};
 use crate::user_data::{self, Format};
 
 impl Vultr {
@@ -30,7 +30,7 @@ impl Vultr {
     }
 
     /// The PATCH holds nothing else: beside `os_id`, it is not known which of the two takes effect first.
-    pub(crate) async fn store_user_data(&self, ctx: &Context, text: &str, for_wipe: bool) -> Result<(), Stop> {
+    pub(crate) async fn store_user_data(&self, ctx: &Permit<'_>, text: &str, for_wipe: bool) -> Result<(), Stop> {
         let server = ctx.server();
         let write =
             Write::new(Method::PATCH, path(server, ""), Some(json!({"user_data": BASE64_STANDARD.encode(text)})));

@@ -9,6 +9,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use sha1::{Digest, Sha1};
 
+use super::revision::matches_created_with;
 use super::wrapping::{gzip, to_base64};
 use super::*;
 
