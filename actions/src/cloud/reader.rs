@@ -7,7 +7,8 @@ use serde::de::DeserializeOwned;
 
 use crate::model::CloudError;
 use crate::ports::{Call, Transport};
-use crate::run::{Classify, successful};
+use crate::run::{Classify, check_path, successful};
+use crate::user_data::Redactor;
 
 #[derive(Clone)]
 pub(crate) struct Reader {
@@ -22,9 +23,11 @@ impl Reader {
 
     /// One attempt; the step around it retries.
     pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, CloudError> {
+        check_path(path)?;
         self.transport.reserve(false).await?;
         let reply = self.transport.send(Call { method: Method::GET, path: path.to_owned(), body: None }).await?;
-        let reply = successful(reply, self.classify).map_err(|error| error.map_message(|message| message))?;
+        // Runs share a read, and it carries none of their secrets.
+        let reply = successful(reply, self.classify, &Redactor::default())?;
         // A serde message may quote the body, which can hold user data.
         serde_json::from_slice(&reply.body).map_err(|error| {
             let resource = path.split('?').next().unwrap_or(path);

@@ -98,6 +98,12 @@ pub struct Step {
     /// A person has resolved this call. It stays the one to resolve even if the repeat is never sent.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     reopened: bool,
+    /// Since when the attempts of an unfinished step count against its time limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) trying_since: Option<DateTime<Utc>>,
+    /// The store may not know yet that the step has begun.
+    #[serde(skip)]
+    pub(crate) is_new: bool,
     /// The result; for an unfinished wait, what it has seen so far.
     #[serde(default, skip_serializing_if = "Json::is_null")]
     pub(crate) value: Json,
@@ -151,6 +157,7 @@ fn with_ids<'de, D: Deserializer<'de>>(stored: D) -> Result<Vec<Step>, D::Error>
     let mut steps = Vec::<Step>::deserialize(stored)?;
     for step in steps.iter_mut().filter(|step| step.id.is_empty()) {
         step.id = old_labels::id_of(&step.name);
+        step.trying_since = Some(step.started_at).filter(|_| step.finished_at.is_none() && !step.reopened);
     }
     Ok(steps)
 }
@@ -223,7 +230,9 @@ impl Journal {
         } else {
             step.status = status;
         }
-        (step.finished_at, step.reopened) = (None, true);
+        step.finished_at = None;
+        step.reopened = true;
+        step.trying_since = None;
         true
     }
 
@@ -249,6 +258,8 @@ impl Journal {
                 note: None,
                 intent: None,
                 reopened: false,
+                trying_since: None,
+                is_new: true,
                 value: Json::default(),
             });
             self.steps.len() - 1

@@ -10,6 +10,7 @@ mod report;
 mod selector;
 mod server;
 mod step_name;
+pub(crate) mod url_text;
 mod wanted;
 
 pub use build::Build;

@@ -9,9 +9,9 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::Due;
 use crate::input::{InputError, quote};
-use crate::model::{CloudError, CloudKind, Selector, Server};
+use crate::model::{CloudError, CloudKind, Selector, Server, url_text};
 use crate::ports::{Call, Reply, Transport};
-use crate::user_data::Delivery;
+use crate::user_data::{Delivery, Redactor};
 
 /// Turns a reply that is not 2xx into what the caller may do next.
 pub(crate) type Classify = fn(&Reply) -> CloudError;
@@ -50,8 +50,21 @@ pub(crate) trait Servers: Send + Sync {
     async fn ping(&self) -> Result<(), CloudError>;
 }
 
-pub(crate) fn successful(reply: Reply, classify: Classify) -> Result<Reply, CloudError> {
-    if (200..300).contains(&reply.status) { Ok(reply) } else { Err(classify(&reply)) }
+/// Every reply of every cloud passes here, so no error is seen before it is redacted.
+pub(crate) fn successful(reply: Reply, classify: Classify, redactor: &Redactor) -> Result<Reply, CloudError> {
+    if (200..300).contains(&reply.status) {
+        return Ok(reply);
+    }
+    Err(classify(&reply).map_message(|message| redactor.redact(&message)))
+}
+
+/// Refuses a path in which a name or an id would make it the path of something else.
+pub(crate) fn check_path(path: &str) -> Result<(), CloudError> {
+    let resource = path.split('?').next().unwrap_or(path);
+    if resource.split('/').skip(1).any(url_text::is_no_name) {
+        return Err(CloudError::Refused(format!("{resource} holds a name that is empty or only dots; rename that")));
+    }
+    Ok(())
 }
 
 /// A request that changes something.
@@ -112,7 +125,8 @@ impl Connection {
         Ok(self.transport.reserve(true).await?)
     }
 
-    pub(super) async fn write(&self, write: &Write) -> Result<Reply, CloudError> {
-        successful(self.transport.send(write.0.clone()).await?, self.rules.classify)
+    pub(super) async fn write(&self, write: &Write, redactor: &Redactor) -> Result<Reply, CloudError> {
+        check_path(&write.0.path)?;
+        successful(self.transport.send(write.0.clone()).await?, self.rules.classify, redactor)
     }
 }

@@ -2,19 +2,20 @@
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Connection, Rules};
+use super::{Connection, Rules, Write};
 use crate::input::{Common, Target, Wiping};
 use crate::model::journal::{Json, Kind, Status};
 use crate::model::{CloudError, CloudKind, Journal, Progress, Server, Step, StepName, Stop, Wanted, WantedForServer};
-use crate::ports::Host;
-use crate::user_data::{Format, UserData};
+use crate::ports::{Host, Reply};
+use crate::user_data::{Format, Redactor, UserData};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20 * 60);
 const BARE_METAL_TIMEOUT: Duration = Duration::from_secs(60 * 60);
@@ -39,6 +40,8 @@ pub(crate) struct Context {
     pub(super) wanted: OnceLock<WantedForServer>,
     /// When the server was read, until the run waits or writes.
     pub(super) checked_at: Mutex<Option<chrono::DateTime<chrono::Utc>>>,
+    /// Knows the run's user data, and every secret that a step has kept.
+    pub(super) redactor: Mutex<Redactor>,
     committed: AtomicBool,
     journal: Mutex<Journal>,
     /// The ids of the steps that the handler has come to since it started from the top.
@@ -54,6 +57,7 @@ impl Context {
             server: OnceLock::new(),
             wanted: OnceLock::new(),
             checked_at: Mutex::default(),
+            redactor: Mutex::default(),
             committed: AtomicBool::new(false),
             journal: Mutex::new(journal),
             passed: Mutex::default(),
@@ -61,7 +65,7 @@ impl Context {
     }
 
     pub(crate) fn into_journal(self) -> Journal {
-        self.journal.into_inner().unwrap_or_else(PoisonError::into_inner)
+        self.journal.into_inner()
     }
 
     pub(crate) fn kind(&self) -> CloudKind {
@@ -109,7 +113,7 @@ impl Context {
 
     /// Whether the checks were made a moment ago, with no wait or write since, so that a baseline may reuse them.
     pub(crate) fn just_checked(&self) -> bool {
-        lock(&self.checked_at).is_some_and(|at| self.host.now() - at < FRESH_FOR)
+        self.checked_at.lock().is_some_and(|at| self.host.now() - at < FRESH_FOR)
     }
 
     /// From here on a cancellation or a freeze would leave the server in pieces, so neither stops the run.
@@ -139,11 +143,11 @@ impl Context {
     }
 
     pub(crate) fn journal(&self) -> MutexGuard<'_, Journal> {
-        lock(&self.journal)
+        self.journal.lock()
     }
 
     pub(super) fn with_step<T>(&self, name: &StepName, kind: Kind, change: impl FnOnce(&mut Step) -> T) -> T {
-        lock(&self.passed).insert(name.id.clone());
+        self.passed.lock().insert(name.id.clone());
         change(self.journal().step(name, kind, self.host.now()))
     }
 
@@ -166,6 +170,7 @@ impl Context {
         let now = self.host.now();
         self.with_step(name, kind, |step| {
             (step.status, step.finished_at, step.value) = (Status::Done, Some(now), Json::of(value));
+            step.trying_since = None;
         });
     }
 
@@ -183,20 +188,19 @@ impl Context {
         if self.journal().wiped() { Stop::Attention(reason) } else { Stop::Failed(reason) }
     }
 
-    /// A cloud may quote a request back in its error.
-    pub(super) fn scrub(&self, error: CloudError) -> CloudError {
-        let lines =
-            self.user_data().into_iter().flat_map(|it| it.text().lines()).map(str::trim).filter(|line| line.len() >= 8);
-        error.map_message(|message| lines.fold(message, |message, line| message.replace(line, "[user data]")))
+    /// For words of the cloud that are not an error reply, such as why a job failed.
+    pub(crate) fn redact(&self, said: &str) -> String {
+        self.redactor.lock().redact(said)
+    }
+
+    pub(super) async fn send(&self, write: &Write) -> Result<Reply, CloudError> {
+        let redactor = self.redactor.lock().clone();
+        self.connection.write(write, &redactor).await
     }
 }
 
 pub(super) fn decode<T: DeserializeOwned>(step: &StepName, value: &Json) -> Result<T, Stop> {
     value.parse().map_err(|_| Stop::Attention(format!("this release cannot read the journal of step `{step}`")))
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn push_once(list: &mut Vec<String>, text: String) {

@@ -32,7 +32,7 @@ impl Permit<'_> {
             return result;
         }
         self.progress(&name.label, None);
-        let mut retry = self.retry();
+        let mut retry = self.retry(name, Kind::Ensure);
         let mut read_backs = None;
         loop {
             let error = match (look().await, read_backs) {
@@ -81,7 +81,7 @@ impl Permit<'_> {
             }
             return Err(stop);
         }
-        let result = self.connection.write(write).await.map_err(|error| self.scrub(error));
+        let result = self.send(write).await;
         if !earlier && result.as_ref().is_err_and(|error| !matches!(error, CloudError::Unclear(_))) {
             self.withdraw(name, Kind::Ensure);
         }

@@ -16,9 +16,10 @@ mod replay;
 mod retry;
 mod steps;
 mod target;
+mod time_limit;
 mod wait;
 
-pub(crate) use connection::{Classify, Connection, Rules, Servers, Write, successful};
+pub(crate) use connection::{Classify, Connection, Rules, Servers, Write, check_path, successful};
 pub(crate) use context::{Context, Given};
 pub(crate) use once::{Once, Sent};
 pub(crate) use permit::{Admission, Permit};

@@ -79,15 +79,15 @@ impl Permit<'_> {
         }
         match self.with_step(name, Kind::Once, |step| (step.status, step.intent.clone())) {
             (Status::Intended, Some(intent)) => {
-                return self.settle_doubt(name, call, &intent, "its process stopped before the reply").await;
+                let left = self.time_left(self.settling_window(), intent.at);
+                return self.settle_doubt(name, call, &intent, left, "its process stopped before the reply").await;
             }
             (Status::Vouched, _) => {
                 self.witness(format!("a person vouched that the call to {name} took effect"));
                 return Ok(Sent::Vouched);
             }
             (Status::Resend, Some(intent)) => {
-                let age = (self.host.now() - intent.at).to_std().unwrap_or_default();
-                let window = self.settling_window().saturating_sub(age);
+                let window = self.settling_window().saturating_sub(self.since(intent.at));
                 if let Some(accepted) = self.search(name, call, &decode(name, &intent.baseline)?, window).await {
                     self.warn(format!("the first call to {name} had taken effect after all, so it was not sent again"));
                     return self.accept(name, accepted).await;
@@ -97,13 +97,13 @@ impl Permit<'_> {
             _ => {}
         }
         self.check_replay(None)?;
-        let mut retry = self.retry();
+        let mut retry = self.retry(name, Kind::Once);
         loop {
             let error = match self.attempt(name, effect, call, &mut retry).await? {
                 Attempt::Accepted(accepted) => return self.accept(name, accepted).await,
                 Attempt::InDoubt(cause) => {
                     let intent = self.with_step(name, Kind::Once, |step| step.intent.clone()).ok_or(Stop::Lost)?;
-                    return self.settle_doubt(name, call, &intent, &cause).await;
+                    return self.settle_doubt(name, call, &intent, self.settling_window(), &cause).await;
                 }
                 Attempt::Declined(error) => error,
             };
@@ -137,10 +137,12 @@ impl Permit<'_> {
             self.withdraw(name, Kind::Once);
             return Err(stop);
         }
-        if began.elapsed().max((self.host.now() - began_at).to_std().unwrap_or_default()) > INTENT_LIFETIME {
+        if began.elapsed().max(self.since(began_at)) > INTENT_LIFETIME {
             // A freeze or an outage of the store held the intent back. That must not make a run give up halfway.
             if is_half_done {
-                retry.extend(began.elapsed().saturating_sub(INTENT_LIFETIME));
+                let held = began.elapsed().saturating_sub(INTENT_LIFETIME);
+                retry.extend(held);
+                self.with_step(name, Kind::Once, |step| step.trying_since = step.trying_since.map(|at| at + held));
             }
             return Ok(Attempt::Declined(CloudError::busy("not sent, since storing the intent took too long")));
         }
@@ -152,13 +154,13 @@ impl Permit<'_> {
         };
         let reply = tokio::select! {
             biased;
-            reply = timeout(self.timeout(), self.connection.write(&write)) => reply,
+            reply = timeout(self.timeout(), self.send(&write)) => reply,
             Some(accepted) = early_evidence => {
                 self.witness_adoption(name, "no reply came");
                 return Ok(Attempt::Accepted(accepted));
             }
         };
-        Ok(match reply.map(|reply| reply.map_err(|error| self.scrub(error))) {
+        Ok(match reply {
             Ok(Ok(reply)) => {
                 call.accepted(&reply).map_or(Attempt::InDoubt("its reply was unreadable".into()), Attempt::Accepted)
             }
@@ -188,15 +190,15 @@ impl Permit<'_> {
         name: &StepName,
         call: &O,
         intent: &Intent,
+        left: Duration,
         cause: &str,
     ) -> Result<Sent<O::Accepted>, Stop> {
         self.with_step(name, Kind::Once, |step| step.note = Some(cause.to_owned()));
-        let window = self.settling_window();
-        let Some(accepted) = self.search(name, call, &decode(name, &intent.baseline)?, window).await else {
+        let Some(accepted) = self.search(name, call, &decode(name, &intent.baseline)?, left).await else {
             return Err(Stop::Attention(format!(
                 "the call to {name} may or may not have reached the cloud ({cause}), and nothing showed there within \
                  {}. It was not sent again",
-                humantime::format_duration(window)
+                humantime::format_duration(self.settling_window())
             )));
         };
         self.witness_adoption(name, cause);

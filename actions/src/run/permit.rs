@@ -3,7 +3,6 @@
 use std::ops::Deref;
 
 use super::Context;
-use super::context::lock;
 use crate::model::journal::{Intent, Json, Kind, Status};
 use crate::model::{Effect, Outcome, StepName, Stop};
 
@@ -57,14 +56,19 @@ impl Permit<'_> {
                 "the call to {name} does more than the run was admitted for, which is a fault in rekindle; it was not sent"
             )));
         }
-        *lock(&self.checked_at) = None;
+        *self.checked_at.lock() = None;
         let intent = Intent { effect, at: self.host.now(), baseline };
         self.with_step(name, kind, |step| {
             (step.status, step.intent) = (Status::Intended, Some(intent));
             step.attempts += 1;
         });
         let journal = self.journal().clone();
-        self.host.save_intent(&journal, effect, self.is_stoppable()).await
+        let saved = self.host.save_intent(&journal, effect, self.is_stoppable()).await;
+        if saved == Err(Stop::Recheck) {
+            // The run goes back to wait for its pool, and that time is not this step's.
+            self.with_step(name, kind, |step| step.trying_since = None);
+        }
+        saved
     }
 
     /// Takes back an intent whose write certainly had no effect.

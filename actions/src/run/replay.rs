@@ -4,7 +4,6 @@
 //! with other steps, and the new write may be an old one under another id.
 
 use super::Context;
-use super::context::lock;
 use crate::model::journal::Status;
 use crate::model::{Step, StepName, Stop};
 
@@ -15,7 +14,7 @@ impl Context {
     /// as `before`, and later intents do not count.
     pub(crate) fn check_replay(&self, before: Option<&StepName>) -> Result<(), Stop> {
         let journal = self.journal();
-        let passed = lock(&self.passed);
+        let passed = self.passed.lock();
         let mut earlier = journal.steps.iter().take_while(|step| before.is_none_or(|name| step.id() != name.id));
         // `Resend` is a person's word that the call had no effect.
         let may_have_written = |step: &Step| step.intent.is_some() && step.status != Status::Resend;
@@ -32,6 +31,6 @@ impl Context {
     /// For a replay that rightly skips the journal's steps up to `index`.
     pub(super) fn pass_steps_before(&self, index: usize) {
         let journal = self.journal();
-        lock(&self.passed).extend(journal.steps.iter().take(index).map(|step| step.id().to_owned()));
+        self.passed.lock().extend(journal.steps.iter().take(index).map(|step| step.id().to_owned()));
     }
 }

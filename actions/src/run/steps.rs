@@ -19,7 +19,7 @@ impl Context {
         if let Some(result) = self.replay(name, Kind::Read) {
             return result;
         }
-        let mut retry = self.retry();
+        let mut retry = self.retry(name, Kind::Read);
         loop {
             self.with_step(name, Kind::Read, |step| step.attempts += 1);
             let error = match read().await {
@@ -52,17 +52,21 @@ impl Context {
         if let Some(result) = self.replay::<()>(name, Kind::Read) {
             result?;
             return match self.host.kept(key).await {
-                Ok(Some(secret)) => Ok(secret),
+                Ok(Some(secret)) => {
+                    self.redactor.lock().add(secret.as_str());
+                    Ok(secret)
+                }
                 Ok(None) => Err(self.gave_up(format!("the result of the step to {name} is no longer stored"))),
                 Err(Stop::Refused(reason)) => Err(self.gave_up(reason)),
                 Err(stop) => Err(stop),
             };
         }
-        let mut retry = self.retry();
+        let mut retry = self.retry(name, Kind::Read);
         loop {
             self.with_step(name, Kind::Read, |step| step.attempts += 1);
             match read().await {
                 Ok(secret) => {
+                    self.redactor.lock().add(secret.as_str());
                     self.host.keep(key, &secret).await?;
                     self.finish(name, Kind::Read, &());
                     return Ok(secret);
@@ -134,10 +138,6 @@ impl Context {
         Ok(value)
     }
 
-    pub(super) fn retry(&self) -> Retry {
-        Retry::new(self.timeout(), self.journal().wrote())
-    }
-
     /// Pauses before another attempt, or gives up.
     pub(super) async fn try_again(
         &self,
@@ -148,6 +148,7 @@ impl Context {
     ) -> Result<(), Stop> {
         self.with_step(name, kind, |step| step.note = Some(error.to_string()));
         self.progress(format!("{name}: {error}; trying again"), None);
+        self.save_beginning(name, kind).await?;
         let go_on = retry.pause_after(error).await;
         if self.host.is_cancelled() && !self.journal().disrupted() {
             return Err(Stop::Cancelled);

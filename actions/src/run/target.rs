@@ -1,7 +1,6 @@
 //! Pins the target to one id, takes its lock and reads it.
 
 use super::Context;
-use super::context::lock;
 use crate::input::quote;
 use crate::model::{CloudError, Outcome, Server, Stop, step};
 use crate::ports::Lock;
@@ -21,7 +20,7 @@ impl Context {
             self.output("would_change", true);
         }
         if !self.journal().wrote() {
-            *lock(&self.checked_at) = Some(self.host.now());
+            *self.checked_at.lock() = Some(self.host.now());
         }
         let server = match self.read(step!("read-server", "read server"), || self.read_server(&id)).await {
             // The run ahead may be recreating it, in which case it is gone only for now.
@@ -31,6 +30,13 @@ impl Context {
         if let Some(server) = server {
             self.host.place(&server).await?;
             let wanted = self.given.wanted.for_server(&server, self.rules().delivery)?;
+            if let (Some(user_data), Some(to_send)) = (&wanted.user_data, &wanted.user_data_to_send) {
+                let mut redactor = self.redactor.lock();
+                user_data.hide_with(&mut redactor);
+                if to_send != user_data.text() {
+                    redactor.add(to_send.as_str());
+                }
+            }
             self.wanted.get_or_init(|| wanted);
             self.server.get_or_init(|| server);
         }

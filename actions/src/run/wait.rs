@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Context;
-use super::context::{decode, lock};
+use super::context::decode;
 use crate::model::journal::{Json, Kind};
 use crate::model::{CloudError, Server, StepName, Stop};
 
@@ -19,6 +19,8 @@ const SHORTEST_GAP: Duration = Duration::from_millis(50);
 const HEAD_START: Duration = Duration::from_millis(12_500);
 /// The cloud began a little before the wait did, and a poll that is just too early is wasted.
 const MARGIN: Duration = Duration::from_millis(10);
+/// What a resumed wait has when its time is up: enough for a look, and for a second one that confirms it.
+const LAST_LOOKS: Duration = Duration::from_secs(3);
 
 /// When a poll is wanted. A merged read may come sooner, together with another run's.
 #[derive(Clone, Copy)]
@@ -91,7 +93,7 @@ impl Context {
         if let Some(result) = self.replay(name, Kind::Wait) {
             return result;
         }
-        *lock(&self.checked_at) = None;
+        *self.checked_at.lock() = None;
         let journaled = self.with_step(name, Kind::Wait, |step| {
             step.attempts = 1;
             step.value.clone()
@@ -99,10 +101,11 @@ impl Context {
         let mut state: S = if journaled.is_null() { S::default() } else { decode(name, &journaled)? };
         let limit = limit.min(self.timeout());
         let (began, mut own_polls) = (Instant::now(), 0);
+        let deadline = (self.wait_began(name) + limit).max(began + LAST_LOOKS.min(limit));
         let mut gap = first_gap.unwrap_or_default();
         loop {
             let asked = Instant::now();
-            let due = (asked + gap.mul_f64(self.connection.scarcity())).min(began + limit);
+            let due = (asked + gap.mul_f64(self.connection.scarcity())).min(deadline);
             let (last, pace) = match poll(state.clone(), Due(due)).await {
                 Ok(Seen::Done(value)) => {
                     self.finish(name, Kind::Wait, &value);
@@ -123,10 +126,11 @@ impl Context {
             if self.host.is_cancelled() && !self.journal().disrupted() {
                 return Err(Stop::Cancelled);
             }
-            if began.elapsed() >= limit {
+            if Instant::now() >= deadline {
                 let limit = humantime::format_duration(limit);
                 return Err(self.gave_up(format!("the {name} timed out after {limit}; last seen: {last}")));
             }
+            self.save_beginning(name, Kind::Wait).await?;
             own_polls += u32::from(Instant::now() >= due);
             gap = next_gap(pace, began.elapsed(), own_polls);
             if asked.elapsed() < SHORTEST_GAP {

@@ -9,8 +9,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::boot;
-use crate::input::{InputError, Wiping};
-use crate::model::{Proof, Stop, step};
+use crate::input::{InputError, Wiping, quote};
+use crate::model::{Proof, StepName, Stop, step, url_text};
 use crate::ports::{NotReady, Probe};
 use crate::run::Context;
 
@@ -32,8 +32,16 @@ fn fill(template: &str, address: Option<IpAddr>, name: &str) -> Result<String, I
         None if template.contains("{ip}") => return Err(no_address()),
         None => String::new(),
     };
-    let name = form_urlencoded::byte_serialize(name.as_bytes()).collect::<String>().replace('+', "%20");
-    let filled = template.replace("[{ip}]", "{ip}").replace("{ip}", &host).replace("{name}", &name);
+    let encoded = url_text::segment(name);
+    let before_query = template.split(['?', '#']).next().unwrap_or(template);
+    let mut named = before_query.split(['/', '\\']).filter(|part| part.contains("{name}"));
+    if named.any(|part| url_text::is_no_name(&part.replace("{name}", &encoded))) {
+        let name = quote(name);
+        return Err(InputError::new(format!(
+            "the server's name {name} would lead `ready_url` to another address; rename the server, or use {{ip}}"
+        )));
+    }
+    let filled = template.replace("[{ip}]", "{ip}").replace("{ip}", &host).replace("{name}", &encoded);
     match url::Url::parse(&filled) {
         Ok(url) if matches!(url.scheme(), "http" | "https") && !filled.contains(['{', '}']) => Ok(filled),
         _ => {
@@ -68,13 +76,19 @@ pub(super) struct Deadline {
 }
 
 impl Deadline {
-    fn from_now(ctx: &Context) -> Self {
+    /// It counts from when the step of the first gate began.
+    fn of(ctx: &Context, first: &StepName) -> Self {
         let limit = ctx.wiping().ready_timeout.map_or(DEFAULT_TIMEOUT.min(ctx.timeout()), |span| span.0);
-        Self { began: Instant::now(), limit }
+        Self { began: ctx.wait_began(first), limit }
     }
 
     pub(super) fn at(self) -> Instant {
         self.began + self.limit
+    }
+
+    /// When to break off a try that is under way. A run that is resumed late still has `time` for one.
+    pub(super) fn allowing(self, time: Duration) -> Instant {
+        self.at().max(Instant::now() + time.min(self.limit))
     }
 
     /// How long to wait before the next try.
@@ -130,14 +144,19 @@ impl<'a> Gates<'a> {
 
     /// Waits until every gate passes, and returns what that proves.
     pub(super) async fn pass(&self) -> Result<Proof, Stop> {
-        let (ctx, deadline) = (self.ctx, Deadline::from_now(self.ctx));
+        let ctx = self.ctx;
+        let has_probes = !self.network.is_empty() || ctx.host.has_ready_command();
+        if !has_probes && !ctx.wiping().ready_cloud_init {
+            return Ok(Proof::Api);
+        }
+        let boot_step = step!("wait-cloud-init", "wait for cloud-init");
+        let probes_step = step!("wait-gates", "wait for the health gates");
+        let deadline = Deadline::of(ctx, if ctx.wiping().ready_cloud_init { &boot_step } else { &probes_step });
         // First, since it tells at once of a failure that the others would wait out, and a hook needs its host keys.
         if ctx.wiping().ready_cloud_init {
-            ctx.linger(step!("wait-cloud-init", "wait for cloud-init"), boot::prove(ctx, deadline)).await?;
+            ctx.linger(boot_step, boot::prove(ctx, deadline)).await?;
         }
-        let has_probes = !self.network.is_empty() || ctx.host.has_ready_command();
-        let probes_prove =
-            has_probes && ctx.linger(step!("wait-gates", "wait for the health gates"), self.wait(deadline)).await?;
+        let probes_prove = has_probes && ctx.linger(probes_step, self.wait(deadline)).await?;
         Ok(match (ctx.wiping().ready_cloud_init, probes_prove) {
             (true, _) => Proof::CloudInit,
             (false, true) => Proof::Probe,
@@ -205,5 +224,16 @@ mod tests {
             assert!(fill(bad, v6, "web-1").is_err(), "{bad}");
         }
         assert!(fill("http://{name}.example.com/", v6, "elsewhere.test/").is_err());
+    }
+
+    #[test]
+    fn a_name_that_no_encoding_keeps_in_place_is_refused() {
+        for (template, name) in [("/a/{name}/b", ".."), ("/a/{name}", "."), ("/a/.{name}/b", "."), ("/a/{name}/b", "")]
+        {
+            assert!(fill(&format!("http://lb{template}"), None, name).is_err(), "{template} {name}");
+        }
+        assert!(fill("http://{name}/ready", None, "").is_err());
+        assert_eq!(fill("http://lb/{name}", None, "%2e%2e").unwrap(), "http://lb/%252e%252e");
+        assert_eq!(fill("http://lb/a-{name}?n=/{name}", None, "..").unwrap(), "http://lb/a-..?n=/..");
     }
 }

@@ -12,6 +12,7 @@ mod mime;
 mod modules;
 mod payload;
 mod problem;
+mod redact;
 mod review;
 mod revision;
 mod script;
@@ -29,6 +30,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use problem::{Position, Problem, Problems};
+pub(crate) use redact::Redactor;
 pub(crate) use revision::{content, revision};
 pub(crate) use value::UserData;
 use wrapping::Content;

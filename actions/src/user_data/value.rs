@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-use super::{Delivery, Format, Problem, revision};
+use super::{Delivery, Format, Problem, Redactor, revision};
 
 /// User data with the fields that say how to read it. It holds secrets, so it has no `Debug`.
 #[derive(Clone)]
@@ -38,6 +38,10 @@ impl UserData {
     /// The form to send, once it has passed [`Self::check`].
     pub(crate) fn to_send(&self, delivery: Delivery) -> Result<String, Problem> {
         super::to_send(&self.text, self.format, delivery)
+    }
+
+    pub(crate) fn hide_with(&self, redactor: &mut Redactor) {
+        redactor.add(self.text.clone());
     }
 
     pub(crate) fn revision(&self) -> String {

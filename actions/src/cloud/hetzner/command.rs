@@ -100,7 +100,7 @@ impl Hetzner {
             // A failed action is read with HTTP 200, and `progress` says nothing about the verdict.
             Ok(match (action.status.as_str(), action.error) {
                 ("success", _) => Seen::Done(None),
-                ("error", Some(error)) => Seen::Done(Some(format!("{} ({})", error.message, error.code))),
+                ("error", Some(error)) => Seen::Done(Some(format!("{} ({})", ctx.redact(&error.message), error.code))),
                 ("error", None) => Seen::Done(Some("no reason was given".to_owned())),
                 _ => Seen::pending(format!("{step}: action {id} is running"), Pace::Percent(action.progress as u8)),
             })

@@ -1,11 +1,12 @@
 //! Reading servers. The list cannot be filtered by id, so many servers are read by the pages that hold them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::try_join_all;
+use parking_lot::Mutex;
 
 use super::{Hetzner, list, page, wire};
 use crate::cloud::{Cadence, Merged, Reader};
@@ -47,7 +48,7 @@ async fn fetch(
     index: Arc<Mutex<PageIndex>>,
     ids: Vec<u64>,
 ) -> Result<HashMap<u64, Server>, CloudError> {
-    let index = || index.lock().unwrap_or_else(PoisonError::into_inner);
+    let index = || index.lock();
     let (mut wanted, mut visited, mut found) = (BTreeSet::from_iter(ids), BTreeSet::new(), HashMap::new());
     loop {
         let Some(number) = index().worth_reading(&wanted, &visited) else { break };

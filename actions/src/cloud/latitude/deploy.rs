@@ -3,10 +3,10 @@
 //! Just after the call a server may still read `on`, or the failure of an earlier attempt. So neither is a result
 //! until the install was seen to start.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep};
@@ -55,7 +55,7 @@ struct Looked {
 
 impl Call<'_> {
     fn looked(&self) -> Looked {
-        self.looked.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.looked.lock().clone()
     }
 }
 
@@ -72,7 +72,7 @@ impl Once for Call<'_> {
             ipxe = self.cloud.deploy_config(self.server_id).await?.ipxe();
         }
         let status = self.cloud.last_look(ctx).await?.status;
-        *self.looked.lock().unwrap_or_else(PoisonError::into_inner) = Looked { status: status.clone(), ipxe };
+        *self.looked.lock() = Looked { status: status.clone(), ipxe };
         Ok(status)
     }
 

@@ -25,6 +25,7 @@ pub(crate) use reinstall::Reinstall;
 
 use super::{Cadence, Merged, Reader, query};
 use crate::model::CloudError;
+use crate::model::url_text::segment;
 use crate::ports::{Reply, Transport};
 use crate::run::{Rules, Write};
 use crate::user_data::Delivery;
@@ -91,7 +92,7 @@ impl<T: Clone + DeserializeOwned + Send + Sync + 'static> Records<T> {
         Self(Merged::new(reader, Cadence::AS_ASKED, move |reader, ids: Vec<String>| async move {
             let mut found = HashMap::new();
             for id in ids {
-                let read = reader.find::<wire::One<T>>(&path(&id)).await.transpose();
+                let read = reader.find::<wire::One<T>>(&path(&segment(&id))).await.transpose();
                 found.extend(read.map(|read| (id, read.map(|one| one.data.attributes))));
             }
             Ok(found)
@@ -192,7 +193,8 @@ mod tests {
 
     fn classified(status: u16, fault: Value) -> CloudError {
         let body = json!({"errors": [fault]}).to_string().into_bytes();
-        classify(&Reply { status, headers: Default::default(), body })
+        let reply = Reply { status, headers: Default::default(), body };
+        crate::run::successful(reply, classify, &Default::default()).err().unwrap()
     }
 
     #[test]
@@ -221,6 +223,6 @@ mod tests {
     fn an_error_does_not_quote_encoded_user_data_or_a_url_back() {
         let detail = "content \"I2Nsb3VkLWNvbmZpZwpwYXNzd29yZDogU0VDUkVUCg==\" and https://a/?k=SECRET are invalid";
         let message = classified(422, json!({"detail": detail})).to_string();
-        assert_eq!(message, "Latitude.sh said: content [hidden] and [hidden] are invalid (HTTP 422)");
+        assert_eq!(message, "Latitude.sh said: content \"[hidden]\" and [hidden] are invalid (HTTP 422)");
     }
 }

@@ -1,11 +1,12 @@
 //! Reading servers. `filter[id]` takes a single id, so many servers are read through the whole list.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use super::wire::{self, Details, Phase};
@@ -32,7 +33,7 @@ impl Watcher {
     }
 
     fn fresh(&self) -> MutexGuard<'_, HashMap<String, (Instant, Server)>> {
-        let mut fresh = self.fresh.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut fresh = self.fresh.lock();
         fresh.retain(|_, (at, _)| at.elapsed() < FRESH_FOR);
         fresh
     }

@@ -213,13 +213,9 @@ pub(super) struct Fault {
 }
 
 impl Fault {
-    /// Without what could be a request quoted back: user data in base64, or an iPXE URL.
     pub(super) fn text(&self) -> String {
-        const LONGEST_WORD: usize = 36;
         let text = [&self.detail, &self.title, &self.code].into_iter().find_map(|text| given(text.clone()));
-        let text = text.unwrap_or_else(|| "no reason".to_owned());
-        let shown = |word: &str| word.len() <= LONGEST_WORD && !word.contains("://");
-        text.split_whitespace().map(|word| if shown(word) { word } else { "[hidden]" }).collect::<Vec<_>>().join(" ")
+        text.unwrap_or_else(|| "no reason".to_owned())
     }
 
     pub(super) fn retry_after(&self) -> Option<Duration> {

@@ -6,11 +6,11 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use http::Method;
 use serde_json::{Value, json};
-use tokio::time::Instant;
 
 use super::calls::{body, create, or_warn};
 use super::capture::Plan;
 use super::{RUN_LABEL, Stackit, gone, wire};
+use crate::model::url_text::segment;
 use crate::model::{CloudError, Effect, Power, Server, Stop, step};
 use crate::run::{Due, Pace, Permit, Seen};
 
@@ -68,7 +68,7 @@ impl Successor<'_> {
             let id = &id;
             async move {
                 Ok(match cloud.servers.poll(id, due).await? {
-                    Some(now) if now.has_failed() => Seen::Done(Some(now.failure())),
+                    Some(now) if now.has_failed() => Seen::Done(Some(ctx.redact(&now.failure()))),
                     Some(now) if now.power() == Power::On => Seen::Done(None),
                     Some(now) => Seen::pending(format!("{what} is {}", now.status), Pace::Easing),
                     None => Seen::pending(format!("{what} is not listed"), Pace::Easing),
@@ -126,7 +126,8 @@ impl Successor<'_> {
             "securityGroups": filtered.then_some(&nic.security_groups),
             "allowedAddresses": filtered.then_some(&nic.allowed_addresses),
         });
-        let write = self.cloud.write(Method::POST, &format!("/networks/{}/nics", nic.network_id), body(fields));
+        let write =
+            self.cloud.write(Method::POST, &format!("/networks/{}/nics", segment(&nic.network_id)), body(fields));
         let what = format!("a NIC in place of {} for {}", nic.id, self.what());
         let find = || async { Ok(self.twin_of(nic).await?.map(|twin| twin.id)) };
         let key = format!("{}-nic-{}", self.role, nic.id);
@@ -182,7 +183,7 @@ impl Successor<'_> {
             if !now.has_failed() {
                 return Err(CloudError::Refused(format!("server {} is now {}", now.id, now.status)));
             }
-            let path = self.cloud.path(&format!("/servers/{}/volume-attachments", now.id));
+            let path = self.cloud.path(&format!("/servers/{}/volume-attachments", segment(&now.id)));
             let attached = self.cloud.reader.find::<wire::List<wire::Attachment>>(&path).await?;
             let data =
                 attached.into_iter().flat_map(|list| list.items).filter(|it| Some(&*it.volume_id) != self.boot_volume);
@@ -210,13 +211,18 @@ impl Successor<'_> {
                 }
             }
         }
-        let write = cloud.write(Method::PATCH, &format!("/servers/{id}"), Some(json!({"labels": {RUN_LABEL: null}})));
+        let write = cloud.write(
+            Method::PATCH,
+            &format!("/servers/{}", segment(id)),
+            Some(json!({"labels": {RUN_LABEL: null}})),
+        );
         let unmarked = || async { Ok((!cloud.server(id).await?.labels.contains_key(RUN_LABEL)).then_some(())) };
         let removed =
             ctx.ensure(step!("remove-run-label", "remove the run's label"), Effect::Minor, write, unmarked).await;
         or_warn(ctx, removed, &format!("remove the label {RUN_LABEL} from server {id} yourself"))?;
 
-        let (began, limit) = (Instant::now(), SETTLING.min(ctx.timeout() / 2));
+        let step = step!("wait-attachments", "wait for its addresses and volumes");
+        let (began, limit) = (ctx.wait_began(&step), SETTLING.min(ctx.timeout() / 2));
         let watch = |(), due| async move {
             let now = cloud.servers.poll(id, due).await?.ok_or_else(|| gone("server", id))?;
             Ok(match ctx.server().differences(&comparable(&now, ctx.server())).first() {
@@ -224,9 +230,7 @@ impl Successor<'_> {
                 _ => Seen::Done(now),
             })
         };
-        let after = ctx
-            .wait_within(step!("wait-attachments", "wait for its addresses and volumes"), ctx.timeout(), None, watch)
-            .await?;
+        let after = ctx.wait_within(step, ctx.timeout(), None, watch).await?;
         let present = plan.volumes.doomed.iter().map(String::as_str);
         let doomed =
             present.filter_map(|id| if Some(id) == plan.server.boot_volume_id() { self.boot_volume } else { Some(id) });
@@ -235,7 +239,7 @@ impl Successor<'_> {
     }
 
     async fn bind(&self, ip: &wire::PublicIp, nic: &str) -> Result<(), Stop> {
-        let path = format!("/public-ips/{}", ip.id);
+        let path = format!("/public-ips/{}", segment(&ip.id));
         let write = self.cloud.write(Method::PATCH, &path, Some(json!({"networkInterface": nic})));
         let look = || async {
             match self.cloud.public_ips.get(&ip.id).await?.ok_or_else(|| gone("public IP", &ip.ip))?.network_interface {

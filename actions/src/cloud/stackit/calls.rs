@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Stackit, power, wire};
 use crate::cloud::is_uuid;
+use crate::model::url_text::segment;
 use crate::model::{CloudError, Effect, StepName, Stop, step};
 use crate::ports::Reply;
 use crate::run::{Context, Once, Pace, Permit, Seen, Sent, Write};
@@ -91,7 +92,7 @@ where
     }
 
     fn write(&self) -> Write {
-        self.cloud.write(Method::DELETE, &format!("/servers/{}", self.id), None)
+        self.cloud.write(Method::DELETE, &format!("/servers/{}", segment(self.id)), None)
     }
 
     fn accepted(&self, _reply: &Reply) -> Option<()> {
@@ -152,7 +153,7 @@ impl Stackit {
         (server, volume): (&str, &str),
         doomed: bool,
     ) -> Result<(), Stop> {
-        let path = &format!("/servers/{server}/volume-attachments/{volume}");
+        let path = &format!("/servers/{}/volume-attachments/{}", segment(server), segment(volume));
         let write = self.write(Method::PATCH, path, Some(json!({"deleteOnTermination": doomed})));
         ctx.ensure(step, Effect::Minor, write, || async move {
             let attachment: wire::Attachment = self.reader.get(&self.path(path)).await?;
@@ -224,7 +225,7 @@ impl Stackit {
 
     /// STACKIT refuses this while the volume is in use, and a repeat finds nothing to delete.
     pub(super) async fn delete_volume(&self, ctx: &Permit<'_>, id: &str) -> Result<(), Stop> {
-        let write = self.write(Method::DELETE, &format!("/volumes/{id}"), None);
+        let write = self.write(Method::DELETE, &format!("/volumes/{}", segment(id)), None);
         ctx.ensure(step!("delete-volume:{id}", "delete volume {id}"), Effect::Aside, write, || async move {
             Ok(self.volumes.get(id).await?.is_none_or(|volume| volume.status.starts_with("DELET")).then_some(()))
         })

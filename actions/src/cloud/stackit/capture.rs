@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{RUN_LABEL, Stackit, gone, power, wire};
 use crate::model::CloudError;
+use crate::model::url_text::segment;
 use crate::run::Context;
 
 /// After the delete, this is the only record of the server. Its user data is kept apart.
@@ -93,7 +94,7 @@ impl Stackit {
     }
 
     pub(super) async fn volumes_of(&self, server: &wire::Server) -> Result<Volumes, CloudError> {
-        let path = self.path(&format!("/servers/{}/volume-attachments", server.id));
+        let path = self.path(&format!("/servers/{}/volume-attachments", segment(&server.id)));
         let attached = self.reader.get::<wire::List<wire::Attachment>>(&path).await?.items;
         let ids = attached.iter().map(|attachment| attachment.volume_id.clone());
         let data: Vec<_> = ids.filter(|id| Some(id.as_str()) != server.boot_volume_id()).collect();
@@ -145,17 +146,17 @@ impl Stackit {
         };
         // Keypairs belong to the identity that calls, not to the project.
         if let Some(name) = &server.keypair_name
-            && self.shared::<IgnoredAny>(format!("/v2/keypairs/{name}")).await?.is_none()
+            && self.shared::<IgnoredAny>(format!("/v2/keypairs/{}", segment(name))).await?.is_none()
         {
             return Err(lacks(format!("this service account has no keypair {name}; import it under that name")));
         }
         if let Some(id) = &server.affinity_group
-            && self.shared::<IgnoredAny>(self.path(&format!("/affinity-groups/{id}"))).await?.is_none()
+            && self.shared::<IgnoredAny>(self.path(&format!("/affinity-groups/{}", segment(id)))).await?.is_none()
         {
             return Err(lacks(format!("its affinity group {id} is gone")));
         }
         let name = &server.machine_type;
-        let machine = self.shared(self.path(&format!("/machine-types/{}", name.replace(' ', "%20")))).await?;
+        let machine = self.shared(self.path(&format!("/machine-types/{}", segment(name)))).await?;
         machine.ok_or_else(|| lacks(format!("its machine type {name} is no longer offered; resize it first")))
     }
 

@@ -11,6 +11,7 @@ use super::FORBIDDEN;
 use super::wire::List;
 use crate::cloud::{Cadence, Merged, Reader};
 use crate::model::CloudError;
+use crate::model::url_text::segment;
 use crate::run::Due;
 
 pub(super) struct Collection<T> {
@@ -57,7 +58,7 @@ async fn fetch<T: DeserializeOwned>(
     let mut found: HashMap<_, _> = if ids.len() > 1 { listed().await? } else { HashMap::new() };
     // What the list lacks is asked for by its id, since a list may lag.
     let paths: Vec<_> =
-        ids.iter().filter(|id| !found.contains_key(*id)).map(|id| format!("{path}/{id}{query}")).collect();
+        ids.iter().filter(|id| !found.contains_key(*id)).map(|id| format!("{path}/{}{query}", segment(id))).collect();
     match try_join_all(paths.iter().map(|path| reader.find::<T>(path))).await {
         // What was deleted may answer 403, which alone proves nothing. A list that may be read settles it.
         Err(CloudError::Refused(reason)) if reason.ends_with(FORBIDDEN) => return listed().await,

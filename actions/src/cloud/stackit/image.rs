@@ -4,6 +4,7 @@ use super::{Stackit, wire};
 use crate::cloud::is_uuid;
 use crate::input::quote;
 use crate::model::CloudError;
+use crate::model::url_text::segment;
 
 const AVAILABLE: &str = "AVAILABLE";
 
@@ -18,7 +19,7 @@ pub(super) fn built_from<'a>(server: &'a wire::Server, boot: Option<&'a wire::Vo
 impl Stackit {
     pub(super) async fn image(&self, id: Option<&str>) -> Result<Option<wire::Image>, CloudError> {
         let Some(id) = id else { return Ok(None) };
-        self.shared(self.path(&format!("/images/{id}"))).await
+        self.shared(self.path(&format!("/images/{}", segment(id)))).await
     }
 
     /// Names repeat, and the list has no name filter.

@@ -23,6 +23,7 @@ use self::collection::Collection;
 pub(crate) use self::power::power_warning;
 pub(crate) use self::recreate::Recreate;
 use super::{Cadence, Merged, Reader, Scope, is_uuid, query};
+use crate::model::url_text::segment;
 use crate::model::{CloudError, Selector, Server};
 use crate::ports::{Reply, Transport};
 use crate::run::{Due, Rules, Servers, Write};
@@ -61,7 +62,7 @@ impl Stackit {
     pub(crate) fn new(transport: Arc<dyn Transport>, scope: &Scope) -> Self {
         let reader = Reader::new(transport, classify);
         let [project_id, region] = [&scope.project_id, &scope.region].map(|part| part.clone().unwrap_or_default());
-        let base = format!("/v2/projects/{project_id}/regions/{region}");
+        let base = format!("/v2/projects/{}/regions/{}", segment(&project_id), segment(&region));
         Self {
             servers: Collection::new(&reader, format!("{base}/servers"), "?details=true", |server| &server.id),
             volumes: Collection::new(&reader, format!("{base}/volumes"), "", |volume| &volume.id),
@@ -137,7 +138,7 @@ impl Servers for Stackit {
 fn classify(reply: &Reply) -> CloudError {
     let status = reply.status;
     let said = match serde_json::from_slice::<wire::Failure>(&reply.body) {
-        Ok(failure) => format!("STACKIT said: {} (HTTP {status})", without_base64(&failure.msg)),
+        Ok(failure) => format!("STACKIT said: {} (HTTP {status})", failure.msg),
         Err(_) => format!("STACKIT answered HTTP {status}"),
     };
     // STACKIT's own machine controller goes by these words, whatever the status.
@@ -151,12 +152,4 @@ fn classify(reply: &Reply) -> CloudError {
         400..500 if status != 408 => CloudError::Refused(said),
         _ => CloudError::Unclear(said),
     }
-}
-
-/// An error may quote user data as it was sent. No word or id has an unbroken run of this length.
-fn without_base64(message: &str) -> String {
-    const LONGEST_WORD: usize = 23;
-    let is_base64 = |c: char| c.is_ascii_alphanumeric() || "+/=".contains(c);
-    let runs = message.split(|c| !is_base64(c)).filter(|run| run.len() > LONGEST_WORD);
-    runs.fold(message.to_owned(), |message, run| message.replacen(run, "[hidden]", 1))
 }

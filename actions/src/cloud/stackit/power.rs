@@ -5,7 +5,6 @@ use std::time::Duration;
 use async_trait::async_trait;
 use http::Method;
 use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
 
 use super::{Stackit, gone, wire};
 use crate::cloud::Operation;
@@ -125,17 +124,17 @@ impl Stackit {
             }
             Err(stop) => return Err(stop),
         };
-        let (began, grace) = (Instant::now(), GRACE.min(ctx.timeout() / 2));
+        let (began, grace) = (ctx.wait_began(&operation.wait_step()), GRACE.min(ctx.timeout() / 2));
         let watch = |seen: bool, due| async move {
             let now = self.servers.poll(switch.id, due).await?.ok_or_else(|| gone("server", switch.id))?;
             let seen = seen || switched.seen || switch.shows_in(&now);
             let overdue = !seen && began.elapsed() >= grace;
             // A server that was in ERROR before may still read so.
             if now.has_failed() && (seen || overdue || ctx.server().status != now.status) {
-                return Ok(Seen::Done(Err(now.failure())));
+                return Ok(Seen::Done(Err(ctx.redact(&now.failure()))));
             }
             if overdue && let Some(failure) = self.request_failure(switched.request_id.as_deref()).await {
-                return Ok(Seen::Done(Err(failure)));
+                return Ok(Seen::Done(Err(ctx.redact(&failure))));
             }
             Ok(if now.power() == switch.goal().unwrap_or(Power::On) && (seen || overdue) {
                 Seen::Done(Ok(if seen { Proof::Api } else { Proof::Accepted }))

@@ -129,8 +129,9 @@ impl Server {
         self.status == "ERROR"
     }
 
+    /// It may quote user data, so the caller redacts it.
     pub(super) fn failure(&self) -> String {
-        let reason = self.error_message.as_deref().map_or("no reason was given".to_owned(), super::without_base64);
+        let reason = self.error_message.as_deref().unwrap_or("no reason was given");
         format!("server {} went into ERROR: {reason}", self.id)
     }
 

@@ -107,7 +107,7 @@ fn classify(reply: &Reply) -> CloudError {
     let status = reply.status;
     let text = serde_json::from_slice::<wire::Failure>(&reply.body).ok().map(|failure| failure.error);
     let said = match &text {
-        Some(text) => format!("Vultr said: {} (HTTP {status})", without_base64(text)),
+        Some(text) => format!("Vultr said: {text} (HTTP {status})"),
         None => format!("Vultr answered HTTP {status}"),
     };
     let says = |phrase| text.as_ref().is_some_and(|text| text.to_lowercase().contains(phrase));
@@ -128,17 +128,6 @@ fn classify(reply: &Reply) -> CloudError {
     }
 }
 
-/// User data travels as base64, and an error may quote the request.
-fn without_base64(text: &str) -> String {
-    const LONGER_THAN_A_WORD: usize = 20;
-    let is_gap = |c: char| !c.is_ascii_alphanumeric() && !"+/=".contains(c);
-    let pieces = text.split_inclusive(is_gap).flat_map(|piece| {
-        let (word, gap) = piece.split_at(piece.trim_end_matches(is_gap).len());
-        [if word.len() >= LONGER_THAN_A_WORD { "[hidden]" } else { word }, gap]
-    });
-    pieces.collect()
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -147,7 +136,8 @@ mod tests {
 
     fn answer(status: u16, error: &str) -> CloudError {
         let body = json!({"error": error, "status": status}).to_string().into_bytes();
-        classify(&Reply { status, headers: http::HeaderMap::new(), body })
+        let reply = Reply { status, headers: http::HeaderMap::new(), body };
+        crate::run::successful(reply, classify, &Default::default()).err().unwrap()
     }
 
     #[test]

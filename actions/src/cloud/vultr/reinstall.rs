@@ -18,6 +18,7 @@ use super::image::Image;
 use super::servers::path;
 use super::watch::{is_back, shows_install};
 use super::wire::{self, Details, JobReply, Phase, Source};
+use crate::model::url_text::segment;
 use crate::model::{CloudError, Effect, Server, Stop, step};
 use crate::ports::Reply;
 use crate::run::{Context, Once, Pace, Permit, Seen, Sent, Write};
@@ -189,7 +190,7 @@ impl Reinstall<'_> {
                 || (idle_readings == 0 && details.phase == Phase::Idle);
             for job in jobs.iter().filter(|_| jobs_are_due) {
                 let (JobReply::Wrapped { job: found } | JobReply::Bare(found)) =
-                    self.cloud.reader.get(&format!("/instances/jobs/{job}")).await?;
+                    self.cloud.reader.get(&format!("/instances/jobs/{}", segment(job))).await?;
                 // The names of the failed states are not documented.
                 let state = found.state.to_lowercase();
                 if ["fail", "error", "cancel"].iter().any(|word| state.contains(word)) {

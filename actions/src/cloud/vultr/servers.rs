@@ -1,11 +1,12 @@
 //! Reading servers. An id does not say whether it is an instance or bare metal, and no list can be filtered by id.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::try_join_all;
+use parking_lot::Mutex;
 
 use super::{PAGE_SIZE, Vultr, list, wire};
 use crate::cloud::{Cadence, Merged, Reader, is_uuid};
@@ -41,7 +42,7 @@ async fn fetch(
     hints: Arc<Mutex<Hints>>,
     mut wanted: Vec<String>,
 ) -> Result<HashMap<String, Server>, CloudError> {
-    let hints = || hints.lock().unwrap_or_else(PoisonError::into_inner);
+    let hints = || hints.lock();
     let mut found = HashMap::new();
     for bare_metal in [false, true] {
         let kind = usize::from(bare_metal);

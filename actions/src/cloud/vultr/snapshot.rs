@@ -12,6 +12,7 @@ use super::wire::{One, Snapshot};
 use super::{Vultr, list};
 use crate::cloud::snapshot::{self, Snapshots};
 use crate::cloud::{Cadence, Merged, Reader};
+use crate::model::url_text::segment;
 use crate::model::{CloudError, Effect, Stop, step};
 use crate::ports::Reply;
 use crate::run::{Context, Once, Pace, Permit, Seen, Sent, Write};
@@ -23,7 +24,7 @@ pub(super) fn merged(reader: &Reader) -> Merged<String, Snapshot> {
 async fn fetch(reader: Reader, mut ids: Vec<String>) -> Result<HashMap<String, Snapshot>, CloudError> {
     let mut found: Vec<Snapshot> = if ids.len() > 1 { list(&reader, "/snapshots", &[]).await? } else { Vec::new() };
     ids.retain(|id| found.iter().all(|snapshot| snapshot.id != *id));
-    let paths: Vec<_> = ids.iter().map(|id| format!("/snapshots/{id}")).collect();
+    let paths: Vec<_> = ids.iter().map(|id| format!("/snapshots/{}", segment(id))).collect();
     let singles = try_join_all(paths.iter().map(|path| reader.find::<One<Snapshot>>(path))).await?;
     found.extend(singles.into_iter().flatten().map(|one| one.item));
     Ok(found.into_iter().map(|snapshot| (snapshot.id.clone(), snapshot)).collect())

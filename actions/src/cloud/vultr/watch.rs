@@ -79,8 +79,9 @@ impl Vultr {
 
     /// Whether the restart that a call causes was seen to begin.
     pub(super) async fn see_restart(&self, ctx: &Context) -> Result<bool, Stop> {
-        let (began, patience) = (Instant::now(), RESTART_SHOWS_WITHIN.min(ctx.timeout() / 2));
-        ctx.wait(step!("wait-restart-start", "wait for the restart to show"), |(), due| async move {
+        let step = step!("wait-restart-start", "wait for the restart to show");
+        let (began, patience) = (ctx.wait_began(&step), RESTART_SHOWS_WITHIN.min(ctx.timeout() / 2));
+        ctx.wait(step, |(), due| async move {
             let (now, details) = self.poll_closely(ctx, began, due).await?;
             let changed =
                 now.status != ctx.server().status && (details.phase != Phase::Idle || now.power == Power::Off);

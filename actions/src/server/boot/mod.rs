@@ -22,6 +22,7 @@ use crate::user_data::{Format, UserData};
 
 /// How long one login waits on the server for cloud-init to move on. That is sooner seen, and cheaper, than polling.
 const LOOK_PATIENCE: Duration = Duration::from_secs(8);
+const ONE_LOGIN: Duration = Duration::from_secs(30);
 const LOOK_GAP: Duration = Duration::from_millis(250);
 /// sshd shuts out an address whose failed logins have cost 15 s. Each costs 5 s, and time pays that off.
 const GAPS_AFTER_REFUSED_KEY: [u64; 4] = [2, 2, 4, 6];
@@ -52,7 +53,8 @@ fn login(ctx: &Context) -> Login {
 pub(super) async fn prove(ctx: &Context, deadline: Deadline) -> Result<(), Stop> {
     let mut watch = Watch { ctx, shell: None, facts: None, wait: Wait::Unreachable("no answer".into()) };
     ctx.journal().boot.get_or_insert_default();
-    let Ok(ended) = timeout_at(deadline.at(), watch.until_decided(deadline)).await else {
+    let decided = timeout_at(deadline.allowing(ONE_LOGIN), watch.until_decided(deadline)).await;
+    let Some(ended) = decided.ok().and_then(Result::transpose) else {
         watch.keep_output(|facts| &facts.last_output);
         return Err(deadline.missed(ctx, &format!("{}. {}", watch.wait.reason(), watch.wait.way_out())));
     };
@@ -79,18 +81,22 @@ struct Watch<'a> {
 }
 
 impl Watch<'_> {
-    async fn until_decided(&mut self, deadline: Deadline) -> Result<Result<Vec<Caveat>, Failure>, Stop> {
+    /// None when the time is up.
+    async fn until_decided(&mut self, deadline: Deadline) -> Result<Option<Result<Vec<Caveat>, Failure>>, Stop> {
         let mut refusals = GAPS_AFTER_REFUSED_KEY.into_iter().chain(std::iter::repeat(GAPS_AFTER_REFUSED_KEY[3]));
         let mut last_seen_at_work = Instant::now();
         loop {
             let asked = Instant::now();
             self.wait = match self.look().await.unwrap_or_else(Verdict::Wait) {
-                Verdict::Pass(caveats) => return Ok(Ok(caveats)),
-                Verdict::Fail(failure) => return Ok(Err(failure)),
+                Verdict::Pass(caveats) => return Ok(Some(Ok(caveats))),
+                Verdict::Fail(failure) => return Ok(Some(Err(failure))),
                 Verdict::Wait(wait) => wait,
             };
             if self.ctx.host.is_cancelled() {
                 return Err(Stop::Cancelled);
+            }
+            if Instant::now() >= deadline.at() {
+                return Ok(None);
             }
             self.ctx.progress(format!("waiting for cloud-init: {}", self.wait.reason()), None);
             sleep(match self.wait {
