@@ -10,7 +10,7 @@
 //! | Handlers | `server` |
 //! | Clouds | `cloud` |
 //! | Durable steps | `run` |
-//! | Vocabulary and ports | `ports`, `model`, `input`, `user_data` |
+//! | Vocabulary and ports | `ports`, `model`, `input`, `user_data`, `spelling` |
 
 mod catalog;
 mod cloud;
@@ -19,6 +19,7 @@ mod model;
 mod ports;
 mod run;
 mod server;
+mod spelling;
 pub mod user_data;
 
 pub use catalog::{Definition, Fleet, Request, Rollout, catalog, find};
@@ -32,3 +33,4 @@ pub use ports::{
     Answer, Call, Host, Known, Lock, Login, LoginError, NotReady, Probe, Reply, SendError, Shell, Transport,
 };
 pub use server::HOST_KEYS_CHANGED;
+pub use spelling::nearest;

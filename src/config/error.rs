@@ -143,16 +143,14 @@ fn reword(message: &str) -> String {
     }
 }
 
-/// Names the choice that `given` most resembles, and lists them all if it resembles none.
+/// Names the choice that `given` most resembles, and lists them if it resembles none.
 pub(super) fn suggest<'a>(given: &str, choices: impl IntoIterator<Item = &'a str>) -> String {
     let choices: Vec<_> = choices.into_iter().collect();
-    let given = given.to_lowercase();
-    // A city without its region, or a secret in place of its variable.
-    let completes = |choice: &str| choice.ends_with(&format!("/{given}")) || choice == format!("{given}_env");
-    let score = |choice: String| if completes(&choice) { 1.0 } else { strsim::jaro_winkler(&given, &choice) };
-    let scored = choices.iter().map(|choice| (score(choice.to_lowercase()), choice));
-    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((score, nearest)) if score > 0.75 || choices.len() > 30 => format!("did you mean `{nearest}`?"),
+    if let Some(nearest) = rekindle_actions::nearest(given, choices.iter().copied()) {
+        return format!("did you mean `{nearest}`?");
+    }
+    match choices.first() {
+        Some(first) if choices.len() > 30 => format!("there are {} choices, such as `{first}`", choices.len()),
         Some(_) => format!("choose from `{}`", choices.join("`, `")),
         None => "none is configured".to_owned(),
     }

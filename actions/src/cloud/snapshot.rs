@@ -34,7 +34,7 @@ pub(crate) struct Name {
 pub(crate) async fn name(ctx: &Context) -> Result<Name, Stop> {
     let label = format!("{}-{}", ctx.server().id, ctx.host.now().format("%Y%m%dT%H%M%S%.6fZ"));
     let name = Name { description: format!("before-rebuild-{label}"), label };
-    ctx.recall(step!("name-snapshot", "name the snapshot"), async { Ok(name) }).await
+    ctx.remember(step!("name-snapshot", "name the snapshot"), async { Ok(name) }).await
 }
 
 /// `fault` completes "the snapshot of …".

@@ -12,7 +12,7 @@ use crate::run::{Context, Permit};
 /// One wiping action on one cloud.
 #[async_trait]
 pub(crate) trait Wipe: Sync {
-    /// What the checks settled on, such as the image's id. It is journaled, so it must hold no secret.
+    /// What the checks decided, such as the image's id. It is journaled, so it must hold no secret.
     type Plan: Serialize + DeserializeOwned + Send + Sync;
 
     /// What the cloud says of the build fields. Only reads. `mark` is the one recorded with the server's revision.
@@ -33,7 +33,7 @@ pub(crate) trait Wipe: Sync {
     async fn apply(&self, ctx: &Permit<'_>, plan: &Self::Plan) -> Result<Wiped, Stop>;
 
     /// What must wait until the server has passed every check and gate.
-    async fn finish(&self, _ctx: &Permit<'_>) -> Result<(), Stop> {
+    async fn finish(&self, _ctx: &Permit<'_>, _wiped: &Wiped) -> Result<(), Stop> {
         Ok(())
     }
 }
@@ -43,6 +43,8 @@ pub(crate) struct Wiped {
     pub after: Server,
     /// The wipe's place in the cloud's history, where there is one.
     pub mark: Option<String>,
+    /// The id of the old boot volume, where it outlived the wipe.
+    pub old_volume: Option<String>,
 }
 
 /// What a cloud says about the build fields of a request.

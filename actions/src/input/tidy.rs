@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::{Field, FieldKind, InputError, quote};
+use crate::spelling::nearest;
 use crate::user_data;
 
 const LONGEST_TEXT: usize = 4096;
@@ -71,12 +72,11 @@ fn tidy_text(field: &Field, value: Value) -> Result<Value, InputError> {
 }
 
 fn unknown(owner: &str, fields: &[Field], name: &str) -> InputError {
-    let short: String = name.chars().take(80).collect();
     let names = fields.iter().map(|field| field.name.as_str());
-    let hint = match names.clone().min_by_key(|known| strsim::damerau_levenshtein(known, &short)) {
+    let hint = match nearest(name, names.clone()) {
         _ if name == "user_data_file" => "pass the file's text as `user_data`".to_owned(),
-        Some(near) if strsim::damerau_levenshtein(near, &short) <= 3 => format!("did you mean `{near}`?"),
-        _ => format!("its fields are {}", names.collect::<Vec<_>>().join(", ")),
+        Some(near) => format!("did you mean `{near}`?"),
+        None => format!("its fields are {}", names.collect::<Vec<_>>().join(", ")),
     };
     InputError(format!("{owner} has no field {}; {hint}", quote(name)))
 }

@@ -19,6 +19,9 @@ pub(crate) enum CloudError {
     /// Final. The message names the way out.
     #[error("{0}")]
     Refused(String),
+    /// Final, on a cloud that may also answer so for something that no longer exists.
+    #[error("{0}")]
+    Forbidden(String),
 }
 
 impl CloudError {
@@ -27,7 +30,7 @@ impl CloudError {
     }
 
     pub(crate) fn is_final(&self) -> bool {
-        matches!(self, Self::NotFound(_) | Self::Refused(_))
+        matches!(self, Self::NotFound(_) | Self::Refused(_) | Self::Forbidden(_))
     }
 
     /// Rewrites the message, and keeps it short.
@@ -36,7 +39,8 @@ impl CloudError {
         | Self::Unreachable(message)
         | Self::Unclear(message)
         | Self::NotFound(message)
-        | Self::Refused(message)) = &mut self;
+        | Self::Refused(message)
+        | Self::Forbidden(message)) = &mut self;
         *message = change(std::mem::take(message)).chars().take(LONGEST_MESSAGE).collect();
         self
     }

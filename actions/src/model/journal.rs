@@ -10,6 +10,9 @@ use serde_json::{Map, Value};
 
 use super::{Boot, StepName, old_labels};
 
+/// Where in its output a run stores [`Journal::new_server_id`].
+pub(crate) const NEW_SERVER_ID: &str = "new_server_id";
+
 /// The most that a write can do to its server, in rising order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -26,8 +29,9 @@ pub enum Effect {
     Wipe,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub(crate) enum Kind {
     Read,
     Ensure,
@@ -116,12 +120,7 @@ impl Step {
     }
 
     pub fn kind(&self) -> &'static str {
-        match self.kind {
-            Kind::Read => "read",
-            Kind::Ensure => "ensure",
-            Kind::Once => "once",
-            Kind::Wait => "wait",
-        }
+        self.kind.into()
     }
 
     /// `run_is_settled` tells a step that is under way from one that was left unfinished.
@@ -193,6 +192,11 @@ impl Journal {
         let latest = intents.filter(|intent| intent.effect == Effect::Wipe).map(|intent| intent.at).max();
         // A resolution can take the intent out of its step.
         latest.or_else(|| Some(self.steps.iter().rfind(|step| step.reopened)?.started_at))
+    }
+
+    /// The server that the run has made in place of its target. A resolution drops steps, but not this.
+    pub(crate) fn new_server_id(&self) -> Option<String> {
+        self.output.get(NEW_SERVER_ID)?.as_str().map(str::to_owned)
     }
 
     /// Whether the server may no longer be built from what it was.

@@ -1,11 +1,12 @@
-use std::fmt;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumCount, IntoStaticStr, VariantArray};
 
 /// A cloud that rekindle can act on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[derive(Display, EnumCount, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum CloudKind {
     Hetzner,
     Latitude,
@@ -14,16 +15,11 @@ pub enum CloudKind {
 }
 
 impl CloudKind {
-    pub const ALL: [Self; 4] = [Self::Hetzner, Self::Latitude, Self::Vultr, Self::Stackit];
+    pub const ALL: [Self; Self::COUNT] = *Self::VARIANTS.first_chunk().expect("there are that many");
 
     /// The name in config files, keys and JSON.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Hetzner => "hetzner",
-            Self::Latitude => "latitude",
-            Self::Vultr => "vultr",
-            Self::Stackit => "stackit",
-        }
+        self.into()
     }
 
     /// The vendor's own spelling, for messages.
@@ -34,11 +30,5 @@ impl CloudKind {
             Self::Vultr => "Vultr",
             Self::Stackit => "STACKIT",
         }
-    }
-}
-
-impl fmt::Display for CloudKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
     }
 }

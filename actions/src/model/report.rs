@@ -1,13 +1,14 @@
 //! What a run tells the people who watch it.
 
-use std::fmt;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumCount, IntoStaticStr, VariantArray};
 
 /// Where a run stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[derive(Display, EnumCount, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum State {
     Queued,
     AwaitingApproval,
@@ -24,30 +25,10 @@ pub enum State {
 }
 
 impl State {
-    pub const ALL: [Self; 9] = [
-        Self::Queued,
-        Self::AwaitingApproval,
-        Self::Running,
-        Self::NeedsAttention,
-        Self::Succeeded,
-        Self::Skipped,
-        Self::Refused,
-        Self::Failed,
-        Self::Cancelled,
-    ];
+    pub const ALL: [Self; Self::COUNT] = *Self::VARIANTS.first_chunk().expect("there are that many");
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Queued => "queued",
-            Self::AwaitingApproval => "awaiting_approval",
-            Self::Running => "running",
-            Self::NeedsAttention => "needs_attention",
-            Self::Succeeded => "succeeded",
-            Self::Skipped => "skipped",
-            Self::Refused => "refused",
-            Self::Failed => "failed",
-            Self::Cancelled => "cancelled",
-        }
+        self.into()
     }
 
     pub fn is_final(self) -> bool {
@@ -62,12 +43,6 @@ impl State {
     /// Succeeded or skipped.
     pub fn is_good(self) -> bool {
         matches!(self, Self::Succeeded | Self::Skipped)
-    }
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
     }
 }
 

@@ -38,7 +38,8 @@ impl Permit<'_> {
             let error = match (look().await, read_backs) {
                 (Ok(Some(value)), _) => {
                     self.finish(name, Kind::Ensure, &value);
-                    return self.save().await.and(Ok(value));
+                    self.save().await?;
+                    return Ok(value);
                 }
                 (Ok(None), None) => match self.repeatable_write(name, effect, &write).await? {
                     Ok(_) => {
@@ -58,7 +59,8 @@ impl Permit<'_> {
             };
             if error.is_final() {
                 let stop = self.refuse(name, Kind::Ensure, error.to_string());
-                return self.save().await.and(Err(stop));
+                self.save().await?;
+                return Err(stop);
             }
             self.try_again(name, Kind::Ensure, &mut retry, &error).await?;
         }

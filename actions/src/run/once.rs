@@ -23,7 +23,7 @@ use crate::ports::Reply;
 /// An older intent is dropped: by now another process may be looking for its effect.
 const INTENT_LIFETIME: Duration = Duration::from_secs(5);
 /// How long a request may still turn up at the cloud after doubt.
-const SETTLING_WINDOW: Duration = Duration::from_secs(60);
+const DOUBT_WINDOW: Duration = Duration::from_secs(60);
 /// A reply this late may never come, so the search for evidence begins beside the wait for it.
 const LATE_REPLY: Duration = Duration::from_secs(4);
 
@@ -79,15 +79,15 @@ impl Permit<'_> {
         }
         match self.with_step(name, Kind::Once, |step| (step.status, step.intent.clone())) {
             (Status::Intended, Some(intent)) => {
-                let left = self.time_left(self.settling_window(), intent.at);
-                return self.settle_doubt(name, call, &intent, left, "its process stopped before the reply").await;
+                let left = self.time_left(self.doubt_window(), intent.at);
+                return self.find_or_ask(name, call, &intent, left, "its process stopped before the reply").await;
             }
             (Status::Vouched, _) => {
                 self.witness(format!("a person vouched that the call to {name} took effect"));
                 return Ok(Sent::Vouched);
             }
             (Status::Resend, Some(intent)) => {
-                let window = self.settling_window().saturating_sub(self.since(intent.at));
+                let window = self.doubt_window().saturating_sub(self.since(intent.at));
                 if let Some(accepted) = self.search(name, call, &decode(name, &intent.baseline)?, window).await {
                     self.warn(format!("the first call to {name} had taken effect after all, so it was not sent again"));
                     return self.accept(name, accepted).await;
@@ -103,7 +103,7 @@ impl Permit<'_> {
                 Attempt::Accepted(accepted) => return self.accept(name, accepted).await,
                 Attempt::InDoubt(cause) => {
                     let intent = self.with_step(name, Kind::Once, |step| step.intent.clone()).ok_or(Stop::Lost)?;
-                    return self.settle_doubt(name, call, &intent, self.settling_window(), &cause).await;
+                    return self.find_or_ask(name, call, &intent, self.doubt_window(), &cause).await;
                 }
                 Attempt::Declined(error) => error,
             };
@@ -185,7 +185,7 @@ impl Permit<'_> {
         Ok(call.baseline(self).await)
     }
 
-    async fn settle_doubt<O: Once>(
+    async fn find_or_ask<O: Once>(
         &self,
         name: &StepName,
         call: &O,
@@ -198,7 +198,7 @@ impl Permit<'_> {
             return Err(Stop::Attention(format!(
                 "the call to {name} may or may not have reached the cloud ({cause}), and nothing showed there within \
                  {}. It was not sent again",
-                humantime::format_duration(self.settling_window())
+                humantime::format_duration(self.doubt_window())
             )));
         };
         self.witness_adoption(name, cause);
@@ -226,8 +226,8 @@ impl Permit<'_> {
         }
     }
 
-    fn settling_window(&self) -> Duration {
-        SETTLING_WINDOW.min(self.timeout())
+    fn doubt_window(&self) -> Duration {
+        DOUBT_WINDOW.min(self.timeout())
     }
 
     fn witness_adoption(&self, name: &StepName, cause: &str) {

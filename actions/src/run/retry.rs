@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use crate::model::CloudError;
 
 /// How often a cloud may fail to answer before a run that has changed nothing gives up.
-const OUTAGES_BORNE: u32 = 6;
+const MOST_OUTAGES: u32 = 6;
 
 pub(crate) struct Retry {
     pauses: ExponentialBackoff,
@@ -25,7 +25,7 @@ impl Retry {
             .with_jitter()
             .without_max_times()
             .build();
-        Self { pauses, deadline: Instant::now() + limit, outages_left: (!patient).then_some(OUTAGES_BORNE) }
+        Self { pauses, deadline: Instant::now() + limit, outages_left: (!patient).then_some(MOST_OUTAGES) }
     }
 
     pub(crate) fn extend(&mut self, by: Duration) {
@@ -35,7 +35,7 @@ impl Retry {
     /// Sleeps before the next attempt. False if there is to be none.
     pub(crate) async fn pause_after(&mut self, error: &CloudError) -> bool {
         let asked = match (error, &mut self.outages_left) {
-            (CloudError::Refused(_) | CloudError::NotFound(_), _) => return false,
+            _ if error.is_final() => return false,
             (CloudError::Busy { retry_after, .. }, _) => retry_after.unwrap_or_default(),
             (_, Some(0)) => return false,
             (_, left) => {

@@ -95,14 +95,19 @@ impl Context {
             Err(stop @ (Stop::Refused(_) | Stop::Failed(_) | Stop::Cancelled)) => {
                 self.with_step(name, Kind::Read, |step| (step.attempts, step.note) = (1, Some(stop.reason().into())));
                 self.finish(name, Kind::Read, &stop);
-                self.save().await.and(Ok(Err(stop)))
+                self.save().await?;
+                Ok(Err(stop))
             }
             result => result.map(Ok),
         }
     }
 
     /// Journals something that the handler worked out or got from the engine, so that a replay sees the same.
-    pub(crate) async fn recall<T>(&self, name: StepName, work: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop>
+    pub(crate) async fn remember<T>(
+        &self,
+        name: StepName,
+        work: impl Future<Output = Result<T, Stop>>,
+    ) -> Result<T, Stop>
     where
         T: Serialize + DeserializeOwned,
     {
@@ -110,7 +115,11 @@ impl Context {
     }
 
     /// Journals a wait that polls no cloud.
-    pub(crate) async fn linger<T>(&self, name: StepName, work: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop>
+    pub(crate) async fn wait_on<T>(
+        &self,
+        name: StepName,
+        work: impl Future<Output = Result<T, Stop>>,
+    ) -> Result<T, Stop>
     where
         T: Serialize + DeserializeOwned,
     {

@@ -109,7 +109,8 @@ impl Context {
             let (last, pace) = match poll(state.clone(), Due(due)).await {
                 Ok(Seen::Done(value)) => {
                     self.finish(name, Kind::Wait, &value);
-                    return self.save().await.and(Ok(value));
+                    self.save().await?;
+                    return Ok(value);
                 }
                 Ok(Seen::Pending { state: next, message, pace }) => {
                     if next != state {
@@ -139,18 +140,18 @@ impl Context {
         }
     }
 
-    /// Reads the server until `settled` holds, and returns that reading. The first reading is taken at once.
+    /// Reads the server until `holds` is true, and returns that reading. The first reading is taken at once.
     pub(crate) async fn wait_for_server(
         &self,
         name: StepName,
         id: &str,
-        settled: impl Fn(&Server) -> bool + Send + Sync,
+        holds: impl Fn(&Server) -> bool + Send + Sync,
     ) -> Result<Server, Stop> {
-        let (servers, settled) = (&self.connection.servers, &settled);
+        let (servers, holds) = (&self.connection.servers, &holds);
         self.wait_within(name, self.timeout(), None, |(), due: Due| async move {
             let server = if due.0 <= Instant::now() { servers.get(id).await? } else { servers.poll(id, due).await? };
             Ok(match server.ok_or_else(|| self.connection.no_such_server(id))? {
-                server if settled(&server) => Seen::Done(server),
+                server if holds(&server) => Seen::Done(server),
                 server => Seen::pending(format!("the server is {}", server.status), Pace::Easing),
             })
         })

@@ -154,9 +154,9 @@ impl<'a> Gates<'a> {
         let deadline = Deadline::of(ctx, if ctx.wiping().ready_cloud_init { &boot_step } else { &probes_step });
         // First, since it tells at once of a failure that the others would wait out, and a hook needs its host keys.
         if ctx.wiping().ready_cloud_init {
-            ctx.linger(boot_step, boot::prove(ctx, deadline)).await?;
+            ctx.wait_on(boot_step, boot::prove(ctx, deadline)).await?;
         }
-        let probes_prove = has_probes && ctx.linger(probes_step, self.wait(deadline)).await?;
+        let probes_prove = has_probes && ctx.wait_on(probes_step, self.wait(deadline)).await?;
         Ok(match (ctx.wiping().ready_cloud_init, probes_prove) {
             (true, _) => Proof::CloudInit,
             (false, true) => Proof::Probe,

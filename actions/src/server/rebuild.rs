@@ -134,6 +134,6 @@ impl<C: Drive + Snapshots, W: Wipe> Wipe for Sequence<'_, C, W> {
         let after = ctx.wait_for_server(step!("wait-iso-boot", "wait for the ISO to boot"), &wiped.after.id, |now| {
             now.power == Power::On
         });
-        Ok(Wiped { after: after.await?, mark: wiped.mark })
+        Ok(Wiped { after: after.await?, ..wiped })
     }
 }

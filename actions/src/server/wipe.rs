@@ -27,7 +27,7 @@ pub(crate) fn check_wiping(wiping: &Wiping, cloud: Option<CloudKind>) -> Result<
 pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop> {
     let (server, title) = (ctx.server(), ctx.server().title());
     let wanted = &ctx.wanted().build;
-    let known = ctx.recall(step!("read-revision", "read revision"), ctx.host.known()).await?;
+    let known = ctx.remember(step!("read-revision", "read revision"), ctx.host.known()).await?;
     let comparison = if drift::needs_comparison(&known, wanted, ctx.wiping().if_changed) {
         let mark = if let Known::Reached { mark, .. } = &known { mark.as_deref() } else { None };
         ctx.read(step!("compare", "compare"), || wipe.compare(ctx, mark)).await?
@@ -65,8 +65,9 @@ pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop
         Admission::DryRun(outcome) => return Ok(outcome),
     };
 
-    let Wiped { after, mark } = gates.watch_during(wipe.apply(permit, &plan)).await?;
-    let differences = server.differences(&after);
+    let wiped = gates.watch_during(wipe.apply(permit, &plan)).await?;
+    let Wiped { after, mark, .. } = &wiped;
+    let differences = server.differences(after);
     if !differences.is_empty() {
         let differences = differences.join("; ");
         return Err(Stop::Failed(format!("{title} was wiped but did not come back as it was: its {differences}")));
@@ -76,7 +77,7 @@ pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop
     let rest = if after.volumes.is_empty() { " and labels" } else { ", labels and volumes" };
     ctx.witness(format!("the server reads {}, and its {kept}, private networks{rest} are as before", after.status));
     let proof = gates.pass().await?;
-    wipe.finish(permit).await?;
+    wipe.finish(permit, &wiped).await?;
     ctx.host.reach(&build, mark.as_deref()).await?;
     let message = format!("{} now runs a fresh install of {installed}; {HOST_KEYS_CHANGED}", after.title());
     Ok(Outcome { revision: Some(build.revision()), ..Outcome::done(message, proof) })

@@ -35,6 +35,8 @@ pub(crate) use revision::{content, revision};
 pub(crate) use value::UserData;
 use wrapping::Content;
 
+use crate::spelling::nearest;
+
 /// The one limit on the size of user data: as a file, as a field and unpacked, whatever the cloud allows.
 const MAX_BYTES: usize = 1024 * 1024;
 /// How many warnings a run keeps.
@@ -150,16 +152,6 @@ fn fit(content: &Content, format: Format, delivery: Delivery) -> Result<(String,
         }
     };
     Ok((text.clone(), warning))
-}
-
-/// The one of `known` that `name` is a slip for, if any is close enough.
-fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let name = name.to_ascii_lowercase().replace('-', "_");
-    let most = if name.len() < 5 { 1 } else { 2 };
-    let distance = |known: &str| strsim::osa_distance(&name, &known.to_ascii_lowercase().replace('-', "_"));
-    let candidates = known.filter(|known| known.len().abs_diff(name.len()) <= most);
-    let (least, nearest) = candidates.map(|known| (distance(known), known)).min()?;
-    (least <= most).then_some(nearest)
 }
 
 fn pattern(text: &str) -> Regex {

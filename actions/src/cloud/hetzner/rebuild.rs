@@ -107,6 +107,6 @@ impl Wipe for Rebuild<'_> {
                 .await?
             }
         };
-        Ok(Wiped { after, mark: Some(mark.to_string()) })
+        Ok(Wiped { after, mark: Some(mark.to_string()), old_volume: None })
     }
 }

@@ -25,7 +25,7 @@ const EAGER_FOR: Duration = Duration::from_secs(30);
 const START_WITHIN: Duration = Duration::from_secs(10 * 60);
 
 /// Up to this, a fifth of the reads is left: enough to catch a start.
-const BEARABLE_SCARCITY: f64 = 2.5;
+const MOST_SCARCITY: f64 = 2.5;
 /// By then the whole allowance has been renewed once.
 const LONGEST_WAIT_FOR_READS: Duration = Duration::from_secs(70);
 
@@ -142,7 +142,7 @@ impl Latitude {
     async fn wait_for_reads(&self, ctx: &Context) {
         let (began, limit) = (Instant::now(), LONGEST_WAIT_FOR_READS.min(ctx.timeout()));
         let may_wait = || began.elapsed() < limit && !ctx.journal().wiped() && !ctx.host.is_cancelled();
-        while self.reader.scarcity() > BEARABLE_SCARCITY && may_wait() {
+        while self.reader.scarcity() > MOST_SCARCITY && may_wait() {
             ctx.progress("reinstall: waiting until the rate limit leaves enough reads to watch it", None);
             sleep(Duration::from_secs(1)).await;
         }

@@ -168,7 +168,7 @@ impl Wipe for Reinstall<'_> {
             )));
         }
         ctx.witness("the deploy config shows the values that were sent");
-        Ok(Wiped { after, mark })
+        Ok(Wiped { after, mark, old_volume: None })
     }
 }
 

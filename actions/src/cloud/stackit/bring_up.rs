@@ -10,14 +10,14 @@ use serde_json::{Value, json};
 use super::calls::{body, create, or_warn};
 use super::capture::Plan;
 use super::{RUN_LABEL, Stackit, gone, wire};
+use crate::model::journal::NEW_SERVER_ID;
 use crate::model::url_text::segment;
 use crate::model::{CloudError, Effect, Power, Server, Stop, step};
 use crate::run::{Due, Pace, Permit, Seen};
 
-const NEW_SERVER_ID: &str = "new_server_id";
 const IMPORT_BLOCK: &str = "import_block";
 /// How long addresses and volumes may take to show on a server that runs.
-const SETTLING: Duration = Duration::from_secs(60);
+const SHOWS_WITHIN: Duration = Duration::from_secs(60);
 
 /// One try at making the server. It holds user data, so it has no `Debug`.
 #[derive(Clone, Copy)]
@@ -63,7 +63,7 @@ impl Successor<'_> {
         }
         let write = cloud.write(Method::POST, "/servers", body(self.fields(&nics)));
         let id = create(ctx, &format!("{role}-server"), what, Effect::Disrupt, write, || self.find()).await?;
-        ctx.recall(step!("follow:{role}-server", "follow {what}"), self.follow(&id)).await?;
+        ctx.remember(step!("follow:{role}-server", "follow {what}"), self.follow(&id)).await?;
         let watch = |(), due| {
             let id = &id;
             async move {
@@ -155,7 +155,7 @@ impl Successor<'_> {
 
     /// By the run's label or, once that has been removed, by the id that the run reported.
     async fn find(&self) -> Result<Option<String>, CloudError> {
-        let (label, reported) = (self.label(), self.ctx.journal().output.get(NEW_SERVER_ID).cloned());
+        let (label, reported) = (self.label(), self.ctx.journal().new_server_id());
         let is_ours = |server: &&wire::Server| {
             let marked = server.labels.get(RUN_LABEL) == Some(&label);
             server.status != "DELETED" && (marked || reported.as_ref().is_some_and(|id| *id == server.id))
@@ -194,7 +194,7 @@ impl Successor<'_> {
         };
         self.cloud.delete_server(self.ctx, "failed", &id, last_look).await?;
         let mut journal = self.ctx.journal();
-        if journal.output.get(NEW_SERVER_ID).is_some_and(|reported| *reported == id) {
+        if journal.new_server_id() == Some(id) {
             journal.output.retain(|name, _| name != NEW_SERVER_ID && name != IMPORT_BLOCK);
         }
         Ok(())
@@ -222,7 +222,7 @@ impl Successor<'_> {
         or_warn(ctx, removed, &format!("remove the label {RUN_LABEL} from server {id} yourself"))?;
 
         let step = step!("wait-attachments", "wait for its addresses and volumes");
-        let (began, limit) = (ctx.wait_began(&step), SETTLING.min(ctx.timeout() / 2));
+        let (began, limit) = (ctx.wait_began(&step), SHOWS_WITHIN.min(ctx.timeout() / 2));
         let watch = |(), due| async move {
             let now = cloud.servers.poll(id, due).await?.ok_or_else(|| gone("server", id))?;
             Ok(match ctx.server().differences(&comparable(&now, ctx.server())).first() {

@@ -42,7 +42,7 @@ impl Stackit {
         config_drive: Option<bool>,
     ) -> Result<Plan, CloudError> {
         let (title, server) = (ctx.server().title(), self.server(&ctx.server().id).await?);
-        power::settled(&server)?;
+        power::require_idle(&server)?;
         let refuse = |why: &str| CloudError::Refused(format!("{title} {why}"));
         self.refuse_unfinished_recreate(ctx, &server).await?;
         let config_drive = config_drive.or(server.config_drive).ok_or_else(|| {

@@ -7,7 +7,6 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
 
-use super::FORBIDDEN;
 use super::wire::List;
 use crate::cloud::{Cadence, Merged, Reader};
 use crate::model::CloudError;
@@ -61,7 +60,7 @@ async fn fetch<T: DeserializeOwned>(
         ids.iter().filter(|id| !found.contains_key(*id)).map(|id| format!("{path}/{}{query}", segment(id))).collect();
     match try_join_all(paths.iter().map(|path| reader.find::<T>(path))).await {
         // What was deleted may answer 403, which alone proves nothing. A list that may be read settles it.
-        Err(CloudError::Refused(reason)) if reason.ends_with(FORBIDDEN) => return listed().await,
+        Err(CloudError::Forbidden(_)) => return listed().await,
         singles => found.extend(singles?.into_iter().flatten().map(keyed)),
     }
     Ok(found)

@@ -32,9 +32,6 @@ use crate::user_data::Delivery;
 /// Marks a server from its creation until its run has put everything back. It is how a lost reply is recovered from.
 const RUN_LABEL: &str = "rekindle-run";
 
-/// Ends the message of a 403.
-const FORBIDDEN: &str = "Check the project id, and the service account's role there";
-
 pub(super) const RULES: Rules = Rules {
     classify,
     most_unsent_writes: None,
@@ -137,18 +134,20 @@ impl Servers for Stackit {
 
 fn classify(reply: &Reply) -> CloudError {
     let status = reply.status;
-    let said = match serde_json::from_slice::<wire::Failure>(&reply.body) {
-        Ok(failure) => format!("STACKIT said: {} (HTTP {status})", failure.msg),
-        Err(_) => format!("STACKIT answered HTTP {status}"),
+    let text = serde_json::from_slice::<wire::Failure>(&reply.body).ok().map(|failure| failure.msg);
+    let said = match &text {
+        Some(text) => format!("STACKIT said: {text} (HTTP {status})"),
+        None => format!("STACKIT answered HTTP {status}"),
     };
-    // STACKIT's own machine controller goes by these words, whatever the status.
-    let no_room = ["no valid host", "quota exceeded"].iter().any(|words| said.to_lowercase().contains(words));
+    // STACKIT's errors have no code, and its own machine controller goes by these words, whatever the status.
+    let text = text.unwrap_or_default().to_lowercase();
+    let no_room = ["no valid host", "quota exceeded"].iter().any(|words| text.contains(words));
     match status {
         _ if no_room => CloudError::Refused(said),
         409 | 429 => CloudError::busy(said),
         404 | 410 => CloudError::NotFound(said),
         401 => CloudError::Refused(format!("{said}. Give the account a current service account key")),
-        403 => CloudError::Refused(format!("{said}. {FORBIDDEN}")),
+        403 => CloudError::Forbidden(format!("{said}. Check the project id, and the service account's role there")),
         400..500 if status != 408 => CloudError::Refused(said),
         _ => CloudError::Unclear(said),
     }

@@ -33,7 +33,7 @@ pub(super) fn refuse_foreign_work(server: &wire::Server) -> Result<(), CloudErro
 }
 
 /// Refuses a server that someone else is wiping or working on, and waits for one that is merely busy.
-pub(super) fn settled(server: &wire::Server) -> Result<(), CloudError> {
+pub(super) fn require_idle(server: &wire::Server) -> Result<(), CloudError> {
     refuse_foreign_work(server)?;
     let (title, status) = (server.reading().title(), &server.status);
     match status.as_str() {
@@ -80,7 +80,7 @@ impl Once for Switch<'_> {
 
     async fn baseline(&self, _ctx: &Context) -> Result<(), CloudError> {
         let now = self.cloud.server(self.id).await?;
-        settled(&now)?;
+        require_idle(&now)?;
         if now.power() == self.goal().unwrap_or(Power::Off) {
             return Err(CloudError::Refused(format!("{} is now {}", now.reading().title(), now.status)));
         }

@@ -119,17 +119,16 @@ impl Wipe for Recreate<'_> {
             Some(shown) => ctx.witness(format!("{title} was seen to be created, with configDrive {shown}")),
             None => ctx.warn(format!("STACKIT accepted configDrive {}, but does not show it", plan.config_drive)),
         }
-        Ok(Wiped { after: comparable(&after, ctx.server()), mark: None })
+        Ok(Wiped { after: comparable(&after, ctx.server()), mark: None, old_volume: disks.map(|disks| disks.old) })
     }
 
     /// Step 9. Until the health gates have passed, the old boot volume is the way back.
-    async fn finish(&self, ctx: &Permit<'_>) -> Result<(), Stop> {
-        let kept = ctx.journal().output.get(OLD_BOOT_VOLUME_ID).and_then(|id| id.as_str().map(str::to_owned));
-        let Some(id) = kept else { return Ok(()) };
+    async fn finish(&self, ctx: &Permit<'_>, wiped: &Wiped) -> Result<(), Stop> {
+        let Some(id) = &wiped.old_volume else { return Ok(()) };
         let left = format!("the old boot volume {id} is kept, and billed until you delete it");
         if !self.delete_old_boot_volume {
             ctx.warn(left);
-        } else if or_warn(ctx, self.cloud.delete_volume(ctx, &id).await, &left)? {
+        } else if or_warn(ctx, self.cloud.delete_volume(ctx, id).await, &left)? {
             ctx.journal().output.shift_remove(OLD_BOOT_VOLUME_ID);
         }
         Ok(())

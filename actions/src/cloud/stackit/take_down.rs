@@ -78,7 +78,7 @@ impl Stackit {
         disks: Option<&Disks>,
         now: wire::Server,
     ) -> Result<(), CloudError> {
-        power::settled(&now)?;
+        power::require_idle(&now)?;
         self.refuse_rival(ctx, &now.id).await?;
         let (then, volumes) = (&plan.server, self.volumes_of(&now).await?);
         let mut changes = then.reading().differences(&now.reading());

@@ -82,6 +82,6 @@ impl Wipe for Install<'_> {
             after = ctx.wait_for_server(step!("wait-running", "wait for the server to run"), &after.id, runs).await?;
         }
         let mark = after.details().ok().as_ref().map(mark_of);
-        Ok(Wiped { after, mark })
+        Ok(Wiped { after, mark, old_volume: None })
     }
 }

@@ -75,18 +75,18 @@ impl Once for Reinstall<'_> {
     type Accepted = Accepted;
 
     async fn baseline(&self, ctx: &Context) -> Result<DateTime<Utc>, CloudError> {
-        let meddled = |what: &str| {
+        let changed = |what: &str| {
             let title = ctx.server().title();
             CloudError::Refused(format!("the {what} of {title} has changed since it was checked; look, then ask again"))
         };
         if let Some(text) = self.user_data
             && !self.cloud.has_exact_user_data(ctx.server(), text).await?
         {
-            return Err(meddled("user data"));
+            return Err(changed("user data"));
         }
         let now: Details = self.cloud.unlocked(ctx, true).await?.details()?;
         if now.source != *self.current {
-            return Err(meddled("image"));
+            return Err(changed("image"));
         }
         Ok(ctx.host.now())
     }
