@@ -1,4 +1,4 @@
-//! The ids of steps that were stored without one. Release 0.1.0 knew a step only by its label, and it drops the id
+//! The ids of steps that were stored without one. An older daemon knows a step only by its label, and drops the id
 //! when it rewrites a journal.
 //!
 //! Both tables are a stored format: never change a row. A new step needs none.

@@ -96,7 +96,7 @@ pub(super) fn judge(facts: &Facts, expected: &Expected<'_>) -> (Verdict, Boot) {
         _ if facts.installed => return untold(Verdict::Fail(Failure::Disabled), BootStatus::Disabled),
         _ => return untold(Verdict::Fail(Failure::NoCloudInit), BootStatus::Missing),
     };
-    // The log settles it where it can, since a server's clock may jump during its first boot.
+    // The log decides it where it can, since a server's clock may jump during its first boot.
     let had_first_boot = is_recent || (work.current.is_some() && work.earlier.is_empty());
     let work = if had_first_boot { work } else { Work { earlier: &[], current: None, ..work } };
     let verdict = work.verdict(facts, expected, had_first_boot);
