@@ -21,11 +21,36 @@ pub(super) struct Identity(Mutex<Known>);
 
 #[derive(Default)]
 struct Known {
-    created: Option<SystemTime>,
+    last_seen: Option<Sighting>,
     confirmed_at: Option<Instant>,
     highest_revision: Revision,
     /// Never cleared: other processes may be acting on the new stream.
     replaced: bool,
+}
+
+/// Its times are by the server's clock.
+struct Sighting {
+    created: SystemTime,
+    last_write: SystemTime,
+    last_revision: Revision,
+}
+
+impl Sighting {
+    fn of(info: &Info) -> Self {
+        Self {
+            created: info.created.into(),
+            last_write: info.state.last_timestamp.into(),
+            last_revision: info.state.last_sequence,
+        }
+    }
+
+    /// NATS 2.10 reports another time of creation once a stream was edited between two restarts. Such a stream still
+    /// holds its old records.
+    fn is_same_stream_as(&self, info: &Info) -> bool {
+        let has_old_records = info.state.messages > 0 && SystemTime::from(info.state.first_timestamp) <= self.last_write;
+        SystemTime::from(info.created) == self.created
+            || (has_old_records && info.state.last_sequence >= self.last_revision)
+    }
 }
 
 impl Identity {
@@ -43,8 +68,8 @@ impl Identity {
     /// Takes in what NATS said of the stream, in reply to a request made at `asked`.
     pub fn described(&self, info: &Info, asked: Instant) -> Result<(), StoreError> {
         let mut known = self.0.lock();
-        let created = SystemTime::from(info.created);
-        if *known.created.get_or_insert(created) != created {
+        let earlier = known.last_seen.replace(Sighting::of(info));
+        if earlier.is_some_and(|earlier| !earlier.is_same_stream_as(info)) {
             known.mark_replaced();
         }
         known.confirmed_at = Some(asked);

@@ -122,6 +122,24 @@ async fn a_stream_that_was_created_anew_confirms_no_write_and_takes_no_call_agai
 }
 
 #[tokio::test]
+async fn a_stream_stays_the_same_when_it_is_edited_between_two_restarts() {
+    let mut server = NatsServer::single(NEW);
+    let store = open(&server).await;
+    let revision = store.put("lock.a", "held".into(), None).await.unwrap();
+    let bucket = &store.shared.bucket;
+    for description in ["one", "two"] {
+        let config = bucket.stream.get_info().await.unwrap().config;
+        let admin = async_nats::jetstream::new(server.client("").await);
+        admin.update_stream(stream::Config { description: Some(description.into()), ..config }).await.unwrap();
+        bucket.last_revision().await.unwrap();
+        server.kill(0);
+        server.start(0);
+        eventually("the stream is confirmed", async || bucket.last_revision().await == Ok(revision)).await;
+    }
+    store.delete("lock.a", revision).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_stream_stays_the_same_through_every_leader_and_a_restart_of_the_whole_cluster() {
     let mut cluster = NatsServer::cluster();
     let store = open(&cluster).await;
