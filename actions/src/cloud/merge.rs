@@ -2,14 +2,16 @@
 //!
 //! Promise: an answer comes from a request that began after it was asked for, so it is never a cached one.
 //! A read waits only behind a request already in flight, so a lone run never waits for company.
+//! A request for one key that fails or hangs affects that key alone, and a late reply does not hold up the next reads.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, join_all};
+use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep_until};
 
@@ -17,7 +19,9 @@ use super::Reader;
 use crate::model::CloudError;
 use crate::run::Due;
 
-type Fetch<K, V> = dyn Fn(Vec<K>) -> BoxFuture<'static, Result<HashMap<K, V>, CloudError>> + Send + Sync;
+type ReadMany<K, V> = dyn Fn(Reader, Vec<K>) -> BoxFuture<'static, Result<HashMap<K, V>, CloudError>> + Send + Sync;
+type ReadOne<K, V> = dyn Fn(Reader, K) -> BoxFuture<'static, Answer<V>> + Send + Sync;
+type Answer<V> = Result<Option<V>, CloudError>;
 
 /// How polls are spaced, given how many keys are watched. Both gaps stretch as the allowance falls.
 #[derive(Clone, Copy)]
@@ -43,20 +47,48 @@ where
     K: Clone + Ord + Hash + Send + Sync + 'static,
     V: Clone + Send + Sync + 'static,
 {
-    /// `fetch` gets distinct keys, in order, and leaves out those that do not exist.
-    pub(crate) fn new<F>(
+    /// `many` gets distinct keys, in order, and leaves out those that do not exist.
+    pub(crate) fn new<M>(
         reader: &Reader,
         cadence: Cadence,
-        fetch: impl Fn(Reader, Vec<K>) -> F + Send + Sync + 'static,
+        many: impl Fn(Reader, Vec<K>) -> M + Send + Sync + 'static,
     ) -> Self
     where
-        F: Future<Output = Result<HashMap<K, V>, CloudError>> + Send + 'static,
+        M: Future<Output = Result<HashMap<K, V>, CloudError>> + Send + 'static,
     {
-        let own = reader.clone();
-        let fetch: Arc<Fetch<K, V>> = Arc::new(move |keys| fetch(own.clone(), keys).boxed());
+        Self::with_fallback(reader, cadence, many, |_, _| async { Ok(None) })
+    }
+
+    /// For what has no list. Runs share a request only if they ask for the same key.
+    pub(crate) fn one_by_one<O>(reader: &Reader, one: impl Fn(Reader, K) -> O + Send + Sync + 'static) -> Self
+    where
+        O: Future<Output = Answer<V>> + Send + 'static,
+    {
+        Self::with_fallback(reader, Cadence::AS_ASKED, |_, _| async { Ok(HashMap::new()) }, one)
+    }
+
+    /// `many` finds what is cheaper to read together. Each key that it leaves out is then read by `one`.
+    pub(crate) fn with_fallback<M, O>(
+        reader: &Reader,
+        cadence: Cadence,
+        many: impl Fn(Reader, Vec<K>) -> M + Send + Sync + 'static,
+        one: impl Fn(Reader, K) -> O + Send + Sync + 'static,
+    ) -> Self
+    where
+        M: Future<Output = Result<HashMap<K, V>, CloudError>> + Send + 'static,
+        O: Future<Output = Answer<V>> + Send + 'static,
+    {
+        let many: Arc<ReadMany<K, V>> = Arc::new(move |reader, keys| many(reader, keys).boxed());
+        let one: Arc<ReadOne<K, V>> = Arc::new(move |reader, key| one(reader, key).boxed());
         let lane = |cadence| {
-            let queue = Mutex::new(Queue { waiters: Vec::new(), driving: false, last_request: None });
-            Arc::new(Lane { fetch: fetch.clone(), reader: reader.clone(), cadence, queue, arrived: Notify::new() })
+            Arc::new(Lane {
+                many: many.clone(),
+                one: one.clone(),
+                reader: reader.clone(),
+                cadence,
+                queue: Mutex::new(Queue { waiters: Vec::new(), driving: false, last_request: None }),
+                arrived: Notify::new(),
+            })
         };
         Self { reads: lane(Cadence::AS_ASKED), polls: lane(cadence) }
     }
@@ -71,7 +103,8 @@ where
 }
 
 struct Lane<K, V> {
-    fetch: Arc<Fetch<K, V>>,
+    many: Arc<ReadMany<K, V>>,
+    one: Arc<ReadOne<K, V>>,
     reader: Reader,
     cadence: Cadence,
     queue: Mutex<Queue<K, V>>,
@@ -88,7 +121,7 @@ struct Waiter<K, V> {
     key: K,
     since: Instant,
     due: Instant,
-    answer: oneshot::Sender<Result<Option<V>, CloudError>>,
+    answer: oneshot::Sender<Answer<V>>,
 }
 
 impl<K, V> Lane<K, V>
@@ -99,7 +132,7 @@ where
     async fn ask(self: &Arc<Self>, key: K, due: Instant) -> Result<Option<V>, CloudError> {
         let (answer, answered) = oneshot::channel();
         {
-            let mut queue = self.queue();
+            let mut queue = self.queue.lock();
             queue.waiters.push(Waiter { key, since: Instant::now(), due, answer });
             if !std::mem::replace(&mut queue.driving, true) {
                 tokio::spawn(self.clone().drive());
@@ -116,21 +149,49 @@ where
                 continue;
             }
             let waiters = {
-                let mut queue = self.queue();
+                let mut queue = self.queue.lock();
                 queue.last_request = Some(Instant::now());
                 std::mem::take(&mut queue.waiters)
             };
-            let keys: BTreeSet<_> = waiters.iter().map(|waiter| waiter.key.clone()).collect();
-            let found = (self.fetch)(keys.into_iter().collect()).await;
-            for Waiter { key, answer, .. } in waiters {
-                answer.send(found.as_ref().map(|found| found.get(&key).cloned()).map_err(Clone::clone)).ok();
+            let late = Arc::new(Notify::new());
+            let mut answering = self.clone().answer(waiters, self.reader.reporting_to(late.clone())).boxed();
+            tokio::select! {
+                biased;
+                () = &mut answering => {}
+                () = late.notified() => drop(tokio::spawn(answering)),
             }
         }
     }
 
+    /// Each waiter is answered as soon as its own key is known.
+    async fn answer(self: Arc<Self>, waiters: Vec<Waiter<K, V>>, reader: Reader) {
+        let shared_reader = if waiters.len() > 1 { reader.trying_twice() } else { reader.clone() };
+        let mut by_key = BTreeMap::<K, Vec<_>>::new();
+        for waiter in waiters {
+            by_key.entry(waiter.key).or_default().push(waiter.answer);
+        }
+        let found = (self.many)(shared_reader, by_key.keys().cloned().collect()).await;
+        let answer_key = async |(key, waiters): (K, Vec<oneshot::Sender<Answer<V>>>)| {
+            let answer = match found.as_ref().map(|found| found.get(&key)) {
+                Ok(Some(value)) => Ok(Some(value.clone())),
+                Ok(None) if waiters.len() > 1 => (self.one)(reader.trying_twice(), key).await,
+                Ok(None) => (self.one)(reader.clone(), key).await,
+                Err(error) => Err(error.clone()),
+            };
+            for waiter in waiters {
+                waiter.send(answer.clone()).ok();
+            }
+        };
+        let mut answers = Vec::new();
+        for entry in by_key {
+            answers.push(answer_key(entry));
+        }
+        join_all(answers).await;
+    }
+
     /// None ends the driver.
     fn next_request(&self) -> Option<Instant> {
-        let mut queue = self.queue();
+        let mut queue = self.queue.lock();
         queue.waiters.retain(|waiter| !waiter.answer.is_closed());
         queue.driving = !queue.waiters.is_empty();
         let (watched, scarcity) = (queue.waiters.len(), self.reader.scarcity());
@@ -139,9 +200,5 @@ where
         let wanted = shared.map_or(asked, |shared| shared.min(asked));
         let allowed = queue.last_request.map(|last| last + (self.cadence.least)(watched).mul_f64(scarcity));
         Some(allowed.map_or(wanted, |allowed| allowed.max(wanted)))
-    }
-
-    fn queue(&self) -> MutexGuard<'_, Queue<K, V>> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

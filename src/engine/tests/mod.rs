@@ -9,6 +9,7 @@ mod guests;
 mod iso_and_snapshot;
 mod latitude;
 mod limits;
+mod lost_reads;
 mod networks;
 mod outside_text;
 mod overtaken;

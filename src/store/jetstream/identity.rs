@@ -47,7 +47,8 @@ impl Sighting {
     /// NATS 2.10 reports another time of creation once a stream was edited between two restarts. Such a stream still
     /// holds its old records.
     fn is_same_stream_as(&self, info: &Info) -> bool {
-        let has_old_records = info.state.messages > 0 && SystemTime::from(info.state.first_timestamp) <= self.last_write;
+        let has_old_records =
+            info.state.messages > 0 && SystemTime::from(info.state.first_timestamp) <= self.last_write;
         SystemTime::from(info.created) == self.created
             || (has_old_records && info.state.last_sequence >= self.last_revision)
     }

@@ -1,7 +1,5 @@
 //! Finding the image, and checking that it fits the server.
 
-use std::collections::HashMap;
-
 use super::wire::{self, Details, Image};
 use super::{Hetzner, list};
 use crate::cloud::Reader;
@@ -9,23 +7,17 @@ use crate::input::quote;
 use crate::model::CloudError;
 use crate::run::Context;
 
-type Key = (String, String);
-
-pub(super) async fn fetch(reader: Reader, keys: Vec<Key>) -> Result<HashMap<Key, Image>, CloudError> {
-    let mut found = HashMap::new();
-    for key in keys {
-        let (wanted, architecture) = (key.0.as_str(), key.1.as_str());
-        let image = if let Ok(id) = wanted.parse::<u64>() {
-            reader.find::<wire::OneImage>(&format!("/images/{id}")).await?.map(|one| one.image)
-        } else {
-            // One name stands for one image per architecture.
-            let filters = [("name", wanted), ("architecture", architecture), ("include_deprecated", "true")];
-            let images = list::<Image>(&reader, "/images", &filters, |_| false).await?;
-            images.into_iter().find(|image| image.is(wanted) && image.architecture == architecture)
-        };
-        found.extend(image.map(|image| (key, image)));
+pub(super) async fn read(
+    reader: Reader,
+    (wanted, architecture): (String, String),
+) -> Result<Option<Image>, CloudError> {
+    if let Ok(id) = wanted.parse::<u64>() {
+        return Ok(reader.find::<wire::OneImage>(&format!("/images/{id}")).await?.map(|one| one.image));
     }
-    Ok(found)
+    // One name stands for one image per architecture.
+    let filters = [("name", wanted.as_str()), ("architecture", architecture.as_str()), ("include_deprecated", "true")];
+    let images = list::<Image>(&reader, "/images", &filters, |_| false).await?;
+    Ok(images.into_iter().find(|image| image.is(&wanted) && image.architecture == architecture))
 }
 
 impl Hetzner {

@@ -63,7 +63,7 @@ impl Hetzner {
         Self {
             servers: servers::merged(&reader),
             actions: Merged::new(&reader, cadence, fetch_actions),
-            images: Merged::new(&reader, Cadence::AS_ASKED, image::fetch),
+            images: Merged::one_by_one(&reader, image::read),
             recent: Merged::new(&reader, Cadence::AS_ASKED, history::fetch_recent),
             reader,
         }

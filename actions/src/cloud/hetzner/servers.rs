@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::future::try_join_all;
 use parking_lot::Mutex;
 
 use super::{Hetzner, list, page, wire};
@@ -40,21 +39,20 @@ impl PageIndex {
 pub(super) fn merged(reader: &Reader) -> Merged<u64, Server> {
     let index = Arc::<Mutex<PageIndex>>::default();
     let cadence = Cadence { least: |_| Duration::from_millis(500), fleet: |_| None };
-    Merged::new(reader, cadence, move |reader, ids| fetch(reader, index.clone(), ids))
+    Merged::with_fallback(reader, cadence, move |reader, ids| read_pages(reader, index.clone(), ids), read)
 }
 
-async fn fetch(
+async fn read_pages(
     reader: Reader,
     index: Arc<Mutex<PageIndex>>,
     ids: Vec<u64>,
 ) -> Result<HashMap<u64, Server>, CloudError> {
-    let index = || index.lock();
     let (mut wanted, mut visited, mut found) = (BTreeSet::from_iter(ids), BTreeSet::new(), HashMap::new());
     loop {
-        let Some(number) = index().worth_reading(&wanted, &visited) else { break };
+        let Some(number) = index.lock().worth_reading(&wanted, &visited) else { break };
         let page = page::<wire::Server>(&reader, "/servers", &[("sort", "id")], number).await?;
         visited.insert(number);
-        let mut index = index();
+        let mut index = index.lock();
         index.pages = page.last().or(page.next()).or(Some(number));
         for server in page.items {
             index.page_of.insert(server.id, number);
@@ -63,10 +61,11 @@ async fn fetch(
             }
         }
     }
-    let paths: Vec<_> = wanted.iter().map(|id| format!("/servers/{id}")).collect();
-    let singles = try_join_all(paths.iter().map(|path| reader.find::<wire::OneServer>(path))).await?;
-    found.extend(singles.into_iter().flatten().map(|one| (one.server.id, one.server.into())));
     Ok(found)
+}
+
+async fn read(reader: Reader, id: u64) -> Result<Option<Server>, CloudError> {
+    Ok(reader.find::<wire::OneServer>(&format!("/servers/{id}")).await?.map(|one| one.server.into()))
 }
 
 fn number(id: &str) -> Result<u64, CloudError> {

@@ -28,7 +28,8 @@ impl Watcher {
         let pages = Arc::new(AtomicUsize::new(1));
         let least = |watched| Duration::from_millis(if watched > 1 { 400 } else { 200 });
         let cadence = Cadence { least, fleet: |_| None };
-        let merged = Merged::new(reader, cadence, move |reader, ids| fetch(reader, pages.clone(), ids));
+        let merged =
+            Merged::with_fallback(reader, cadence, move |reader, ids| read_pages(reader, pages.clone(), ids), read);
         Self { merged, fresh: Mutex::default() }
     }
 
@@ -40,7 +41,7 @@ impl Watcher {
 }
 
 /// `length` is how many pages the list last had: it is walked only while that costs less than single reads.
-async fn fetch(
+async fn read_pages(
     reader: Reader,
     length: Arc<AtomicUsize>,
     ids: Vec<String>,
@@ -55,12 +56,12 @@ async fn fetch(
         let ours = page.into_iter().filter(|server| wanted.remove(&server.id));
         found.extend(ours.map(|server| (server.id.clone(), server.into())));
     }
-    // The list may shift between two pages, so only a server's own 404 shows that it is gone.
-    for id in wanted {
-        let one = reader.find::<wire::One<wire::Server>>(&format!("/servers/{id}")).await?;
-        found.extend(one.map(|one| (one.data.id.clone(), one.data.into())));
-    }
     Ok(found)
+}
+
+/// The list may shift between two pages, so only a server's own 404 shows that it is gone.
+async fn read(reader: Reader, id: String) -> Result<Option<Server>, CloudError> {
+    Ok(reader.find::<wire::One<wire::Server>>(&format!("/servers/{id}")).await?.map(|one| one.data.into()))
 }
 
 pub(super) fn refuse_locked(server: &Server) -> Result<(), CloudError> {

@@ -10,11 +10,9 @@ mod recreate;
 mod take_down;
 mod wire;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::future::try_join_all;
 use http::Method;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -22,7 +20,7 @@ use serde_json::Value;
 use self::collection::Collection;
 pub(crate) use self::power::power_warning;
 pub(crate) use self::recreate::Recreate;
-use super::{Cadence, Merged, Reader, Scope, is_uuid, query};
+use super::{Merged, Reader, Scope, is_uuid, query};
 use crate::model::url_text::segment;
 use crate::model::{CloudError, Selector, Server};
 use crate::ports::{Reply, Transport};
@@ -65,7 +63,7 @@ impl Stackit {
             volumes: Collection::new(&reader, format!("{base}/volumes"), "", |volume| &volume.id),
             nics: Collection::new(&reader, format!("{base}/nics"), "", |nic| &nic.id),
             public_ips: Collection::new(&reader, format!("{base}/public-ips"), "", |ip| &ip.id),
-            shared: Merged::new(&reader, Cadence::AS_ASKED, fetch_paths),
+            shared: Merged::one_by_one(&reader, read_path),
             reader,
             project_id,
             region,
@@ -91,9 +89,8 @@ impl Stackit {
     }
 }
 
-async fn fetch_paths(reader: Reader, paths: Vec<String>) -> Result<HashMap<String, Arc<Value>>, CloudError> {
-    let found = try_join_all(paths.iter().map(|path| reader.find::<Value>(path))).await?;
-    Ok(paths.into_iter().zip(found).filter_map(|(path, found)| Some((path, Arc::new(found?)))).collect())
+async fn read_path(reader: Reader, path: String) -> Result<Option<Arc<Value>>, CloudError> {
+    Ok(reader.find(&path).await?.map(Arc::new))
 }
 
 fn gone(what: &str, id: &str) -> CloudError {

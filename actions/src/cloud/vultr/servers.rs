@@ -34,36 +34,39 @@ pub(super) fn merged(reader: &Reader) -> Merged<String, Server> {
     let hints = Arc::<Mutex<Hints>>::default();
     let cadence =
         Cadence { least: |watched| Duration::from_millis(if watched > 1 { 250 } else { 50 }), fleet: |_| None };
-    Merged::new(reader, cadence, move |reader, ids| fetch(reader, hints.clone(), ids))
+    let list_hints = hints.clone();
+    let many = move |reader, ids| read_lists(reader, list_hints.clone(), ids);
+    Merged::with_fallback(reader, cadence, many, move |reader, id| read(reader, hints.clone(), id))
 }
 
-async fn fetch(
+async fn read_lists(
     reader: Reader,
     hints: Arc<Mutex<Hints>>,
     mut wanted: Vec<String>,
 ) -> Result<HashMap<String, Server>, CloudError> {
-    let hints = || hints.lock();
     let mut found = HashMap::new();
     for bare_metal in [false, true] {
         let kind = usize::from(bare_metal);
-        let likely = wanted.iter().filter(|id| bare_metal || !hints().bare_metal.contains(*id)).count();
-        if likely > hints().pages[kind].max(1) {
+        let likely = wanted.iter().filter(|id| bare_metal || !hints.lock().bare_metal.contains(*id)).count();
+        if likely > hints.lock().pages[kind].max(1) {
             let listed = list_of(&reader, bare_metal, &[]).await?;
-            hints().pages[kind] = listed.len().div_ceil(PAGE_SIZE);
+            hints.lock().pages[kind] = listed.len().div_ceil(PAGE_SIZE);
             found.extend(listed.into_iter().map(|server| (server.id.clone(), server)));
             wanted.retain(|id| !found.contains_key(id));
         }
     }
-    // A list can shift between its pages, so only a read by id shows that a server is gone.
-    let singles: Vec<_> = wanted.iter().map(|id| read(&reader, id, hints().bare_metal.contains(id))).collect();
-    found.extend(try_join_all(singles).await?.into_iter().flatten().map(|server| (server.id.clone(), server)));
-    hints().bare_metal.extend(found.values().filter(|server| server.bare_metal).map(|server| server.id.clone()));
+    hints.lock().bare_metal.extend(found.values().filter(|server| server.bare_metal).map(|server| server.id.clone()));
     Ok(found)
 }
 
-async fn read(reader: &Reader, id: &str, likely_bare_metal: bool) -> Result<Option<Server>, CloudError> {
+/// A list can shift between its pages, so only a read by id shows that a server is gone.
+async fn read(reader: Reader, hints: Arc<Mutex<Hints>>, id: String) -> Result<Option<Server>, CloudError> {
+    let likely_bare_metal = hints.lock().bare_metal.contains(&id);
     for bare_metal in [likely_bare_metal, !likely_bare_metal] {
         if let Some(one) = reader.find::<wire::One<wire::Server>>(&format!("{}/{id}", collection(bare_metal))).await? {
+            if bare_metal {
+                hints.lock().bare_metal.insert(id);
+            }
             return Ok(Some(one.item.into_reading(bare_metal)));
         }
     }

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::future::try_join_all;
 use http::Method;
 use serde_json::json;
 
@@ -18,16 +17,17 @@ use crate::ports::Reply;
 use crate::run::{Context, Once, Pace, Permit, Seen, Sent, Write};
 
 pub(super) fn merged(reader: &Reader) -> Merged<String, Snapshot> {
-    Merged::new(reader, Cadence { least: |_| Duration::from_millis(500), fleet: |_| None }, fetch)
+    let cadence = Cadence { least: |_| Duration::from_millis(500), fleet: |_| None };
+    Merged::with_fallback(reader, cadence, read_list, read)
 }
 
-async fn fetch(reader: Reader, mut ids: Vec<String>) -> Result<HashMap<String, Snapshot>, CloudError> {
-    let mut found: Vec<Snapshot> = if ids.len() > 1 { list(&reader, "/snapshots", &[]).await? } else { Vec::new() };
-    ids.retain(|id| found.iter().all(|snapshot| snapshot.id != *id));
-    let paths: Vec<_> = ids.iter().map(|id| format!("/snapshots/{}", segment(id))).collect();
-    let singles = try_join_all(paths.iter().map(|path| reader.find::<One<Snapshot>>(path))).await?;
-    found.extend(singles.into_iter().flatten().map(|one| one.item));
+async fn read_list(reader: Reader, ids: Vec<String>) -> Result<HashMap<String, Snapshot>, CloudError> {
+    let found: Vec<Snapshot> = if ids.len() > 1 { list(&reader, "/snapshots", &[]).await? } else { Vec::new() };
     Ok(found.into_iter().map(|snapshot| (snapshot.id.clone(), snapshot)).collect())
+}
+
+async fn read(reader: Reader, id: String) -> Result<Option<Snapshot>, CloudError> {
+    Ok(reader.find::<One<Snapshot>>(&format!("/snapshots/{}", segment(&id))).await?.map(|one| one.item))
 }
 
 struct Take<'a> {
