@@ -32,5 +32,5 @@ pub use model::{
 pub use ports::{
     Answer, Call, Host, Known, Lock, Login, LoginError, NotReady, Probe, Reply, SendError, Shell, Transport,
 };
-pub use server::HOST_KEYS_CHANGED;
+pub use server::{GateChoice, HOST_KEYS_CHANGED};
 pub use spelling::nearest;

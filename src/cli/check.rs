@@ -5,8 +5,8 @@ use std::path::Path;
 
 use chrono::{DateTime, Utc};
 use futures::future::join_all;
+use rekindle_actions::GateChoice;
 use serde::Serialize;
-use serde_json::{Map, Value};
 
 use super::output::{Exit, Failure, Outcome, Output};
 use super::show;
@@ -62,12 +62,6 @@ pub async fn execute(file: Option<&Path>, now: Option<DateTime<Utc>>, output: Ou
     Ok(if report.ok { Exit::Done } else { Exit::Refused })
 }
 
-/// Port 22 is none: sshd answers while the server still boots.
-fn has_gate(input: &Map<String, Value>) -> bool {
-    let is_set = |field: &&str| input.get(*field).is_some_and(|value| *value != false && *value != 22);
-    ["ready_cloud_init", "ready_tcp_port", "ready_url"].iter().any(is_set)
-}
-
 impl Report {
     fn check_settings(&mut self, config: &Config) {
         if config.accounts.is_empty() {
@@ -93,9 +87,12 @@ impl Report {
         let mut logs_in = config.ssh != SshConfig::default();
         for (name, pool) in &config.pools {
             let wipes = config.wipes_of(name);
-            logs_in |= wipes.iter().any(|(_, input)| input.get("ready_cloud_init") == Some(&true.into()));
-            let ungated: Vec<_> =
-                wipes.iter().filter(|(_, input)| !has_gate(input)).map(|(by, _)| by.as_str()).collect();
+            logs_in |= wipes.iter().any(|(_, input)| GateChoice::of_input(input).logs_in);
+            let ungated: Vec<_> = wipes
+                .iter()
+                .filter(|(_, input)| !GateChoice::of_input(input).waits_for_boot)
+                .map(|(by, _)| by.as_str())
+                .collect();
             if pool.ready.is_none() && !ungated.is_empty() {
                 self.warnings.push(format!(
                     "pool {name} has no health gate in {}: a server's slot is freed while it still boots, so more than \

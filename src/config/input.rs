@@ -78,18 +78,13 @@ impl Inputs<'_> {
         let Err(error) = definition.parse(sample.into()).and_then(|request| request.check(cloud)) else {
             return Ok(merged);
         };
-        Err(match blamed(&error.to_string(), &merged) {
-            Some(field) if own.contains_key(field) => key.join("input").join(field).mistake(error),
+        let blamed = error.fields().iter().find(|field| merged.contains_key(*field));
+        Err(match blamed {
+            Some(field) if own.contains_key(field) => key.join("input").join(field).mistake(&error),
             Some(field) => {
                 Key::top("pools").join(pool_name).join("input").join(field).mistake(format!("{error} (for {key})"))
             }
-            None => key.join("action").mistake(error),
+            None => key.join("action").mistake(&error),
         })
     }
-}
-
-/// The field that an action's message names first.
-fn blamed<'a>(message: &str, input: &'a Map<String, Value>) -> Option<&'a String> {
-    let message = message.replace('"', "`").replace("the user data", "`user_data`");
-    input.keys().filter_map(|field| Some((message.find(&format!("`{field}`"))?, field))).min().map(|(_, field)| field)
 }

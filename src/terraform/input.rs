@@ -80,7 +80,8 @@ impl Input {
         }
     }
 
-    /// Whether a complaint may stem from leaving the unknown values out. A complaint names the fields it is about.
+    /// Whether a warning or a refusal may stem from leaving the unknown values out. Both come only as text, which names
+    /// the fields that it is about.
     pub fn excuses(&self, complaint: &str) -> bool {
         self.unknown.iter().any(|name| complaint.contains(name.as_str()))
     }
@@ -103,7 +104,7 @@ impl Input {
         });
         match checked {
             Ok(checked) => Ok(Some(checked)),
-            Err(error) if self.excuses(&error.to_string()) => Ok(None),
+            Err(error) if error.fields().iter().any(|field| self.is_unknown(field)) => Ok(None),
             Err(error) => Err(invalid(error)),
         }
     }
@@ -153,6 +154,14 @@ mod tests {
         assert!(check("server_rebuild", json!({"user_data_wo": broken}), &["server_name"]).is_err());
         let rollout = json!({"action": "server_rebuild", "user_data": broken});
         assert!(check("server_rollout", rollout, &["server_ids"]).is_err());
+    }
+
+    #[test]
+    fn an_unknown_value_excuses_only_a_mistake_that_involves_it() {
+        assert_eq!(check("server_iso", json!({"server_id": "1"}), &["iso"]), Ok(()));
+        // The refusal says "timeout", but it is about another field.
+        let instant = json!({"server_id": "1", "ready_timeout": "0s"});
+        assert!(check("server_rebuild", instant, &["timeout"]).unwrap_err().contains("`ready_timeout`"));
     }
 
     #[test]

@@ -42,11 +42,14 @@ impl Request {
             (input::read(&fields)?, input::read(&fields)?, input::read(&fields)?);
         let limits = [("timeout", common.timeout), ("ready_timeout", wiping.ready_timeout)];
         if let Some((name, _)) = limits.iter().find(|(_, span)| span.is_some_and(|span| span.0.is_zero())) {
-            return Err(InputError::new(format!("`{name}` must be longer than zero; write it like 90s or 15m")));
+            return Err(
+                InputError::new(format!("`{name}` must be longer than zero; write it like 90s or 15m")).about(&[name])
+            );
         }
         let (work, wanted, identity) = match definition.parse_own {
             Some(_) if target.server_id.is_some() == target.server_name.is_some() => {
-                return Err(InputError::new("name the target with exactly one of `server_id` and `server_name`"));
+                return Err(InputError::new("name the target with exactly one of `server_id` and `server_name`")
+                    .about(&["server_id", "server_name"]));
             }
             Some(parse) => {
                 let (action, own) = parse(&fields)?;
@@ -84,7 +87,8 @@ impl Request {
         if let Some(user_data) = &self.given.wanted.user_data {
             // An action of a single cloud is held to that cloud's limits before its account is known.
             let cloud = if let [only] = self.definition.clouds { Some(*only) } else { cloud };
-            warnings.extend(user_data.check(delivery(cloud)).map_err(InputError::new)?);
+            let checked = user_data.check(delivery(cloud));
+            warnings.extend(checked.map_err(|reason| InputError::new(reason).about(&["user_data"]))?);
         }
         Ok(warnings)
     }

@@ -72,10 +72,10 @@ impl Rollout {
         let input: Input = input::read(fields)?;
         let fleet = match (input.server_ids, input.pool, input.selector) {
             (Some(ids), None, None) if ids.is_empty() => {
-                return Err(InputError::new("`server_ids` is empty; list at least one server"));
+                return Err(InputError::new("`server_ids` is empty; list at least one server").about(&["server_ids"]));
             }
             (Some(ids), None, None) if ids.iter().collect::<BTreeSet<_>>().len() < ids.len() => {
-                return Err(InputError::new("`server_ids` names a server twice; list each once"));
+                return Err(InputError::new("`server_ids` names a server twice; list each once").about(&["server_ids"]));
             }
             (Some(ids), None, None) => Fleet::Ids(ids),
             (None, Some(pool), None) => Fleet::Pool(pool),
@@ -83,7 +83,8 @@ impl Rollout {
             _ => {
                 return Err(InputError::new(
                     "name the servers with exactly one of `server_ids`, `pool` and `selector`",
-                ));
+                )
+                .about(&["server_ids", "pool", "selector"]));
             }
         };
         let mut member = fields.clone();

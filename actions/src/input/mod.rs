@@ -14,19 +14,33 @@ pub(crate) use tidy::tidy;
 
 /// Names the field, the cause and the way out.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct InputError(String);
+#[error("{message}")]
+pub struct InputError {
+    message: String,
+    fields: Vec<String>,
+}
 
 impl InputError {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self(message.into())
+        Self { message: message.into(), fields: Vec::new() }
+    }
+
+    pub(crate) fn about(self, fields: &[&str]) -> Self {
+        Self { fields: fields.iter().map(ToString::to_string).collect(), ..self }
+    }
+
+    /// The fields of the input that are wrong, missing or at odds, the likeliest culprit first.
+    pub fn fields(&self) -> &[String] {
+        &self.fields
     }
 }
 
 /// Reads the fields that `T` knows. [`tidy`] has already refused those that no part of the input knows.
 pub(crate) fn read<T: DeserializeOwned>(fields: &Map<String, Value>) -> Result<T, InputError> {
-    serde_path_to_error::deserialize(fields.into_deserializer())
-        .map_err(|error| InputError(format!("`{}`: {}", error.path(), error.inner())))
+    serde_path_to_error::deserialize(fields.into_deserializer()).map_err(|error| {
+        let field = error.path().iter().next().map(ToString::to_string);
+        InputError::new(format!("`{}`: {}", error.path(), error.inner())).about(field.as_deref().as_slice())
+    })
 }
 
 /// A user's short text, safe to put into a message.

@@ -12,23 +12,23 @@ const LONGEST_LIST: usize = 2000;
 /// Checks `input` against `fields`. `owner` names the action, or the list that holds this object.
 pub(crate) fn tidy(owner: &str, fields: &[Field], input: Value) -> Result<Map<String, Value>, InputError> {
     let Value::Object(given) = input else {
-        return Err(InputError(format!("{owner} takes a JSON object of its fields")));
+        return Err(InputError::new(format!("{owner} takes a JSON object of its fields")));
     };
     let mut tidied = Map::new();
     for (name, value) in given {
         let field = fields.iter().find(|field| field.name == name).ok_or_else(|| unknown(owner, fields, &name))?;
         if !value.is_null() {
-            tidied.insert(name, tidy_value(field, value)?);
+            tidied.insert(name, tidy_value(field, value).map_err(|error| error.about(&[&field.name]))?);
         }
     }
     match fields.iter().find(|field| field.required && !tidied.contains_key(&field.name)) {
-        Some(missing) => Err(InputError(format!("{owner} needs `{}`", missing.name))),
+        Some(missing) => Err(InputError::new(format!("{owner} needs `{}`", missing.name)).about(&[&missing.name])),
         None => Ok(tidied),
     }
 }
 
 fn tidy_value(field: &Field, value: Value) -> Result<Value, InputError> {
-    let fault = |what: &str| InputError(format!("`{}` {what}", field.name));
+    let fault = |what: &str| InputError::new(format!("`{}` {what}", field.name));
     match (&field.kind, value) {
         (FieldKind::Text, value) => tidy_text(field, value),
         (FieldKind::Bool, value @ Value::Bool(_)) => Ok(value),
@@ -48,7 +48,7 @@ fn tidy_value(field: &Field, value: Value) -> Result<Value, InputError> {
 }
 
 fn tidy_text(field: &Field, value: Value) -> Result<Value, InputError> {
-    let fault = |what: &str| Err(InputError(format!("`{}` {what}", field.name)));
+    let fault = |what: &str| Err(InputError::new(format!("`{}` {what}", field.name)));
     let text = match value {
         Value::String(text) => text,
         Value::Number(number) if number.is_u64() && !field.secret => number.to_string(),
@@ -56,7 +56,7 @@ fn tidy_text(field: &Field, value: Value) -> Result<Value, InputError> {
     };
     if field.secret {
         // Secret fields hold user data.
-        user_data::refuse_huge(text.len()).map_err(|error| InputError(format!("in `{}`, {error}", field.name)))?;
+        user_data::refuse_huge(text.len()).map_err(|error| InputError::new(format!("in `{}`, {error}", field.name)))?;
     }
     if text.trim().is_empty() {
         fault("is empty; give it a value or leave it out (is a variable unset?)")
@@ -78,5 +78,5 @@ fn unknown(owner: &str, fields: &[Field], name: &str) -> InputError {
         Some(near) => format!("did you mean `{near}`?"),
         None => format!("its fields are {}", names.collect::<Vec<_>>().join(", ")),
     };
-    InputError(format!("{owner} has no field {}; {hint}", quote(name)))
+    InputError::new(format!("{owner} has no field {}; {hint}", quote(name))).about(&[name])
 }

@@ -30,7 +30,8 @@ impl Selector {
                 (text.split(',').map(tag_term).collect(), "tags such as worker,prod")
             }
         };
-        let unreadable = || InputError::new(format!("{} is not a selector; write {form}", quote(text)));
+        let unreadable =
+            || InputError::new(format!("{} is not a selector; write {form}", quote(text))).about(&["selector"]);
         terms.map(|terms| Self { terms }).ok_or_else(unreadable)
     }
 

@@ -6,10 +6,11 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep};
 
 use super::boot;
-use crate::input::{InputError, Wiping, quote};
+use crate::input::{self, InputError, Wiping, quote};
 use crate::model::{Proof, StepName, Stop, step, url_text};
 use crate::ports::{NotReady, Probe};
 use crate::run::Context;
@@ -39,13 +40,15 @@ fn fill(template: &str, address: Option<IpAddr>, name: &str) -> Result<String, I
         let name = quote(name);
         return Err(InputError::new(format!(
             "the server's name {name} would lead `ready_url` to another address; rename the server, or use {{ip}}"
-        )));
+        ))
+        .about(&["ready_url"]));
     }
     let filled = template.replace("[{ip}]", "{ip}").replace("{ip}", &host).replace("{name}", &encoded);
     match url::Url::parse(&filled) {
         Ok(url) if matches!(url.scheme(), "http" | "https") && !filled.contains(['{', '}']) => Ok(filled),
         _ => {
-            Err(InputError::new("`ready_url` must be an http or https URL whose only placeholders are {ip} and {name}"))
+            Err(InputError::new("`ready_url` must be an http or https URL whose only placeholders are {ip} and {name}")
+                .about(&["ready_url"]))
         }
     }
 }
@@ -54,14 +57,34 @@ fn no_address() -> InputError {
     InputError::new("the server has no address to probe; leave out `ready_tcp_port` and `{ip}`")
 }
 
+/// What an input's gates amount to.
+#[derive(Clone, Copy, Default)]
+pub struct GateChoice {
+    /// Whether any holds the run back until the server has booted. Port 22 does not: sshd answers sooner.
+    pub waits_for_boot: bool,
+    pub logs_in: bool,
+}
+
+impl GateChoice {
+    /// `input` may be incomplete, as a pool's is. If its gates cannot be read, it has none.
+    pub fn of_input(input: &Map<String, Value>) -> Self {
+        input::read(input).map(|wiping| Self::of(&wiping)).unwrap_or_default()
+    }
+
+    fn of(wiping: &Wiping) -> Self {
+        let has_other_port = wiping.ready_tcp_port.is_some_and(|port| port.get() != 22);
+        let logs_in = wiping.ready_cloud_init;
+        Self { waits_for_boot: logs_in || has_other_port || wiping.ready_url.is_some(), logs_in }
+    }
+}
+
 /// What a user should hear of a choice of gates.
 fn warnings(wiping: &Wiping, has_ready_command: bool) -> Option<&'static str> {
-    let is_ssh_port = wiping.ready_tcp_port.is_some_and(|port| port.get() == 22);
     if wiping.ready_cloud_init {
         None
     } else if wiping.ssh_user.is_some() || wiping.ssh_port.is_some() {
         Some("`ssh_user` and `ssh_port` have an effect only with `ready_cloud_init`")
-    } else if is_ssh_port && wiping.ready_url.is_none() && !has_ready_command {
+    } else if wiping.ready_tcp_port.is_some() && !GateChoice::of(wiping).waits_for_boot && !has_ready_command {
         Some("sshd answers before cloud-init ends, so port 22 says nothing of the user data; add `ready_cloud_init`")
     } else {
         None

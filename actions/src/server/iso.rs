@@ -36,11 +36,12 @@ impl Action for SetIso {
 
     fn check(&self, cloud: Option<CloudKind>) -> Result<Vec<String>, InputError> {
         if self.iso.is_some() == self.eject {
-            return Err(InputError::new("give exactly one of `iso` and `eject = true`"));
+            return Err(InputError::new("give exactly one of `iso` and `eject = true`").about(&["iso", "eject"]));
         } else if cloud == Some(CloudKind::Vultr) && !self.reboot {
             return Err(InputError::new(
                 "Vultr reboots an instance whenever its ISO changes; allow that with `reboot`",
-            ));
+            )
+            .about(&["reboot"]));
         }
         Ok(Vec::new())
     }

@@ -14,6 +14,7 @@ mod update_user_data;
 mod wipe;
 
 pub(crate) use action::{About, Action};
+pub use gate::GateChoice;
 pub(crate) use iso::SetIso;
 pub(crate) use networks::Networks;
 pub(crate) use power::SetPower;

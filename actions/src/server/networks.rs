@@ -53,7 +53,7 @@ impl Action for Networks {
             } else {
                 continue;
             };
-            return Err(InputError::new(format!("in `networks`, {fault}")));
+            return Err(InputError::new(format!("in `networks`, {fault}")).about(&["networks"]));
         }
         Ok(Vec::new())
     }

@@ -125,14 +125,18 @@ impl Reinstall {
     fn check_fields(&self) -> Result<(), InputError> {
         let is_web_url = |text| url::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
         if self.user_data.is_some() && self.user_data_id.is_some() {
-            return Err(InputError::new("`user_data` and `user_data_id` exclude each other; give one of them"));
+            return Err(InputError::new("`user_data` and `user_data_id` exclude each other; give one of them")
+                .about(&["user_data", "user_data_id"]));
         } else if self.raid.is_some() && self.disk_layout.is_some() {
-            return Err(InputError::new("`raid` and `disk_layout` exclude each other; give one of them"));
+            return Err(InputError::new("`raid` and `disk_layout` exclude each other; give one of them")
+                .about(&["raid", "disk_layout"]));
         } else if self.ipxe_url.as_deref().is_some_and(|url| !is_web_url(url)) {
-            return Err(InputError::new("`ipxe_url` must be an http or https URL"));
+            return Err(InputError::new("`ipxe_url` must be an http or https URL").about(&["ipxe_url"]));
         }
         self.disk_layout.iter().flatten().zip(1..).try_for_each(|(group, number)| {
-            group.check().map_err(|fault| InputError::new(format!("in entry {number} of `disk_layout`, {fault}")))
+            group.check().map_err(|fault| {
+                InputError::new(format!("in entry {number} of `disk_layout`, {fault}")).about(&["disk_layout"])
+            })
         })
     }
 }
@@ -148,7 +152,8 @@ fn check_for_vultr(input: &Reinstall) -> Result<(), InputError> {
     ];
     match others.iter().find(|(_, given, _)| *given) {
         Some((field, _, instead)) => {
-            Err(InputError::new(format!("a reinstall on Vultr takes no `{field}`; leave it out: {instead}")))
+            Err(InputError::new(format!("a reinstall on Vultr takes no `{field}`; leave it out: {instead}"))
+                .about(&[field]))
         }
         None => Ok(()),
     }

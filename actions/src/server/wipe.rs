@@ -13,13 +13,15 @@ pub const HOST_KEYS_CHANGED: &str = "SSH host keys changed, unless the user data
 
 pub(crate) fn check_wiping(wiping: &Wiping, cloud: Option<CloudKind>) -> Result<(), InputError> {
     if wiping.created_with.is_some() && !wiping.if_changed {
-        return Err(InputError::new("`created_with` has an effect only with `if_changed`; add that, or leave it out"));
+        return Err(InputError::new("`created_with` has an effect only with `if_changed`; add that, or leave it out")
+            .about(&["created_with", "if_changed"]));
     }
     if let Some(cloud) = cloud.filter(|cloud| rules(*cloud).reports_user_data && wiping.created_with.is_some()) {
         let cloud = cloud.title();
         return Err(InputError::new(format!(
             "`created_with` is for Hetzner only: {cloud} reports user data itself; leave it out"
-        )));
+        ))
+        .about(&["created_with"]));
     }
     gate::check(wiping)
 }

@@ -39,10 +39,12 @@ pub(crate) fn check_input(input: &Input) -> Result<(), InputError> {
         return Err(InputError::new(format!(
             "on Latitude.sh, `hostname` takes at most {LONGEST_HOSTNAME} letters, digits, dots and hyphens, with a \
              letter or digit at both ends"
-        )));
+        ))
+        .about(&["hostname"]));
     }
     if input.user_data_id.as_deref().is_some_and(|id| !is_id("ud_", id)) {
-        return Err(InputError::new("`user_data_id` takes an id that begins with ud_; give text as `user_data`"));
+        return Err(InputError::new("`user_data_id` takes an id that begins with ud_; give text as `user_data`")
+            .about(&["user_data_id"]));
     }
     Ok(())
 }
