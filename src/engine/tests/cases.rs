@@ -6,7 +6,6 @@ use serde_json::json;
 use super::guests::FAILS;
 use super::iso_and_snapshot::HETZNER_ISO;
 use super::latitude;
-use super::pool_sweep;
 use super::stackit;
 use super::sweep::{Case, sweep};
 use super::vultr;
@@ -237,19 +236,36 @@ rows! {
     ),
 }
 
-macro_rules! rows_in_a_pool {
-    ($($name:ident),*) => {
-        mod in_a_pool {
-            $(#[test]
-            fn $name() {
-                super::pool_sweep::sweep(&super::named(stringify!($name)));
-            })*
-        }
-    };
-}
+/// What a pool adds is the engine's work and much the same for every action, so a few rows show it.
+mod in_a_pool {
+    use super::named;
+    use crate::engine::tests::pool_sweep::{sweep, sweep_lightly};
 
-// What a pool adds is the engine's work and much the same for every action, so a few rows show it.
-rows_in_a_pool!(hetzner_rebuild, vultr_rebuild, latitude_reinstall, stackit_recreate, hetzner_rollout);
+    #[test]
+    fn hetzner_rebuild() {
+        sweep(&named("hetzner_rebuild"));
+    }
+
+    #[test]
+    fn hetzner_rollout() {
+        sweep_lightly(&named("hetzner_rollout"));
+    }
+
+    #[test]
+    fn vultr_rebuild() {
+        sweep_lightly(&named("vultr_rebuild"));
+    }
+
+    #[test]
+    fn latitude_reinstall() {
+        sweep_lightly(&named("latitude_reinstall"));
+    }
+
+    #[test]
+    fn stackit_recreate() {
+        sweep_lightly(&named("stackit_recreate"));
+    }
+}
 
 fn rebuilt_42(sim: &Sim) {
     let server = sim.server("42").unwrap();

@@ -1,4 +1,4 @@
-//! Stands between a process and both its store and its cloud, counts what passes, and makes one thing go wrong.
+//! Stands between a process and both its store and its cloud, counts what passes, and makes things go wrong as planned.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -11,7 +11,7 @@ use tokio::sync::broadcast;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::store::{Change, Entry, MemoryStore, Revision, Store, StoreError};
+use crate::store::{Change, Entry, Revision, Store, StoreError};
 use crate::transport::Wire;
 
 /// Each way. Without it, reads would never overlap and so never be merged.
@@ -32,21 +32,23 @@ pub enum Mishap {
 
 pub struct Fuse {
     pub crashed: CancellationToken,
-    store: Arc<MemoryStore>,
+    store: Arc<dyn Store>,
     sim: Sim,
-    /// The mishap, and the number of the event that it strikes.
-    plan: Option<(usize, Mishap)>,
+    /// The mishaps to come, each with the number of the event that it strikes.
+    plans: Mutex<Vec<(usize, Mishap)>>,
+    struck: Mutex<Vec<Mishap>>,
     events: Mutex<Vec<String>>,
     frozen: tokio::sync::RwLock<()>,
 }
 
 impl Fuse {
-    pub fn new(store: Arc<MemoryStore>, sim: Sim, plan: Option<(usize, Mishap)>) -> Arc<Self> {
+    pub fn new(store: Arc<dyn Store>, sim: Sim, plan: Option<(usize, Mishap)>) -> Arc<Self> {
         Arc::new(Self {
             crashed: CancellationToken::new(),
             store,
             sim,
-            plan,
+            plans: Mutex::new(Vec::from_iter(plan)),
+            struck: Mutex::default(),
             events: Mutex::default(),
             frozen: Default::default(),
         })
@@ -55,6 +57,38 @@ impl Fuse {
     /// Every store write, cloud request, hook and delivery so far, heartbeats aside.
     pub fn events(&self) -> Vec<String> {
         self.events.lock().unwrap().clone()
+    }
+
+    /// Adds a mishap that strikes after this many more events.
+    pub fn plan(&self, after: usize, mishap: Mishap) {
+        let at = self.events.lock().unwrap().len() + after;
+        self.plans.lock().unwrap().push((at, mishap));
+    }
+
+    /// Hands the mishaps that have not struck to the process that replaces this one.
+    pub fn pass_plans_to(&self, successor: &Self) {
+        let passed = self.events.lock().unwrap().len();
+        for (at, mishap) in std::mem::take(&mut *self.plans.lock().unwrap()) {
+            successor.plan(at.saturating_sub(passed), mishap);
+        }
+    }
+
+    pub fn struck(&self) -> Vec<Mishap> {
+        self.struck.lock().unwrap().clone()
+    }
+
+    /// Counts the event, and returns the mishap that is due. Of two that are due together, one waits for the next.
+    fn count(&self, event: String) -> Option<Mishap> {
+        // A hook has no reply that could be lost.
+        let is_hook = event.starts_with("hook ");
+        let applies = |mishap: &Mishap| !(is_hook && matches!(mishap, Mishap::Lost | Mishap::ReplyLost));
+        let mut events = self.events.lock().unwrap();
+        events.push(event);
+        let mut plans = self.plans.lock().unwrap();
+        let due = plans.iter().position(|(at, mishap)| *at < events.len() && applies(mishap))?;
+        let (_, mishap) = plans.remove(due);
+        self.struck.lock().unwrap().push(mishap);
+        Some(mishap)
     }
 
     pub fn is_frozen(&self) -> bool {
@@ -84,11 +118,7 @@ impl Fuse {
         if event.contains(" node.") {
             return effect.await;
         }
-        let mishap = {
-            let mut events = self.events.lock().unwrap();
-            events.push(event);
-            self.plan.filter(|(at, _)| at + 1 == events.len()).map(|(_, mishap)| mishap)
-        };
+        let mishap = self.count(event);
         match mishap {
             Some(Mishap::CrashBefore) => self.crashed.cancel(),
             Some(Mishap::FrozenBefore(span)) => self.freeze(span).await,

@@ -4,7 +4,6 @@
 //! reboot of another member, which waits for the slot and so shows if that is free too early.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -15,15 +14,20 @@ use tokio::time::sleep;
 use super::fake_hooks::ALL_HOOKS;
 use super::fuse::Mishap;
 use super::promises;
+use super::receiver::Receiver;
 use super::rig::{Process, Rig};
 use super::sweep::{self, Case, Counts, LONG_FREEZE};
 use crate::api::{Control, Error, Run, RunQuery, Service, State, Submission, Trigger, TriggerKind};
-use crate::engine::{Role, Sink};
+use crate::engine::Role;
 
-/// A crash before a write is one after the write before it, and the sweep of commands has both kinds of freeze.
-const MISHAPS: [Mishap; 4] = [Mishap::CrashAfter, Mishap::Lost, Mishap::ReplyLost, Mishap::FrozenBefore(LONG_FREEZE)];
-const NOTIFY: &str = "[[notify]]\nurl_env = 'NOTIFY_URL'\n\
-    on = ['awaiting_approval', 'needs_attention', 'succeeded', 'skipped', 'refused', 'failed', 'cancelled']";
+/// A crash before a write is one after the write before it.
+const MISHAPS: [Mishap; 5] = [
+    Mishap::CrashAfter,
+    Mishap::Lost,
+    Mishap::ReplyLost,
+    Mishap::FrozenBefore(LONG_FREEZE),
+    Mishap::FrozenAfter(LONG_FREEZE),
+];
 /// How long a person takes to approve. A run that does not wait would have begun by then.
 const HESITATION: Duration = Duration::from_secs(2);
 const NONE: [&str; 0] = [];
@@ -31,14 +35,31 @@ const NONE: [&str; 0] = [];
 /// A run's id and a state that it was in.
 type Notice = (String, State);
 
+/// Strikes each event with each mishap.
 pub fn sweep(case: &Case) {
-    let mishaps = |event: &str| match event.split(' ').next() {
+    sweep::repeat(case, |_, event| mishaps_at(event), |plan| sweep::on_paused_time(trial(case, plan)));
+}
+
+/// Strikes each event with one mishap, taking them in turn, which is a fifth of the work. `just sweep` does it all.
+pub fn sweep_lightly(case: &Case) {
+    if std::env::var_os("FULL_SWEEP").is_some() {
+        return sweep(case);
+    }
+    let in_turn = |at: usize, event: &str| match event.split(' ').next() {
+        // These two leave a call in doubt, once with its effect and once without.
+        Some("POST" | "PATCH" | "DELETE") => vec![Mishap::CrashAfter, Mishap::Lost],
+        _ => mishaps_at(event).into_iter().cycle().skip(at).take(1).collect(),
+    };
+    sweep::repeat(case, in_turn, |plan| sweep::on_paused_time(trial(case, plan)));
+}
+
+fn mishaps_at(event: &str) -> Vec<Mishap> {
+    match event.split(' ').next() {
         // A pool adds nothing to what the sweep of commands shows of a read.
         Some("GET") => Vec::new(),
         Some("hook") => vec![Mishap::CrashAfter, Mishap::FrozenBefore(LONG_FREEZE)],
         _ => MISHAPS.to_vec(),
-    };
-    sweep::repeat(case, mishaps, |plan| sweep::on_paused_time(trial(case, plan)));
+    }
 }
 
 struct Trial {
@@ -51,7 +72,7 @@ struct Trial {
     approvals: Mutex<BTreeMap<String, Duration>>,
     /// The states in which a person found runs waiting for them.
     seen: Mutex<Vec<Notice>>,
-    delivered: Arc<Mutex<Vec<Notice>>>,
+    receiver: Receiver,
 }
 
 async fn trial(case: &Case, plan: Option<(usize, Mishap)>) -> (Vec<String>, Counts) {
@@ -61,9 +82,8 @@ async fn trial(case: &Case, plan: Option<(usize, Mishap)>) -> (Vec<String>, Coun
     let names: BTreeMap<_, _> =
         rig.sim.servers(case.cloud).into_iter().map(|server| (server.id, server.name)).collect();
     let ids = json!(names.keys().collect::<Vec<_>>());
-    rig.config = format!("[pools.all]\nserver_ids = {ids}\nmax_unavailable = 1\napproval = true\n{ALL_HOOKS}{NOTIFY}");
-    // Nothing is sent there: the test takes the place of the receiver.
-    rig.env.insert("NOTIFY_URL".into(), "http://127.0.0.1:9".into());
+    rig.config = format!("[pools.all]\nserver_ids = {ids}\nmax_unavailable = 1\napproval = true\n{ALL_HOOKS}");
+    let receiver = Receiver::add_to(&mut rig);
     let trial = Trial {
         first: rig.start(Role::Daemon, plan),
         second: rig.daemon(),
@@ -71,9 +91,9 @@ async fn trial(case: &Case, plan: Option<(usize, Mishap)>) -> (Vec<String>, Coun
         names,
         approvals: Mutex::default(),
         seen: Mutex::default(),
-        delivered: Arc::default(),
+        receiver,
     };
-    trial.deliver_from(&trial.first);
+    trial.receiver.listen_to(&trial.first);
 
     let id = trial.submit(&submission).await;
     let (state, rival_state) = tokio::join!(trial.attend(&id), trial.compete(&rival_id));
@@ -81,7 +101,7 @@ async fn trial(case: &Case, plan: Option<(usize, Mishap)>) -> (Vec<String>, Coun
     assert!(!sweep::is_wiping(&trial.rig.sim), "the run ended before its wipe did");
     // Until now the first daemon had the outbox to itself, so that mishaps strike its deliveries.
     sleep(Duration::from_millis(100)).await;
-    trial.deliver_from(&trial.second);
+    trial.receiver.listen_to(&trial.second);
     trial.come_to_rest().await;
 
     (case.check)(&trial.rig.sim);
@@ -99,25 +119,6 @@ async fn trial(case: &Case, plan: Option<(usize, Mishap)>) -> (Vec<String>, Coun
 }
 
 impl Trial {
-    fn deliver_from(&self, process: &Process) {
-        let engine = process.engine.clone();
-        let fuse = process.fuse.clone();
-        let delivered = self.delivered.clone();
-        let sink = self.rig.parse_config().notify.remove(0).id;
-        tokio::spawn(async move {
-            let deliver = |run: Run| {
-                let event = format!("deliver {}", run.state);
-                let delivered = &delivered;
-                let arrive = async move {
-                    delivered.lock().push((run.id, run.state));
-                    Ok(())
-                };
-                fuse.pass(event, arrive, Err("injected".to_owned()))
-            };
-            engine.drain(Sink::Notify(&sink), deliver).await;
-        });
-    }
-
     /// As a client behind a load balancer does it: with no answer from the first daemon, it asks the second.
     async fn ask<T>(&self, call: impl AsyncFn(&Process) -> Result<T, Error>) -> Result<T, Error> {
         match tokio::time::timeout(Duration::from_secs(1), call(&self.first)).await {
@@ -219,7 +220,7 @@ impl Trial {
     fn assert_notified(&self, runs: &[Run]) {
         let mut due = self.seen.lock().clone();
         due.extend(runs.iter().map(|run| (run.id.clone(), run.state)));
-        let delivered = self.delivered.lock();
+        let delivered = self.receiver.delivered();
         for notice in due.iter().filter(|(_, state)| state.is_settled()) {
             assert!(delivered.contains(notice), "{notice:?} is not among {delivered:?}");
         }

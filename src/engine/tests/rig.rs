@@ -18,6 +18,7 @@ use crate::config::Config;
 use crate::engine::hooks::{Hooks, Processes};
 use crate::engine::{Engine, Ports, Role};
 use crate::store::{MemoryStore, Store};
+use crate::transport::Wire;
 
 /// Paused time passes at once, so this only turns a hang into a failure.
 const PATIENCE: Duration = Duration::from_secs(12 * 3600);
@@ -92,12 +93,16 @@ impl Rig {
 
     pub fn start(&self, role: Role, plan: Option<(usize, Mishap)>) -> Process {
         let fuse = Fuse::new(self.store.clone(), self.sim.clone(), plan);
+        self.start_with(role, fuse.clone(), fuse)
+    }
+
+    /// A process that reaches its store through `fuse`, and its cloud through `wire`.
+    pub fn start_with(&self, role: Role, fuse: Arc<Fuse>, wire: Arc<dyn Wire>) -> Process {
         let hooks: Arc<dyn Hooks> = match self.hook_log.clone() {
             Some(log) => Arc::new(FakeHooks { log, fuse: fuse.clone(), sim: self.sim.clone() }),
             None => Arc::new(Processes),
         };
-        let ports =
-            Ports { store: fuse.clone(), wire: fuse.clone(), ssh: self.guests.clone(), hooks, clock: self.clock };
+        let ports = Ports { store: fuse.clone(), wire, ssh: self.guests.clone(), hooks, clock: self.clock };
         Process { engine: Engine::assemble(self.parse_config(), role, ports), fuse }
     }
 

@@ -15,7 +15,7 @@ use crate::store::Store;
 
 /// Longer than a lease and than an intent's lifetime, so that another process takes the run over meanwhile.
 pub const LONG_FREEZE: Duration = Duration::from_secs(7);
-const MISHAPS: [Mishap; 6] = [
+pub const MISHAPS: [Mishap; 6] = [
     Mishap::CrashBefore,
     Mishap::CrashAfter,
     Mishap::Lost,
@@ -55,14 +55,14 @@ pub type Counts = [usize; 6];
 
 pub fn sweep(case: &Case) {
     // A freeze at a read is no different from one at the write that follows.
-    let mishaps = |event: &str| MISHAPS[..if event.starts_with("GET") { 4 } else { 6 }].to_vec();
+    let mishaps = |_, event: &str| MISHAPS[..if event.starts_with("GET") { 4 } else { 6 }].to_vec();
     repeat(case, mishaps, |plan| on_paused_time(trial(case, plan)));
 }
 
 /// Runs `trial` clean, and then once for each mishap at each event. A trial returns the events that can be struck.
 pub fn repeat(
     case: &Case,
-    mishaps: impl Fn(&str) -> Vec<Mishap>,
+    mishaps: impl Fn(usize, &str) -> Vec<Mishap>,
     trial: impl Fn(Option<(usize, Mishap)>) -> (Vec<String>, Counts) + RefUnwindSafe,
 ) {
     let (events, clean) = trial(None);
@@ -71,7 +71,7 @@ pub fn repeat(
         "the clean run wrote nothing"
     );
     for (at, event) in events.iter().enumerate() {
-        for mishap in mishaps(event) {
+        for mishap in mishaps(at, event) {
             let trial = std::panic::catch_unwind(|| {
                 let (_, effects) = trial(Some((at, mishap)));
                 assert_eq!(effects, clean, "counts of {UNREPEATABLE:?}");
@@ -179,20 +179,25 @@ async fn resolve_truthfully(rig: &Rig, id: &str) -> Run {
     rig.control(id, Control::Resolve(true_resolution(rig, id).await)).await
 }
 
-/// What a person would find at the cloud: whether a write arrived after the run's latest intent.
+/// What a person would find at the cloud, once every process has woken.
 pub async fn true_resolution(rig: &Rig, id: &str) -> Resolution {
     tokio::time::sleep(LONG_FREEZE).await;
     assert!(rig.dump("lock.").await.contains(&format!(r#""holder":"{id}""#)), "a run in doubt keeps its lock");
-    let intended = latest_intent(rig.store.as_ref(), id).await;
+    resolution_by_ledger(rig, rig.store.as_ref(), id).await
+}
+
+/// Applied if a write arrived after the run's latest intent. No other run may have been writing.
+pub async fn resolution_by_ledger(rig: &Rig, store: &dyn Store, id: &str) -> Resolution {
+    let intended = latest_intent(store, id).await.expect("a run in doubt has an intent");
     let arrived = rig.sim.with_ledger(|ledger| ledger.writes().last().map(|write| rig.started_at + write.at.elapsed));
     if arrived.is_some_and(|at| at > intended) { Resolution::Applied } else { Resolution::Resend }
 }
 
 /// When the run last stored that it was about to send a call which must not be repeated.
-pub async fn latest_intent(store: &dyn Store, id: &str) -> DateTime<Utc> {
+pub async fn latest_intent(store: &dyn Store, id: &str) -> Option<DateTime<Utc>> {
     let entry = store.get(&format!("run.{id}")).await.unwrap().unwrap();
     let document: Value = serde_json::from_slice(&entry.value).unwrap();
     let mut steps = document["doc"]["run"]["journal"]["steps"].as_array().unwrap().iter();
-    let step = steps.rfind(|step| step["kind"] == "once" && step["intent"].is_object()).unwrap();
-    serde_json::from_value(step["intent"]["at"].clone()).unwrap()
+    let step = steps.rfind(|step| step["kind"] == "once" && step["intent"].is_object())?;
+    Some(serde_json::from_value(step["intent"]["at"].clone()).unwrap())
 }
