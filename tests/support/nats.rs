@@ -52,7 +52,18 @@ impl NatsServer {
     }
 
     pub fn cluster_of(version: &'static str) -> Self {
+        Self::cluster_with(version, "")
+    }
+
+    /// Its nodes tell no client of each other, so a client uses no address but those that it was given.
+    pub fn cluster_that_does_not_advertise() -> Self {
+        Self::cluster_with(NEW, "no_advertise: true")
+    }
+
+    /// `extra` is added to the `cluster` block.
+    fn cluster_with(version: &'static str, extra: &str) -> Self {
         let shipped = std::fs::read_to_string(format!("{REPOSITORY}/deploy/nats.conf")).unwrap();
+        let shipped = shipped.replace("\ncluster {", &format!("\ncluster {{\n{extra}"));
         let config = if version == OLD { shipped.replace("sync_interval: always", "") } else { shipped };
         let probe = format!(
             "accounts {{\n  PROBE {{ jetstream: enabled, users: [{{ user: probe, password: {PASSWORD:?} }}] }}"

@@ -1,6 +1,8 @@
 //! Several daemons that share a JetStream store on three real NATS nodes.
 
 mod chaos;
+mod link;
+mod upgrade;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -29,12 +31,18 @@ struct Cluster {
 }
 
 impl Cluster {
-    fn start(mut world: World, daemons: usize, config: &str) -> Self {
+    fn start(world: World, daemons: usize, config: &str) -> Self {
         let nats = NatsServer::cluster();
+        let sections = vec![nats.config_section(); daemons];
+        Self::on(nats, world, &sections, config)
+    }
+
+    /// Starts one daemon for each of the `[nats]` sections.
+    fn on(nats: NatsServer, mut world: World, sections: &[String], config: &str) -> Self {
         world.set_env("REKINDLE_KEY", "5f".repeat(32));
         let store = "[store]\nkind = 'jetstream'\nencryption_key_env = 'REKINDLE_KEY'\n";
-        let config = format!("{store}{}{config}", nats.config_section());
-        Self { daemons: (0..daemons).map(|_| Daemon::start(&world, &config)).collect(), nats, world }
+        let start = |section| Daemon::start(&world, &format!("{store}{section}{config}"));
+        Self { daemons: sections.iter().map(start).collect(), nats, world }
     }
 
     /// Waits until this many daemons have run the `before` hook.

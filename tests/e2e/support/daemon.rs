@@ -1,11 +1,12 @@
 //! `rekindle serve`, and requests to it.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
 
 use super::http::{Reply, Request};
-use super::{Finished, Process, Run, World, eventually, poll};
+use super::{BINARY, Finished, Process, Run, World, eventually, poll};
 
 /// The token of the operator `default`.
 pub const OPERATOR: &str = "operator-token-5c1e8d7a90b34f62";
@@ -18,6 +19,8 @@ pub struct Daemon {
     pub url: String,
     /// Read at the next start.
     pub config: String,
+    /// Run at the next start.
+    pub binary: PathBuf,
     listen: String,
     process: Option<Process>,
     earlier_logs: String,
@@ -29,7 +32,13 @@ impl Daemon {
     /// `config` goes on from inside `[server]`. The two tokens and the account `prod` are added to it.
     #[track_caller]
     pub fn start(world: &World, config: &str) -> Self {
-        let daemon = Self::start_unready(world, config);
+        Self::start_binary(Path::new(BINARY), world, config)
+    }
+
+    /// Like [`Daemon::start`], with another build of rekindle.
+    #[track_caller]
+    pub fn start_binary(binary: &Path, world: &World, config: &str) -> Self {
+        let daemon = Self::launch(binary, world, config);
         daemon.wait_until_ready();
         daemon
     }
@@ -37,10 +46,21 @@ impl Daemon {
     /// Waits only until it listens.
     #[track_caller]
     pub fn start_unready(world: &World, config: &str) -> Self {
+        Self::launch(Path::new(BINARY), world, config)
+    }
+
+    #[track_caller]
+    fn launch(binary: &Path, world: &World, config: &str) -> Self {
         // An address of its own, so that no other test takes its port while it restarts.
         let listen = format!("127.200.{}.{}:0", fastrand::u8(..), fastrand::u8(1..255));
-        let mut daemon =
-            Self { url: String::new(), config: config.to_owned(), listen, process: None, earlier_logs: String::new() };
+        let mut daemon = Self {
+            url: String::new(),
+            config: config.to_owned(),
+            binary: binary.to_owned(),
+            listen,
+            process: None,
+            earlier_logs: String::new(),
+        };
         daemon.restart(world);
         daemon
     }
@@ -55,7 +75,8 @@ impl Daemon {
             self.listen = address.to_owned();
         }
         self.write_config(world);
-        let mut process = world.command("serve").env("REKINDLE_TOKEN", OPERATOR).env("VIEWER_TOKEN", VIEWER).start();
+        let mut command = world.program(&self.binary);
+        let mut process = command.arg("serve").env("REKINDLE_TOKEN", OPERATOR).env("VIEWER_TOKEN", VIEWER).start();
         let rest = process.wait_for_output("listening on ");
         self.url = rest.split([' ', '"']).next().unwrap_or_default().to_owned();
         self.process = Some(process);

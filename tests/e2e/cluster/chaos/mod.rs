@@ -1,17 +1,21 @@
 //! Three daemons and three NATS nodes under a seeded storm of faults, judged by the simulator's ledger.
 //! docs/chaos.md gives the method.
 
+mod judge;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
-use rekindle_sim::{Fault, FaultKind, Ledger, Loss};
+use rekindle_sim::{Fault, FaultKind, Ledger, Loss, Sim};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 use tokio::time::{sleep, timeout};
 
+use self::judge::{judge_requests, judge_schedule};
 use super::Cluster;
-use crate::support::nats::CLIENT_USER;
+use super::link::Link;
+use crate::support::nats::{CLIENT_USER, NatsServer};
 use crate::support::{Daemon, OPERATOR, World};
 use crate::triggers::{add_nodes, text};
 
@@ -46,20 +50,18 @@ fn storm(seed: u64, count: usize) {
          [pools.scheduled]\naccount = 'prod'\nserver_ids = {SCHEDULED:?}\n\
          [[schedules]]\nname = 'minutely'\ncron = '* * * * *'\npool = 'scheduled'\naction = 'server_rebuild'\nbatch = 2"
     );
-    let cluster = Cluster::start(world, 3, &config);
-    for loss in [Loss::Reset, Loss::BadGateway, Loss::GatewayTimeout] {
-        let lost = || Fault::new(FaultKind::ReplyLost(loss));
-        cluster.world.sim.add_fault(lost().on("POST", "/rebuild").probability(0.05));
-        cluster.world.sim.add_fault(lost().on("GET", "/").probability(0.01));
-    }
-
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-    let mut storm = Storm::new(cluster, runtime, seed);
+    let nats = NatsServer::cluster_that_does_not_advertise();
+    let links = [(); 3].map(|()| Link::to(&nats, &runtime));
+    let cluster = Cluster::on(nats, world, &links.each_ref().map(|link| link.config_section.clone()), &config);
+    add_cloud_faults(&cluster.world.sim, &nodes);
+
+    let mut storm = Storm::new(cluster, links, runtime, seed);
     let (began, clock) = (Utc::now(), Instant::now());
     storm.send_requests(&nodes, count);
     while clock.elapsed() < BETWEEN_REQUESTS * count as u32 {
-        storm.strike();
         storm.wait();
+        storm.strike();
     }
     let calm = Utc::now();
     let (runs, ledger) = storm.settle(count, calm);
@@ -67,11 +69,15 @@ fn storm(seed: u64, count: usize) {
     let (scheduled, requested): (Vec<_>, Vec<_>) = runs.iter().partition(|run| run["trigger"]["kind"] == "schedule");
     let (most_out, overtaken) = judge_requests(&requested, &ledger, &nodes, count);
     let (ticks, rollouts) = judge_schedule(&scheduled, &ledger, began, calm);
-    let lost = |method| ledger.requests_to(method, "/").iter().filter(|request| request.fault.is_some()).count();
+    let [wipe_requests, wipe_replies] = losses(&ledger, "POST");
+    let [read_requests, read_replies] = losses(&ledger, "GET");
     let helped = storm.resolved.len();
+    assert!(wipe_requests > 0 && helped > 0, "no request to wipe was lost");
+    assert!(storm.outages_noticed > 0, "no daemon noticed that it was cut off from NATS");
     println!("seed {seed}: {count} requests in {:.0?}", clock.elapsed());
     storm.struck.iter().for_each(|(blow, times)| println!("{blow:?}: {times}"));
-    println!("cloud replies dropped: {} to wipes, {} to reads", lost("POST"), lost("GET"));
+    println!("cloud requests lost: {wipe_requests} wipes, {read_requests} reads");
+    println!("cloud replies dropped: {wipe_replies} to wipes, {read_replies} to reads");
     println!(
         "wipes: {}, none twice; runs lost: 0; most out at once: {most_out} of {MAX_UNAVAILABLE}",
         ledger.wipes().len()
@@ -82,15 +88,40 @@ fn storm(seed: u64, count: usize) {
     println!("needed a person: {helped} of {wiping} runs ({:.1}%)", 100.0 * helped as f64 / wiping as f64);
 }
 
+fn add_cloud_faults(sim: &Sim, nodes: &[String]) {
+    let losses = [Loss::Reset, Loss::BadGateway, Loss::GatewayTimeout];
+    // A scheduled server loses no wipe: that would halt its rollout, and the ticks are judged by their rollouts.
+    for (index, (node, loss)) in nodes.iter().zip(losses.iter().cycle()).enumerate() {
+        let lost = Fault::new(FaultKind::RequestLost(*loss)).on("POST", "/rebuild").server(node);
+        // The first two lose one for certain, so that a short storm has some.
+        sim.add_fault(if index < 2 { lost } else { lost.probability(0.02) });
+    }
+    for loss in losses {
+        sim.add_fault(Fault::new(FaultKind::ReplyLost(loss)).on("POST", "/rebuild").probability(0.05));
+        sim.add_fault(Fault::new(FaultKind::ReplyLost(loss)).on("GET", "/").probability(0.01));
+        sim.add_fault(Fault::new(FaultKind::RequestLost(loss)).on("GET", "/").probability(0.005));
+    }
+}
+
+/// How many requests with this method were lost, and how many replies.
+fn losses(ledger: &Ledger, method: &str) -> [usize; 2] {
+    let faults = Vec::from_iter(ledger.requests_to(method, "/").into_iter().filter_map(|it| it.fault.as_ref()));
+    let requests = faults.iter().filter(|fault| matches!(fault, FaultKind::RequestLost(_))).count();
+    [requests, faults.len() - requests]
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Blow {
     KillDaemon,
     PauseDaemon,
+    PartitionDaemon,
     KillNatsLeader,
 }
 
 struct Storm {
     cluster: Cluster,
+    /// One for each daemon.
+    links: [Link; 3],
     runtime: Runtime,
     random: fastrand::Rng,
     deck: Vec<Blow>,
@@ -98,19 +129,24 @@ struct Storm {
     hurt: Vec<(Blow, usize, Instant)>,
     struck: BTreeMap<Blow, usize>,
     resolved: BTreeSet<String>,
+    /// The partitions at whose end the daemon said that it was not ready.
+    outages_noticed: usize,
 }
 
 impl Storm {
-    fn new(cluster: Cluster, runtime: Runtime, seed: u64) -> Self {
+    fn new(cluster: Cluster, links: [Link; 3], runtime: Runtime, seed: u64) -> Self {
         let random = fastrand::Rng::with_seed(seed);
         Self {
             cluster,
+            links,
             runtime,
             random,
-            deck: vec![],
+            // So that even a short storm has a partition.
+            deck: vec![Blow::PartitionDaemon],
             hurt: vec![],
             struck: BTreeMap::new(),
             resolved: BTreeSet::new(),
+            outages_noticed: 0,
         }
     }
 
@@ -152,7 +188,13 @@ impl Storm {
     /// Blows overlap, but leave one daemon and two nodes.
     fn strike(&mut self) {
         if self.deck.is_empty() {
-            self.deck = vec![Blow::KillDaemon, Blow::KillDaemon, Blow::PauseDaemon, Blow::KillNatsLeader];
+            self.deck = vec![
+                Blow::KillDaemon,
+                Blow::KillDaemon,
+                Blow::PauseDaemon,
+                Blow::PartitionDaemon,
+                Blow::KillNatsLeader,
+            ];
             self.random.shuffle(&mut self.deck);
         }
         let blow = self.deck.pop().unwrap();
@@ -174,6 +216,11 @@ impl Storm {
             Blow::PauseDaemon => {
                 self.cluster.daemons[healthy[pick % healthy.len()]].signal("STOP");
                 (healthy[pick % healthy.len()], 2..35)
+            }
+            Blow::PartitionDaemon => {
+                self.links[healthy[pick % healthy.len()]].cut();
+                // The first outlasts a lease, so that the daemon's runs are taken from it while it lives.
+                (healthy[pick % healthy.len()], if self.struck.is_empty() { 25..35 } else { 2..35 })
             }
         };
         self.hurt.push((blow, victim, Instant::now() + Duration::from_secs(self.random.u64(seconds))));
@@ -197,6 +244,10 @@ impl Storm {
             match blow {
                 Blow::KillDaemon => self.cluster.daemons[victim].restart(&self.cluster.world),
                 Blow::PauseDaemon => self.cluster.daemons[victim].signal("CONT"),
+                Blow::PartitionDaemon => {
+                    self.outages_noticed += usize::from(!self.cluster.daemons[victim].is_ready());
+                    self.links[victim].mend();
+                }
                 Blow::KillNatsLeader => self.cluster.nats.start(victim),
             }
         }
@@ -279,63 +330,4 @@ fn minute_of(run: &Value) -> Option<i64> {
         let named = text(&run["message"]).split_once("the tick at ").map(|(_, rest)| json!(rest[..20]));
         time(named.as_ref().unwrap_or(&run["created_at"])).timestamp() / 60
     })
-}
-
-fn only(ledger: &Ledger, keep: impl Fn(&str) -> bool) -> Ledger {
-    let effects = ledger.effects.iter().filter(|effect| keep(&effect.server_id)).cloned().collect();
-    Ledger { requests: Vec::new(), effects }
-}
-
-/// Each request's user data is its own, so the ledger shows which request each wipe came from.
-/// Gives the most servers out at once, and the number of overtaken requests.
-fn judge_requests(runs: &[&Value], ledger: &Ledger, nodes: &[String], count: usize) -> (usize, usize) {
-    let ledger = only(ledger, |server| nodes.iter().any(|node| node == server));
-    let (wipes, mut overtaken) = (ledger.wipes(), 0);
-    for n in 0..count {
-        let own = Vec::from_iter(runs.iter().filter(|run| run["input"]["idempotency_key"] == n.to_string().as_str()));
-        assert!(own.len() == 1, "request {n} has these runs: {own:#?}");
-        let wiped = wipes.iter().filter(|wipe| wipe.user_data == Some(user_data(n))).map(|wipe| &wipe.server_id);
-        if was_overtaken(own[0], runs, &ledger) {
-            assert_eq!(wiped.count(), 0, "request {n} was refused, yet wiped: {:#}", own[0]);
-            overtaken += 1;
-            continue;
-        }
-        assert_eq!(own[0]["state"], "succeeded", "request {n}: {:#}", own[0]);
-        assert_eq!(Vec::from_iter(wiped), [text(&own[0]["input"]["server_id"])], "request {n}: {:#}", own[0]);
-    }
-    assert_eq!((runs.len(), wipes.len()), (count, count - overtaken));
-    let most_out = ledger.most_out_at_once();
-    assert!(most_out <= MAX_UNAVAILABLE, "{most_out} were out at once");
-    (most_out, overtaken)
-}
-
-/// A run that waited for a takeover must not undo a newer build. Its refusal counts only if it names a later request
-/// for the same server, whose wipe the ledger shows before the refusal.
-fn was_overtaken(run: &Value, runs: &[&Value], ledger: &Ledger) -> bool {
-    let named = |other: &&&Value| text(&run["message"]).starts_with(&format!("run {} has built", text(&other["id"])));
-    let Some(newer) = runs.iter().find(named) else { return false };
-    let built = user_data(text(&newer["input"]["idempotency_key"]).parse().unwrap());
-    let refused_at = time(&run["finished_at"]).timestamp_millis() as f64 / 1000.0;
-    run["state"] == "refused"
-        && time(&newer["created_at"]) > time(&run["created_at"])
-        && ledger.wipes().iter().any(|wipe| {
-            run["input"]["server_id"] == wipe.server_id
-                && wipe.user_data.as_ref() == Some(&built)
-                && wipe.started.unix < refused_at
-        })
-}
-
-/// Gives the number of ticks, and of those that were not skipped.
-fn judge_schedule(runs: &[&Value], ledger: &Ledger, began: DateTime<Utc>, calm: DateTime<Utc>) -> (usize, usize) {
-    let mut minutes = Vec::from_iter(runs.iter().copied().filter_map(minute_of));
-    minutes.sort_unstable();
-    assert!(minutes.windows(2).all(|pair| pair[0] + 1 == pair[1]), "a tick has no run, or two: {runs:#?}");
-    assert!(minutes[0] <= began.timestamp() / 60 + 1 && minutes[minutes.len() - 1] >= calm.timestamp() / 60);
-    let rollouts =
-        Vec::from_iter(runs.iter().filter(|run| run["action"] == "server_rollout" && run["state"] != "skipped"));
-    rollouts.iter().for_each(|run| assert_eq!(run["state"], "succeeded", "{run:#}"));
-    let ledger = only(ledger, |server| SCHEDULED.contains(&server));
-    assert_eq!(SCHEDULED.map(|server| ledger.wipes_of(server)), [rollouts.len(); 2]);
-    assert!(ledger.most_out_at_once() <= 1);
-    (minutes.len(), rollouts.len())
 }
