@@ -11,9 +11,25 @@ demo:
 test *args:
     tests/run "$@"
 
-# Drive three daemons and three NATS nodes through 500 runs while killing and pausing them
+# Drive three daemons and three NATS nodes through 500 runs while killing, pausing and partitioning them
 chaos $CHAOS_SEED="1":
     tests/run --test e2e a_full_storm -- --ignored --nocapture
+
+# Drive this many runs through random faults on all four simulated clouds, on paused time
+soak $SOAK_RUNS="100000" $SOAK_SEED="1":
+    CARGO_PROFILE_RELEASE_LTO=false CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 CARGO_PROFILE_RELEASE_OPT_LEVEL=3 \
+        cargo test --release --locked --target-dir target/soak --bin rekindle a_long_soak -- --ignored --nocapture
+
+# Strike a daemon and its pool with every mishap at every write; the normal suite takes the mishaps in turn
+sweep:
+    FULL_SWEEP=1 cargo test --locked --bin rekindle cases::in_a_pool
+
+# Build an earlier commit from git history, and upgrade from it one daemon at a time
+upgrade commit="9336277":
+    mkdir -p target/earlier/{{ commit }}
+    git archive {{ commit }} | tar -x -C target/earlier/{{ commit }}
+    cargo build --locked --manifest-path target/earlier/{{ commit }}/Cargo.toml --target-dir target/earlier/build
+    EARLIER_REKINDLE="$PWD/target/earlier/build/debug/rekindle" tests/run --test e2e cluster::upgrade -- --ignored
 
 # Pack the release archive and the provider into dist/
 [positional-arguments]
