@@ -63,6 +63,13 @@ groups:
         annotations:
           summary: The cloud refuses the credential of {{ $labels.account }}. Replace it, then run `rekindle check`.
 
+      - alert: RekindleUnreadableDocument
+        expr: max(rekindle_unreadable_documents) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A document in the store cannot be read. `rekindle runs list` names it.
+
       - alert: RekindleFrozen
         expr: max(rekindle_frozen) > 0
         for: 1d

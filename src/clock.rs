@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
 #[derive(Clone, Copy, Debug)]
 pub enum Clock {
     System,
@@ -23,6 +25,13 @@ impl Clock {
     /// Zero for a time in the future.
     pub fn since(self, time: DateTime<Utc>) -> Duration {
         (self.now() - time).to_std().unwrap_or_default()
+    }
+
+    /// A sleep does not notice when the wall clock is set, or the machine is suspended, so this takes short ones.
+    pub async fn sleep_past(self, time: DateTime<Utc>) {
+        while self.now() <= time {
+            tokio::time::sleep(self.until(time).min(LONGEST_SLEEP) + Duration::from_millis(1)).await;
+        }
     }
 
     /// Zero for a time in the past.

@@ -75,6 +75,17 @@ pub async fn import(options: Options, input: impl BufRead) -> Result<usize, Erro
     Ok(imported.written + imported.unchanged)
 }
 
+/// For work on the store itself, which no route offers.
+pub async fn with_local_engine<T>(
+    options: Options,
+    work: impl AsyncFnOnce(&Engine) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let engine = Engine::open(store_config(&options)?, Role::OneShot).await?;
+    let result = work(&engine).await;
+    engine.close().await;
+    result
+}
+
 fn store_config(options: &Options) -> Result<Config, Error> {
     if daemon_url(options).is_some() {
         let advice = "a daemon's store is not reached over HTTP: unset REKINDLE_URL, and use the daemon's config file";

@@ -1,4 +1,4 @@
-//! What `/metrics` shows. Counters belong to this process; gauges are read from the store at each scrape.
+//! What `/metrics` shows. Counters belong to this process; gauges show the store.
 
 use std::time::Duration;
 
@@ -90,9 +90,9 @@ impl Scrape {
         self.0.register(name, help, family);
     }
 
-    pub fn flag(&mut self, name: &str, help: &str, raised: bool) {
+    pub fn gauge(&mut self, name: &str, help: &str, reading: i64) {
         let gauge: Gauge = Gauge::default();
-        gauge.set(raised.into());
+        gauge.set(reading);
         self.0.register(name, help, gauge);
     }
 

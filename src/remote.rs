@@ -200,7 +200,7 @@ fn failed(error: Error) -> RunStream {
 impl Service for Remote {
     async fn submit(&self, submission: Submission) -> Result<Submitted, Error> {
         let (status, run) = self.exchange(self.submission("runs", submission)?).await?;
-        Ok(Submitted { run, created: status == StatusCode::CREATED })
+        Ok(Submitted { run, created: status == StatusCode::CREATED, skipped: None })
     }
 
     async fn preview(&self, submission: Submission) -> Result<Run, Error> {

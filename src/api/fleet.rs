@@ -33,6 +33,9 @@ pub struct ServerStatus {
     pub behind_since: Option<DateTime<Utc>>,
     /// The run that last changed it.
     pub run_id: Option<String>,
+    /// Its pool lists it by an id that the cloud does not have.
+    #[serde(skip)]
+    pub is_missing: bool,
 }
 
 /// A server that counts against `max_unavailable`.

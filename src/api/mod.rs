@@ -35,6 +35,34 @@ pub enum Error {
     /// The store, the daemon or a cloud did not answer. The same request may succeed later.
     #[error("{0}")]
     Unavailable(String),
+    /// A document that the call needs cannot be read. The same request may succeed once a person has seen to it.
+    #[error("{0}")]
+    Unreadable(String),
+}
+
+impl Error {
+    pub fn unreadable(key: &str) -> Self {
+        Self::Unreadable(format!(
+            "cannot read {key} in the store. If a newer rekindle wrote it, upgrade this one; otherwise restore a \
+             backup, or clear it with `rekindle store discard {key}`"
+        ))
+    }
+
+    pub fn shutting_down() -> Self {
+        Self::Unavailable("rekindle is shutting down; send the request again".into())
+    }
+}
+
+impl From<rekindle_actions::InputError> for Error {
+    fn from(error: rekindle_actions::InputError) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+impl From<rekindle_actions::LookupError> for Error {
+    fn from(error: rekindle_actions::LookupError) -> Self {
+        if error.is_final { Self::Invalid(error.message) } else { Self::Unavailable(error.message) }
+    }
 }
 
 /// A request for a run. It holds user data, so it has no `Debug`.
@@ -49,8 +77,8 @@ pub struct Submission {
     pub published_at: Option<DateTime<Utc>>,
     /// A rule's pool: a target outside it is refused.
     pub pool: Option<String>,
-    /// Records the run as skipped for this reason, as for a missed schedule tick.
-    pub skip: Option<String>,
+    /// Records the run as skipped, rather than carrying it out.
+    pub skip: Option<Skip>,
     /// Stores the run but leaves it for another process to drive.
     pub detach: bool,
 }
@@ -62,10 +90,28 @@ impl Submission {
     }
 }
 
+#[derive(Clone)]
+pub struct Skip {
+    pub cause: SkipCause,
+    pub message: String,
+}
+
+/// Why a schedule's tick started no rollout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SkipCause {
+    /// No daemon could start it in time.
+    Missed,
+    /// The rollout of an earlier tick was unfinished.
+    Overlapped,
+}
+
 pub struct Submitted {
     pub run: Run,
     /// False when the request repeated or joined an earlier run.
     pub created: bool,
+    /// Why the request that made the run had it skipped, if it did.
+    pub skipped: Option<SkipCause>,
 }
 
 /// What a person found out about a run that needs attention.
@@ -112,6 +158,9 @@ pub struct RunPage {
     pub runs: Vec<Run>,
     /// The cursor of the next page, or null on the last.
     pub next: Option<String>,
+    /// The keys of documents in the store that cannot be read. A run among them is missing from `runs`.
+    #[serde(default)]
+    pub unreadable: Vec<String>,
 }
 
 pub type RunStream = BoxStream<'static, Result<Run, Error>>;

@@ -117,7 +117,7 @@ impl From<Error> for Problem {
             Error::NotFound(_) => http::StatusCode::NOT_FOUND,
             Error::Conflict(_) => http::StatusCode::CONFLICT,
             Error::Full(_) => http::StatusCode::TOO_MANY_REQUESTS,
-            Error::Unavailable(_) => http::StatusCode::SERVICE_UNAVAILABLE,
+            Error::Unavailable(_) | Error::Unreadable(_) => http::StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, error.to_string())
     }

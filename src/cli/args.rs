@@ -319,6 +319,18 @@ pub enum Store {
         /// The export. Default: stdin
         file: Option<PathBuf>,
     },
+    /// Clear away a document that cannot be read. Look at its server first
+    #[command(after_help = examples(&["rekindle store discard run.5f2c8a1e9b3d47c06a1f"]))]
+    Discard {
+        /// The document's key, as `rekindle runs list` names it
+        key: String,
+    },
+    /// Record that a pool of another config file no longer exists
+    #[command(after_help = examples(&["rekindle store forget-pool old-workers"]))]
+    ForgetPool {
+        /// The pool's name
+        pool: String,
+    },
 }
 
 #[derive(Subcommand)]

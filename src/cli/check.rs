@@ -13,7 +13,7 @@ use super::show;
 use super::text::{self, Line, Tone, indented, labelled};
 use crate::api::{Error, Service};
 use crate::config::{Config, SshConfig, StoreKind};
-use crate::engine::{Engine, NOT_AT_THE_CLOUD};
+use crate::engine::Engine;
 use crate::{ssh, trigger};
 
 const PREVIEWED_TIMES: usize = 5;
@@ -171,7 +171,7 @@ impl Report {
             self.pools.push(Finding { name: name.clone(), found: text::count(servers.len(), "server") });
             for server in servers {
                 let shown = show::server(Some(&server.server_name), Some(&server.server_id));
-                if server.server_name == NOT_AT_THE_CLOUD {
+                if server.is_missing {
                     let id = &server.server_id;
                     self.errors
                         .push(format!("pool {name}: its account has no server {id}; take it out of `server_ids`"));

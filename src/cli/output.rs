@@ -65,7 +65,7 @@ impl Failure {
 impl From<api::Error> for Failure {
     fn from(error: api::Error) -> Self {
         match error {
-            api::Error::Unavailable(message) => Self::failed(message),
+            api::Error::Unavailable(message) | api::Error::Unreadable(message) => Self::failed(message),
             refusal => Self::refused(refusal),
         }
     }

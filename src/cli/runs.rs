@@ -5,7 +5,7 @@ use super::output::{Exit, Failure, Outcome, note};
 use super::session::{Part, Session};
 use super::text::Line;
 use super::{confirm, show};
-use crate::api::{Control, Resolution, Run, State};
+use crate::api::{Control, Error, Resolution, Run, State};
 use crate::connect::local_user;
 
 pub async fn execute(session: &mut Session, command: Runs) -> Outcome {
@@ -13,6 +13,9 @@ pub async fn execute(session: &mut Session, command: Runs) -> Outcome {
         Runs::List(filters) => {
             let page = session.call(async |service| service.runs(filters.into()).await).await?;
             session.output.result(&page.runs, || show::list(&page.runs))?;
+            for key in &page.unreadable {
+                note(format!("Warning: {}.", Error::unreadable(key)));
+            }
             if let Some(cursor) = page.next {
                 note(format!("There are older runs: add --cursor {cursor}"));
             }

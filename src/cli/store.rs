@@ -1,4 +1,4 @@
-//! `rekindle store export` and `import`.
+//! `rekindle store`.
 
 use std::fs::File;
 use std::io::{self, BufReader, IsTerminal};
@@ -14,6 +14,8 @@ use crate::connect::{self, Options};
 
 pub async fn execute(command: Store, options: Options) -> Outcome {
     let (verb, documents) = match command {
+        Store::ForgetPool { pool } => return forget_pool(&pool, options).await,
+        Store::Discard { key } => return discard(&key, options).await,
         Store::Export { file: Some(path) } => ("Exported", export_to(&path, options).await?),
         Store::Export { file: None } if io::stdout().is_terminal() => {
             return Err(Failure::refused("an export holds user data: name a file for it, or redirect stdout"));
@@ -26,6 +28,20 @@ pub async fn execute(command: Store, options: Options) -> Outcome {
         Store::Import { file: None } => ("Imported", connect::import(options, BufReader::new(io::stdin())).await?),
     };
     note(format!("{verb} {}.", count(documents, "document")));
+    Ok(Exit::Done)
+}
+
+async fn forget_pool(name: &str, options: Options) -> Outcome {
+    connect::with_local_engine(options, async |engine| engine.forget_pool(name).await).await?;
+    note(format!("Forgot pool {name}. A process whose config still has it will record it again."));
+    Ok(Exit::Done)
+}
+
+async fn discard(key: &str, options: Options) -> Outcome {
+    match connect::with_local_engine(options, async |engine| engine.discard(key).await).await? {
+        Some(copy) => note(format!("Discarded {key}. A copy stays in the store as {copy}.")),
+        None => note(format!("Discarded {key}.")),
+    }
     Ok(Exit::Done)
 }
 

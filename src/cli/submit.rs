@@ -58,7 +58,8 @@ impl Request {
         }
         let detach = submission.detach;
         submission.detach &= session.daemon_url.is_none();
-        let Submitted { mut run, created } = session.start(async |service| service.submit(submission).await).await?;
+        let Submitted { mut run, created, .. } =
+            session.start(async |service| service.submit(submission).await).await?;
         if !detach {
             return session.see_through(run, if created { Part::Started } else { Part::Joined }).await;
         }

@@ -44,7 +44,7 @@ fn actions() -> impl Iterator<Item = &'static Definition> {
 /// What the input of a rule or a schedule depends on.
 pub(super) struct Inputs<'a> {
     pub accounts: &'a BTreeMap<String, Account>,
-    pub pools: &'a BTreeMap<String, Pool>,
+    pub pools: &'a BTreeMap<String, std::sync::Arc<Pool>>,
     pub around: &'a Surroundings<'a>,
 }
 

@@ -17,6 +17,7 @@ mod value;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -27,7 +28,7 @@ pub use self::cron::{Cron, Window};
 pub use self::error::ConfigError;
 use self::error::{Key, Mistake};
 pub use self::expression::{Event, Expression};
-pub use self::pool::{Hook, Members, Pool};
+pub use self::pool::{Breaker, Hook, HookName, Members, Pool};
 pub use self::secret::Secret;
 pub use self::service::{LogFormat, Nats, Notify, NotifyFormat, Role, Server, StoreConfig, StoreKind, Token};
 pub use self::ssh::{SshAddress, SshConfig};
@@ -37,6 +38,8 @@ const DEFAULT_FILE: &str = "rekindle.toml";
 
 #[derive(Clone, Debug)]
 pub struct Config {
+    /// As an absolute path. None if all comes from the environment.
+    pub file: Option<PathBuf>,
     pub state_dir: PathBuf,
     pub server: Server,
     /// Who may use the HTTP API, by name. The token of `[server]` is the operator `default`.
@@ -45,7 +48,7 @@ pub struct Config {
     pub nats: Option<Nats>,
     pub ssh: SshConfig,
     pub accounts: BTreeMap<String, Account>,
-    pub pools: BTreeMap<String, Pool>,
+    pub pools: BTreeMap<String, Arc<Pool>>,
     pub rules: Vec<Rule>,
     pub schedules: Vec<Schedule>,
     pub notify: Vec<Notify>,
@@ -100,14 +103,17 @@ impl Config {
         path: impl Into<Option<&'a Path>>,
         env: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Self, ConfigError> {
-        let path = path.into().unwrap_or(Path::new(DEFAULT_FILE));
+        let named = path.into();
+        let path = named.unwrap_or(Path::new(DEFAULT_FILE));
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let source = error::Source::parse(&text, path)?;
         let mut dir = std::path::absolute(path)
             .map_err(|error| ConfigError::new(format!("cannot find the config file's folder: {error}")))?;
+        let file = named.map(|_| dir.clone());
         dir.pop();
         let around = Surroundings { dir, env };
-        source.read().and_then(|file| Self::resolve(file, &around)).map_err(|mistake| source.locate(mistake))
+        let config = source.read().and_then(|sections| Self::resolve(sections, &around));
+        Ok(Self { file, ..config.map_err(|mistake| source.locate(mistake))? })
     }
 
     /// The input of each rule and schedule that wipes the pool's servers, by its title; without any, the pool's own.
@@ -126,7 +132,7 @@ impl Config {
 
     fn resolve(file: File, around: &Surroundings<'_>) -> Result<Self, Mistake> {
         let (server, default_token) = file.server.resolve(&Key::top("server"), around)?;
-        let mut tokens = named("tokens", file.tokens, |token, key| token.resolve(key, around))?;
+        let mut tokens = named("tokens", file.tokens, |token, _, key| token.resolve(key, around))?;
         if default_token.is_some_and(|token| tokens.insert("default".into(), token).is_some()) {
             return Err(Key::top("tokens")
                 .join("default")
@@ -135,12 +141,13 @@ impl Config {
         let nats = file.nats.map(|nats| nats.resolve(&Key::top("nats"), around)).transpose()?;
         let store = file.store.resolve(&Key::top("store"), around, nats.is_some())?;
 
-        let mut accounts = named("accounts", file.accounts, |account, key| account.resolve(key, around))?;
+        let mut accounts = named("accounts", file.accounts, |account, _, key| account.resolve(key, around))?;
         if accounts.is_empty() {
             accounts = account::from_environment(around)?;
         }
-        let pools = named("pools", file.pools, |pool, key| pool.resolve(key, around, &accounts))?;
-        pool::refuse_shared_members(&pools, &accounts)?;
+        let pools =
+            named("pools", file.pools, |pool, name, key| pool.resolve(name, key, around, &accounts).map(Arc::new))?;
+        pool::refuse_shared_members(&pools)?;
 
         let inputs = input::Inputs { accounts: &accounts, pools: &pools, around };
         let rules = listed("rules", file.rules, |rule, key| rule.resolve(key, &inputs, nats.is_some()))?;
@@ -150,7 +157,7 @@ impl Config {
         let notify = listed("notify", file.notify, |notify, key| notify.resolve(key, around))?;
 
         let (state_dir, ssh) = (state_dir(around)?, file.ssh.resolve(around));
-        Ok(Self { state_dir, server, tokens, store, nats, ssh, accounts, pools, rules, schedules, notify })
+        Ok(Self { file: None, state_dir, server, tokens, store, nats, ssh, accounts, pools, rules, schedules, notify })
     }
 }
 
@@ -163,9 +170,10 @@ fn state_dir(around: &Surroundings<'_>) -> Result<PathBuf, Mistake> {
 fn named<S, T>(
     table: &str,
     sections: BTreeMap<Name, S>,
-    resolve: impl Fn(S, &Key) -> Result<T, Mistake>,
+    resolve: impl Fn(S, &str, &Key) -> Result<T, Mistake>,
 ) -> Result<BTreeMap<String, T>, Mistake> {
-    let entry = |(Name(name), section): (Name, S)| resolve(section, &Key::top(table).join(&name)).map(|it| (name, it));
+    let entry =
+        |(Name(name), section): (Name, S)| resolve(section, &name, &Key::top(table).join(&name)).map(|it| (name, it));
     sections.into_iter().map(entry).collect()
 }
 

@@ -3,11 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::{NonZeroU8, NonZeroUsize};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use rekindle_actions::Selector;
-use serde::Deserialize;
-use serde_json::{Map, Value};
+use rekindle_actions::{CloudKind, Selector};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
+use strum::VariantArray;
 
 use super::error::{Key, Mistake, suggest};
 use super::value::{Delay, Period, Text, Zone};
@@ -15,7 +18,13 @@ use super::{Account, Cron, Surroundings, Window, input};
 
 #[derive(Clone, Debug)]
 pub struct Pool {
+    pub name: String,
+    /// The same for pools that select the same servers through the same account, whatever they are called.
+    pub identity: String,
     pub account: String,
+    /// Both of the account.
+    pub cloud: CloudKind,
+    pub endpoint: String,
     pub members: Members,
     pub max_unavailable: usize,
     pub cooldown: Duration,
@@ -34,10 +43,22 @@ pub struct Pool {
 }
 
 impl Pool {
+    pub fn hook(&self, name: HookName) -> Option<&Hook> {
+        match name {
+            HookName::Before => self.before.as_ref(),
+            HookName::Ready => self.ready.as_ref(),
+            HookName::After => self.after.as_ref(),
+        }
+    }
+
+    pub fn hooks(&self) -> impl Iterator<Item = (HookName, &Hook)> {
+        HookName::VARIANTS.iter().filter_map(|name| Some((*name, self.hook(*name)?)))
+    }
+
     /// Not a part of loading the file, since a command that runs no hook may share it.
     pub fn find_hooks(&self) -> Result<(), String> {
-        for (name, hook) in [("before", &self.before), ("ready", &self.ready), ("after", &self.after)] {
-            if let Some(program) = hook.as_ref().and_then(|hook| hook.argv.first())
+        for (name, hook) in self.hooks() {
+            if let Some(program) = hook.argv.first()
                 && which::which(program).is_err()
             {
                 return Err(format!(
@@ -50,7 +71,8 @@ impl Pool {
 }
 
 /// Never empty.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Members {
     Selector(String),
     Ids(Vec<String>),
@@ -60,6 +82,15 @@ pub enum Members {
 pub struct Breaker {
     pub failures: usize,
     pub within: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, VariantArray)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum HookName {
+    Before,
+    Ready,
+    After,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -112,6 +143,7 @@ struct WindowSection {
 impl Section {
     pub(super) fn resolve(
         self,
+        name: &str,
         key: &Key,
         around: &Surroundings<'_>,
         accounts: &BTreeMap<String, Account>,
@@ -123,7 +155,7 @@ impl Section {
                 "there is no account; add an [accounts.NAME] section, or set a credential such as HCLOUD_TOKEN";
             return Err(key.join("account").mistake(way_out));
         }
-        let Some(Account { cloud, .. }) = accounts.get(&account) else {
+        let Some(Account { cloud, endpoint, .. }) = accounts.get(&account) else {
             let way_out = suggest(&account, accounts.keys().map(String::as_str));
             return Err(key.join("account").mistake(format!("must name an account; {way_out}")));
         };
@@ -151,6 +183,10 @@ impl Section {
                 .ok_or_else(|| key.mistake("expected a number from 1 to 255"))
         });
         Ok(Pool {
+            name: name.to_owned(),
+            identity: hex::encode(&Sha256::digest(json!([account, cloud, endpoint, members]).to_string())[..6]),
+            cloud: *cloud,
+            endpoint: endpoint.clone(),
             account,
             members,
             max_unavailable: self.max_unavailable.map_or(1, usize::from),
@@ -203,10 +239,7 @@ fn hook(mut argv: Vec<String>, key: &Key, around: &Surroundings<'_>) -> Result<H
 }
 
 /// Refuses what shows in the file. Whether two different selectors overlap only the cloud can tell.
-pub(super) fn refuse_shared_members(
-    pools: &BTreeMap<String, Pool>,
-    accounts: &BTreeMap<String, Account>,
-) -> Result<(), Mistake> {
+pub(super) fn refuse_shared_members(pools: &BTreeMap<String, Arc<Pool>>) -> Result<(), Mistake> {
     let (mut by_id, mut by_selector) = (BTreeMap::new(), BTreeMap::new());
     for (name, pool) in pools {
         let key = Key::top("pools").join(name);
@@ -221,9 +254,8 @@ pub(super) fn refuse_shared_members(
             }
             Members::Ids(ids) => {
                 // An id is unique in its cloud, whichever account names it.
-                let cloud = accounts.get(&pool.account).map(|account| account.cloud);
                 for (index, id) in ids.iter().enumerate() {
-                    if let Some(other) = by_id.insert((cloud, id), name) {
+                    if let Some(other) = by_id.insert((pool.cloud, id), name) {
                         return refuse(key.join("server_ids").item(index), &format!("server {id} is"), other);
                     }
                 }

@@ -1,65 +1,77 @@
-//! Watching a run, whichever process drives it.
+//! Watching a run, whichever process drives it. It only reads.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::{self, Stream, StreamExt};
 
-use super::record::Record;
-use super::{Engine, key};
-use crate::api::{Error, Run, RunStream};
+use super::model::{Run, RunId};
+use super::node::{Active, BEAT, Lifecycle, Ownership};
+use super::tables::{Listener, Runs};
+use crate::api::{Error, RunStream};
 
-/// Another process's progress changes no document of the run, so it has to be looked for.
-const LOOK_AGAIN: Duration = Duration::from_millis(500);
+/// A hint can be lost.
+const READ_AGAIN: Duration = Duration::from_secs(60);
+const CLEANUP_PATIENCE: Duration = Duration::from_secs(2);
 
-impl Engine {
-    pub(super) async fn view(&self, record: &Record) -> Run {
-        let (progress, orphaned) = self.pulse(record).await;
-        record.view(progress, orphaned)
+#[derive(Clone)]
+pub struct Follower {
+    pub runs: Runs,
+    pub active: Arc<Active>,
+    pub ownership: Arc<Ownership>,
+    pub lifecycle: Lifecycle,
+}
+
+impl Follower {
+    /// The run now and whenever it may have changed, up to its first settled state. An outage only delays it.
+    pub fn changes(&self, id: &RunId) -> impl Stream<Item = Result<Run, Error>> + Send + use<> {
+        self.readings(id, READ_AGAIN)
     }
 
-    /// The record now and whenever it may have changed, up to its first settled state. An outage only delays it.
-    pub(super) fn readings(&self, id: &str) -> impl Stream<Item = Result<Record, Error>> + Send + use<> {
-        let start = (self.clone(), id.to_owned(), self.documents().listen(&key::run(id)), false);
-        stream::unfold(Some(start), |state| async move {
-            let (engine, id, mut changed, mut must_wait) = state?;
-            loop {
-                if std::mem::replace(&mut must_wait, true) {
-                    changed.wait(LOOK_AGAIN).await;
-                }
-                let record = match engine.worker(&id) {
-                    Some(worker) => Ok(worker.peek(Record::clone)),
-                    None => engine.record(&id).await,
-                };
-                match record {
-                    _ if engine.0.stopped.is_cancelled() => {
-                        return Some((Err(Error::Unavailable("rekindle is shutting down".into())), None));
-                    }
-                    Ok(record) if record.state.is_settled() => {
-                        engine.await_clean_up(&id).await;
-                        return Some((Ok(record), None));
-                    }
-                    Ok(record) => return Some((Ok(record), Some((engine, id, changed, true)))),
-                    Err(Error::Unavailable(_)) => {}
-                    Err(error) => return Some((Err(error), None)),
-                }
-            }
-        })
-    }
-
-    /// So that whoever is told of the end finds the lock and the slot free.
-    async fn await_clean_up(&self, id: &str) {
-        if let Some(worker) = self.worker(id) {
-            tokio::time::timeout(Duration::from_secs(2), worker.ended.cancelled()).await.ok();
-        }
-    }
-
-    pub(super) async fn follow_run(&self, id: &str) -> Result<RunStream, Error> {
-        let (engine, id) = (self.clone(), self.record(id).await?.id);
-        let views = self.readings(&id).then(move |record| {
-            let engine = engine.clone();
-            async move { Ok(engine.view(&record?).await) }
+    /// As users see it, and only when that differs.
+    pub async fn views(&self, id: &RunId) -> Result<RunStream, Error> {
+        let ownership = self.ownership.clone();
+        // Another process's progress is in its heartbeat, and changes no document of the run.
+        let views = self.readings(&self.runs.get(id).await?.id, BEAT).then(move |run| {
+            let ownership = ownership.clone();
+            async move { Ok(ownership.view(&run?).await) }
         });
         let mut last = None;
         Ok(views.filter(move |view| std::future::ready(last.replace(view.clone()).as_ref() != Some(view))).boxed())
+    }
+
+    fn readings(&self, id: &RunId, gap: Duration) -> impl Stream<Item = Result<Run, Error>> + Send + use<> {
+        let start = (self.clone(), id.clone(), self.runs.listen(id), Duration::ZERO);
+        stream::unfold(Some(start), move |state| async move {
+            let (follower, id, mut listener, wait) = state?;
+            let reading = follower.next_reading(&id, &mut listener, wait).await;
+            let goes_on = reading.as_ref().is_ok_and(|run| !run.state().is_settled());
+            Some((reading, goes_on.then_some((follower, id, listener, gap))))
+        })
+    }
+
+    async fn next_reading(&self, id: &RunId, listener: &mut Listener, mut wait: Duration) -> Result<Run, Error> {
+        loop {
+            if !wait.is_zero() {
+                listener.changed_within(wait).await;
+            }
+            let driven = self.active.get(id);
+            let reading = match &driven {
+                Some(driven) => Ok(driven.latest.borrow().clone()),
+                None => self.runs.get(id).await,
+            };
+            if self.lifecycle.stopped.is_cancelled() {
+                return Err(Error::Unavailable("rekindle is shutting down".into()));
+            }
+            match (&reading, driven) {
+                (Err(Error::Unavailable(_)), _) => wait = BEAT,
+                // So that whoever is told of the end finds the lock and the slot free.
+                (Ok(run), Some(driven)) if run.state().is_settled() => {
+                    tokio::time::timeout(CLEANUP_PATIENCE, driven.done.cancelled()).await.ok();
+                    return reading;
+                }
+                _ => return reading,
+            }
+        }
     }
 }

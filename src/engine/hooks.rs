@@ -6,26 +6,16 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::config::{Hook, Pool};
+use crate::config::{Hook, HookName, Pool};
 use crate::process;
 
 /// All that a hook inherits. A list of what to leave out would miss some credential.
 const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR", "KUBECONFIG", "SSH_AUTH_SOCK"];
 const KEPT_OUTPUT: usize = 4096;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum HookName {
-    Before,
-    Ready,
-    After,
-}
 
 /// One execution of a hook, for one server.
 pub struct HookCall {

@@ -1,177 +1,91 @@
 //! When and where runs happen: submitting, ownership, locks, pool limits. The engine names no cloud and no action.
 //!
 //! Any number of processes may share a store. What they read is a hint; only a conditional write decides.
+//!
+//! [`Engine`] starts, reloads and stops the parts, and passes each call on. Each part is a struct whose fields are all that
+//! it may touch. ARCHITECTURE.md has the order of the modules, in which imports run downward only.
 
-mod accounts;
+mod cleanup;
 mod control;
-mod documents;
+mod driver;
+mod fleet;
 mod follow;
-mod history;
 mod hooks;
-mod key;
-mod lock;
+mod intake;
+mod keyed;
+mod live_config;
+mod model;
 mod node;
-mod outbox;
-mod pool;
-mod record;
-mod release;
-mod retention;
-mod revision;
-mod schedules;
-mod service;
-mod signals;
-mod status;
-mod submit;
+mod notifications;
+mod supervisor;
+mod tables;
 #[cfg(test)]
 mod tests;
-mod vault;
-mod worker;
+mod views;
+mod wiring;
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use chrono::{DateTime, Utc};
+use secrecy::ExposeSecret;
 use tokio::sync::{broadcast, watch};
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
-use self::accounts::Accounts;
-use self::documents::{Crowded, Documents};
-use self::hooks::{Hooks, Processes};
-pub use self::outbox::Sink;
-pub use self::status::NOT_AT_THE_CLOUD;
-use self::worker::Worker;
-use crate::api::{Error, Run};
+use self::hooks::Processes;
+use self::intake::NewRun;
+use self::model::RunId;
+pub use self::node::Role;
+use self::tables::ScheduleRecord;
+pub use self::tables::Sink;
+use self::wiring::{Parts, Ports};
+use crate::api::{
+    AccountStatus, Control, Error, Freeze, PoolStatus, Run, RunPage, RunQuery, RunStream, ScheduleStatus, ServerStatus,
+    Service, Submission, Submitted,
+};
 use crate::clock::Clock;
 use crate::config::{Config, StoreKind};
-use crate::metrics::Metrics;
-use crate::ssh::{OpenSsh, Ssh};
+use crate::ssh::OpenSsh;
 use crate::store::{self, MemoryStore, Store};
-use crate::transport::{Http, Wire};
+use crate::transport::Http;
 
-/// How long a call in flight gets to be answered and journaled when the process stops.
-const CLOSING_GRACE: Duration = Duration::from_millis(2500);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    /// Drives only the runs that it was asked for.
-    OneShot,
-    /// Adopts every orphaned run, and acts only on members of its pools.
-    Daemon,
-}
+const SIGN_OFF_WITHIN: Duration = Duration::from_millis(500);
+/// Where no daemon keeps the store tidy, each command that drove a run does this much of it.
+const TIDYING_PER_COMMAND: usize = 16;
 
 #[derive(Clone)]
-pub struct Engine(Arc<Shared>);
-
-struct Shared {
-    role: Role,
-    clock: Clock,
-    config: watch::Sender<Arc<Config>>,
-    documents: Documents,
-    accounts: Accounts,
-    ssh: Arc<dyn Ssh>,
-    hooks: Arc<dyn Hooks>,
-    node: node::Node,
-    metrics: Metrics,
-    workers: Mutex<HashMap<String, Arc<Worker>>>,
-    /// Each clone is a run that is being stored.
-    entering: Mutex<Arc<()>>,
-    /// The runs that a one-shot process is to drive as soon as their owner is gone.
-    wanted: Mutex<BTreeSet<String>>,
-    pools: Mutex<HashMap<String, Arc<Crowded<pool::PoolRecord>>>>,
-    members: status::MemberCache,
-    updates: broadcast::Sender<Arc<Run>>,
-    /// The workers, which are waited for at the end.
-    tasks: TaskTracker,
-    /// No new call begins.
-    closing: CancellationToken,
-    /// Everything stops where it is.
-    stopped: CancellationToken,
-}
-
-/// Everything outside the process that the engine reaches. Tests put their own in.
-struct Ports {
-    store: Arc<dyn Store>,
-    wire: Arc<dyn Wire>,
-    ssh: Arc<dyn Ssh>,
-    hooks: Arc<dyn Hooks>,
-    clock: Clock,
-}
-
-impl Ports {
-    fn real(store: Arc<dyn Store>) -> Self {
-        Self {
-            store,
-            wire: Arc::new(Http::default()),
-            ssh: Arc::new(OpenSsh),
-            hooks: Arc::new(Processes),
-            clock: Clock::System,
-        }
-    }
-}
+pub struct Engine(Arc<Parts>);
 
 impl Engine {
     pub async fn open(config: Config, role: Role) -> Result<Self, Error> {
         let store = store::open(&config).await?;
-        Ok(Self::assemble(config, role, Ports::real(store)))
+        Ok(Self::assemble(config, role, real_ports(store)))
     }
 
     /// For checks that must leave nothing behind.
     pub async fn in_memory(config: Config) -> Result<Self, Error> {
-        Ok(Self::assemble(config, Role::OneShot, Ports::real(Arc::new(MemoryStore::default()))))
+        Ok(Self::assemble(config, Role::OneShot, real_ports(Arc::new(MemoryStore::default()))))
     }
 
     fn assemble(config: Config, role: Role, ports: Ports) -> Self {
-        let Ports { store, wire, ssh, hooks, clock } = ports;
-        let (node, metrics) = (node::Node::new(config.store.kind == StoreKind::JetStream), Metrics::default());
-        rekindle_actions::catalog().iter().for_each(|action| metrics.expect_runs_of(action.name));
-        let accounts = Accounts::new(wire, node.daemons.clone(), metrics.clone());
-        accounts.configure(&config);
-        let engine = Self(Arc::new(Shared {
-            role,
-            clock,
-            config: watch::Sender::new(Arc::new(config)),
-            documents: Documents::new(store),
-            accounts,
-            ssh,
-            hooks,
-            node,
-            metrics,
-            workers: Mutex::default(),
-            entering: Mutex::default(),
-            wanted: Mutex::default(),
-            pools: Mutex::default(),
-            members: Default::default(),
-            updates: broadcast::Sender::new(1024),
-            tasks: TaskTracker::new(),
-            closing: CancellationToken::new(),
-            stopped: CancellationToken::new(),
-        }));
-        engine.in_background(engine.documents().relay_changes());
-        if role == Role::Daemon {
-            engine.start_node();
-            engine.in_background(engine.clone().keep_house());
-        }
-        engine
+        Self(Arc::new(wiring::start(config, role, &ports)))
     }
 
     pub fn config(&self) -> Arc<Config> {
-        self.0.config.borrow().clone()
+        self.0.base.config.get()
     }
 
     pub fn config_changes(&self) -> watch::Receiver<Arc<Config>> {
-        self.0.config.subscribe()
+        self.0.base.config.reloads()
     }
 
-    /// Runs that have begun keep their account. The store stays the one that was opened.
+    /// Runs that have begun keep their account and their pool. The store stays the one that was opened.
     pub fn reload(&self, config: Config) -> Result<(), Error> {
-        let place = |config: &Config| {
-            let key =
-                config.store.encryption_key.as_ref().map(|key| secrecy::ExposeSecret::expose_secret(key).to_owned());
+        let store = |config: &Config| {
+            let key = config.store.encryption_key.as_ref().map(|key| key.expose_secret().to_owned());
             (config.store.kind, config.state_dir.clone(), key)
         };
-        if place(&config) != place(&self.config()) {
+        if store(&config) != store(&self.config()) {
             return Err(Error::Invalid("the store's kind, folder or key changed; that takes a restart".into()));
         }
         let connection = |config: &Config| {
@@ -181,55 +95,184 @@ impl Engine {
         if connection(&config) != connection(&self.config()) {
             return Err(Error::Invalid("[nats] changed; that takes a restart".into()));
         }
-        self.0.accounts.configure(&config);
-        self.0.config.send_replace(Arc::new(config));
+        self.0.base.accounts.configure(&config);
+        self.0.base.config.replace(config);
         Ok(())
     }
 
     pub fn now(&self) -> DateTime<Utc> {
-        self.0.clock.now()
+        self.0.base.clock.now()
     }
 
-    /// Each state change and each progress line of the runs driven here. A slow listener misses some.
+    /// Whether the store takes writes.
+    pub fn ready(&self) -> Result<(), String> {
+        self.0.base.node.ready()
+    }
+
+    /// Each change of state and each progress line of the runs driven here. A slow listener misses some.
     pub fn updates(&self) -> broadcast::Receiver<Arc<Run>> {
-        self.0.updates.subscribe()
+        self.0.base.active.updates()
     }
 
-    fn documents(&self) -> &Documents {
-        &self.0.documents
+    /// Hands each event that is queued for `sink` to `deliver`, until that succeeds. Returns when the engine closes.
+    pub async fn send_events<F>(&self, sink: Sink<'_>, deliver: impl Fn(Run) -> F + Send + Sync)
+    where
+        F: Future<Output = Result<(), String>> + Send,
+    {
+        self.0.base.lifecycle.stopped.run_until_cancelled(self.0.base.sender.run(sink, deliver)).await;
     }
 
-    fn in_background(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.0.stopped.clone().run_until_cancelled_owned(task));
+    pub async fn render_metrics(&self) -> String {
+        self.0.views.gauges.render().await
     }
 
-    async fn shut_down(&self) {
-        self.0.closing.cancel();
-        self.0.tasks.close();
-        tokio::time::timeout(CLOSING_GRACE, self.0.tasks.wait()).await.ok();
-        self.0.stopped.cancel();
-        tokio::time::timeout(Duration::from_millis(500), self.sign_off()).await.ok();
+    /// Tries the account's credential with one read.
+    pub async fn check_account(&self, name: &str) -> Result<(), Error> {
+        Ok(self.0.base.accounts.get(Some(name))?.ping().await?)
+    }
+
+    /// Gives the record as changed. `change` may be called again, also on its own work.
+    pub async fn update_schedule(
+        &self,
+        name: &str,
+        change: impl FnMut(&mut ScheduleRecord),
+    ) -> Result<ScheduleRecord, Error> {
+        self.0.base.tables.schedules.update(name, change).await
+    }
+
+    pub async fn last_rollout(&self, schedule: &ScheduleRecord) -> Result<Option<Run>, Error> {
+        self.0.views.schedules.last_rollout(schedule).await
+    }
+
+    /// So that one which comes back does not catch up on the time that it was away.
+    pub async fn retire_removed_schedules(&self) -> Result<(), Error> {
+        for name in self.0.base.tables.schedules.names().await? {
+            if self.config().schedules.iter().all(|schedule| schedule.name != name) {
+                self.update_schedule(&name, |record| record.definition = None).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes a document that cannot be read out of use. Returns the key of its copy, if one is kept.
+    pub async fn discard(&self, key: &str) -> Result<Option<String>, Error> {
+        self.0.base.tables.unreadable.discard(key).await
+    }
+
+    /// Stops a pool that only another config defines from refusing this process's runs.
+    pub async fn forget_pool(&self, name: &str) -> Result<(), Error> {
+        self.0.base.membership.forget(&name.into()).await
     }
 }
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+fn real_ports(store: Arc<dyn Store>) -> Ports {
+    let wire = Arc::new(Http::default());
+    Ports { store, wire, ssh: Arc::new(OpenSsh), hooks: Arc::new(Processes), clock: Clock::System }
 }
 
-impl From<store::StoreError> for Error {
-    fn from(error: store::StoreError) -> Self {
-        Self::Unavailable(error.to_string())
+#[async_trait]
+impl Service for Engine {
+    async fn submit(&self, submission: Submission) -> Result<Submitted, Error> {
+        let parts = self.0.clone();
+        let submit = async move {
+            let detach = submission.detach;
+            let entered = parts.work.intake.enter(parts.work.preparer.submitted(submission)?, detach).await?;
+            let run = parts.base.ownership.view(&entered.run).await;
+            Ok(Submitted { run, created: entered.created, skipped: entered.run.request.skip })
+        };
+        // A caller that goes away must not stop this between its writes.
+        self.0.base.lifecycle.spawn_awaited(submit).await.unwrap_or_else(|| Err(Error::shutting_down()))
     }
-}
 
-impl From<rekindle_actions::InputError> for Error {
-    fn from(error: rekindle_actions::InputError) -> Self {
-        Self::Invalid(error.to_string())
+    async fn preview(&self, mut submission: Submission) -> Result<Run, Error> {
+        if let Some(fields) = submission.input.as_object_mut() {
+            fields.insert("dry_run".into(), true.into());
+        }
+        let NewRun { run, request, .. } = self.0.work.preparer.submitted(submission)?;
+        let account = self.0.base.accounts.of(&run.request)?;
+        let run = match request.rollout() {
+            Some(rollout) => self.0.work.member_check.preview(run, &request, rollout, &account).await,
+            None => self.0.work.previewer.check(run, &request, account).await,
+        };
+        Ok(run.view(None, false))
     }
-}
 
-impl From<rekindle_actions::LookupError> for Error {
-    fn from(error: rekindle_actions::LookupError) -> Self {
-        if error.is_final { Self::Invalid(error.message) } else { Self::Unavailable(error.message) }
+    async fn run(&self, id: &str) -> Result<Run, Error> {
+        Ok(self.0.base.ownership.view(&self.0.base.tables.runs.get(&id.into()).await?).await)
+    }
+
+    async fn runs(&self, query: RunQuery) -> Result<RunPage, Error> {
+        self.0.views.runs.page(query).await
+    }
+
+    async fn follow(&self, id: &str) -> Result<RunStream, Error> {
+        self.0.work.follower.views(&id.into()).await
+    }
+
+    async fn control(&self, id: &str, control: Control, by: &str) -> Result<Run, Error> {
+        let controls = &self.0.work.controls;
+        let run = self.0.base.tables.runs.get(&id.into()).await?;
+        let run = match control {
+            Control::Retry => self.0.work.retries.retry(run, by).await?,
+            Control::Approve => controls.approve(&run.id, by).await?,
+            Control::Cancel => controls.cancel(&run.id, by, false).await?,
+            Control::Resolve(resolution) => controls.resolve(&run, resolution, by).await?,
+        };
+        controls.reply(run).await
+    }
+
+    async fn resume(&self, id: Option<&str>) -> Result<Vec<Run>, Error> {
+        match id.map(RunId::from) {
+            Some(id) => Ok(vec![self.0.work.controls.resume(&id).await?]),
+            None => self.0.work.controls.resume_all().await,
+        }
+    }
+
+    async fn status(&self, pool: Option<&str>) -> Result<Vec<ServerStatus>, Error> {
+        self.0.views.servers.statuses(pool).await
+    }
+
+    async fn pools(&self) -> Result<Vec<PoolStatus>, Error> {
+        self.0.views.pools.all().await
+    }
+
+    async fn reset_pool(&self, name: &str, by: &str) -> Result<PoolStatus, Error> {
+        let pool = self.0.base.config.pool(name).map_err(|error| Error::NotFound(error.to_string()))?;
+        self.0.base.slots.reset(&pool).await?;
+        tracing::info!(pool = name, by, "pool reset");
+        let status = self.pools().await?.into_iter().find(|pool| pool.name == name);
+        status.ok_or_else(|| Error::NotFound(format!("pool {name} has just left the config")))
+    }
+
+    async fn schedules(&self) -> Result<Vec<ScheduleStatus>, Error> {
+        self.0.views.schedules.all().await
+    }
+
+    async fn accounts(&self) -> Result<Vec<AccountStatus>, Error> {
+        Ok(self.0.base.accounts.statuses())
+    }
+
+    async fn freeze(&self) -> Result<Freeze, Error> {
+        self.0.base.tables.freeze.get().await
+    }
+
+    async fn set_freeze(&self, frozen: bool, by: &str) -> Result<Freeze, Error> {
+        let freeze = self.0.base.tables.freeze.set(frozen, by, self.now()).await?;
+        tracing::info!(by, frozen, "freeze switched");
+        Ok(freeze)
+    }
+
+    async fn close(&self) {
+        let base = &self.0.base;
+        base.lifecycle.stop().await;
+        let sign_off = async {
+            base.node.sign_off().await;
+            if base.node.role == Role::OneShot && self.config().store.kind == StoreKind::Sqlite {
+                self.0.retention.expire(TIDYING_PER_COMMAND).await.ok();
+            }
+        };
+        if base.node.has_started() {
+            tokio::time::timeout(SIGN_OFF_WITHIN, sign_off).await.ok();
+        }
     }
 }

@@ -47,7 +47,7 @@ pub async fn submit(
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<Response, Problem> {
-    let Submitted { run, created } = app.engine.submit(submission(caller, &headers, &body)?).await?;
+    let Submitted { run, created, .. } = app.engine.submit(submission(caller, &headers, &body)?).await?;
     // Relative, so that it also holds under a proxy's prefix.
     let location = [(header::LOCATION, format!("runs/{}", run.id))];
     Ok((created_or_ok(created), location, Json(run)).into_response())
@@ -76,8 +76,8 @@ pub async fn list(
     query: Result<Query<RunQuery>, QueryRejection>,
 ) -> Reply<RunPage> {
     let Query(query) = query.map_err(|rejection| bad_request(rejection.body_text()))?;
-    let RunPage { runs, next } = app.engine.runs(query).await?;
-    Ok(Json(RunPage { runs: runs.into_iter().map(|run| caller.view(run)).collect(), next }))
+    let RunPage { runs, next, unreadable } = app.engine.runs(query).await?;
+    Ok(Json(RunPage { runs: runs.into_iter().map(|run| caller.view(run)).collect(), next, unreadable }))
 }
 
 pub async fn show(State(app): State<App>, Extension(caller): Who, Path(id): Path<String>) -> Reply<Run> {

@@ -89,7 +89,7 @@ async fn run(
     lines: &watch::Sender<String>,
 ) -> Result<Vec<Diagnostic>, Diagnostic> {
     let input = input(request)?;
-    let Submitted { run, created } = provider.submit(&input).await?;
+    let Submitted { run, created, .. } = provider.submit(&input).await?;
     let connection = provider.connection().await?;
     let service = &*connection.service;
     // A run that another live process drives is not ours to cancel.

@@ -8,7 +8,7 @@ pub fn error(error: Error) -> Diagnostic {
         Error::Invalid(_) | Error::NotFound(_) | Error::Conflict(_) | Error::Denied(_) => {
             "rekindle refused the request"
         }
-        Error::Full(_) | Error::Unavailable(_) => "rekindle is unavailable",
+        Error::Full(_) | Error::Unavailable(_) | Error::Unreadable(_) => "rekindle is unavailable",
     };
     Diagnostic::error(summary, error)
 }

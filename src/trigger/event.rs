@@ -47,7 +47,7 @@ pub fn apply(
 
 /// Whether the same request may be taken later.
 pub fn may_pass(error: &Error) -> bool {
-    matches!(error, Error::Unavailable(_) | Error::Full(_))
+    matches!(error, Error::Unavailable(_) | Error::Unreadable(_) | Error::Full(_))
 }
 
 /// A reason can quote a name of any length that the sender chose, and must still fit into a message.

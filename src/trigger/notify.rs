@@ -23,7 +23,7 @@ pub(super) fn start(scope: &Scope) {
             scope.spawn(async move {
                 // A redirect would turn the POST into a GET, whose success says nothing.
                 match Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none()).build() {
-                    Ok(client) => engine.drain(Sink::Notify(&id), |run| post(&engine, &client, &id, run)).await,
+                    Ok(client) => engine.send_events(Sink::Notify(&id), |run| post(&engine, &client, &id, run)).await,
                     Err(error) => tracing::error!(%error, "cannot send notifications"),
                 }
             });

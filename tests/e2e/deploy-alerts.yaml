@@ -20,6 +20,7 @@ tests:
       - { series: 'rekindle_cloud_allowance_limit{account="prod"}', values: 3600x1560 }
       - { series: 'rekindle_cloud_requests_total{account="prod", status="401"}', values: 0x60 1+1x1500 }
       - { series: rekindle_frozen, values: 0x60 1x1500 }
+      - { series: rekindle_unreadable_documents, values: 0x60 1x1500 }
     promql_expr_test:
       - { eval_time: 1h, expr: ALERTS, exp_samples: [] }
       - eval_time: 1550m
@@ -34,6 +35,7 @@ tests:
           - { labels: '{alertname="RekindleAllowanceLow"}', value: 1 }
           - { labels: '{alertname="RekindleCredentialRefused"}', value: 1 }
           - { labels: '{alertname="RekindleFrozen"}', value: 1 }
+          - { labels: '{alertname="RekindleUnreadableDocument"}', value: 1 }
       - eval_time: 8d1h
         expr: count by (schedule) (ALERTS{alertname="RekindleScheduleStale"})
         exp_samples: [{ labels: '{schedule="nightly"}', value: 1 }]

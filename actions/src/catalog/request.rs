@@ -123,7 +123,7 @@ impl Request {
             match result {
                 Err(Stop::Recheck) => {}
                 Ok(outcome) if self.is_dry_run() => {
-                    journal.output.entry("would_change").or_insert(false.into());
+                    journal.set_would_change(journal.would_change());
                     return Ok(outcome);
                 }
                 result => return result,

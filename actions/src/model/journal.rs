@@ -150,6 +150,8 @@ pub struct Journal {
     earlier_effects: Vec<Effect>,
     /// A health gate was seen to fail, so a later pass cannot come from the old system.
     pub(crate) gate_seen_closed: bool,
+    #[serde(skip)]
+    would_change: bool,
 }
 
 fn with_ids<'de, D: Deserializer<'de>>(stored: D) -> Result<Vec<Step>, D::Error> {
@@ -209,6 +211,17 @@ impl Journal {
         if !self.wrote() {
             *self = Self::default();
         }
+    }
+
+    /// What a dry run of this process found: whether the real run would write.
+    pub fn would_change(&self) -> bool {
+        self.would_change
+    }
+
+    /// Users see it in the run's output.
+    pub fn set_would_change(&mut self, would_change: bool) {
+        self.would_change = would_change;
+        self.output.insert("would_change".into(), would_change.into());
     }
 
     /// A person says that the latest call took effect. False if the run made none.

@@ -23,7 +23,7 @@ impl Context {
     /// `plan` completes "would …".
     pub(crate) async fn admit(&self, effect: Effect, plan: &str) -> Result<Admission<'_>, Stop> {
         if self.given.common.dry_run {
-            self.output("would_change", true);
+            self.journal().set_would_change(true);
             return Ok(Admission::DryRun(Outcome::skipped(format!("dry run: every check passed; would {plan}"))));
         }
         let permit = Permit { ctx: self, effect };

@@ -17,7 +17,7 @@ impl Context {
         let id = self.host.pinned().unwrap_or(id);
         if let Lock::HeldBy(run) = &held {
             self.warn(format!("run {run} is working on server {id}: an equal request joins it, another queues behind"));
-            self.output("would_change", true);
+            self.journal().set_would_change(true);
         }
         if !self.journal().wrote() {
             *self.checked_at.lock() = Some(self.host.now());

@@ -10,8 +10,9 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::fuse::Fuse;
+use crate::config::HookName;
 use crate::config::Pool;
-use crate::engine::hooks::{HookCall, HookEnd, HookName, HookResult, Hooks};
+use crate::engine::hooks::{HookCall, HookEnd, HookResult, Hooks};
 
 /// Longer than a lease, so that a process which stands still loses its run in the middle of a hook.
 const DRAIN_OR_RESTORE: Duration = Duration::from_secs(4);

@@ -1,5 +1,6 @@
 //! Stands between a process and both its store and its cloud, counts what passes, and makes things go wrong as planned.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -32,6 +33,8 @@ pub enum Mishap {
 
 pub struct Fuse {
     pub crashed: CancellationToken,
+    /// How many documents the process has read.
+    pub reads: AtomicUsize,
     store: Arc<dyn Store>,
     sim: Sim,
     /// The mishaps to come, each with the number of the event that it strikes.
@@ -45,6 +48,7 @@ impl Fuse {
     pub fn new(store: Arc<dyn Store>, sim: Sim, plan: Option<(usize, Mishap)>) -> Arc<Self> {
         Arc::new(Self {
             crashed: CancellationToken::new(),
+            reads: AtomicUsize::new(0),
             store,
             sim,
             plans: Mutex::new(Vec::from_iter(plan)),
@@ -146,6 +150,7 @@ fn outage<T>() -> Result<T, StoreError> {
 impl Store for Fuse {
     async fn get(&self, key: &str) -> Result<Option<Entry>, StoreError> {
         self.alive().await;
+        self.reads.fetch_add(1, Ordering::Relaxed);
         self.store.get(key).await
     }
 
@@ -159,7 +164,9 @@ impl Store for Fuse {
 
     async fn scan(&self, prefix: &str, after: Option<&str>, limit: usize) -> Result<Vec<Entry>, StoreError> {
         self.alive().await;
-        self.store.scan(prefix, after, limit).await
+        let entries = self.store.scan(prefix, after, limit).await?;
+        self.reads.fetch_add(entries.len(), Ordering::Relaxed);
+        Ok(entries)
     }
 
     fn changes(&self) -> broadcast::Receiver<Change> {

@@ -268,12 +268,12 @@ async fn a_member_says_which_orphan_it_waits_for() {
 async fn a_request_that_joins_a_run_keeps_its_own_deadline() {
     let rig = pool("");
     let daemon = rig.daemon();
-    daemon.switch_freeze(true, "tester").await.unwrap();
+    daemon.set_freeze(true, "tester").await.unwrap();
     let within = |limit| json!({"server_id": "47", "start_within": limit});
     let first = daemon.begin_by(TriggerKind::Nats, REBUILD, within("1m")).await;
     assert_eq!(daemon.begin_by(TriggerKind::Nats, REBUILD, within("1h")).await.id, first.id);
     sleep(Duration::from_secs(600)).await;
-    daemon.switch_freeze(false, "tester").await.unwrap();
+    daemon.set_freeze(false, "tester").await.unwrap();
     daemon.settled(&first.id).await.is(State::Succeeded, "");
 }
 

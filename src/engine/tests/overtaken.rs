@@ -1,4 +1,4 @@
-//! A request that is taken up again does not undo a newer one.
+//! Older input never overwrites newer: live, resumed or retried, and whatever the clocks say.
 
 use std::time::Duration;
 
@@ -9,7 +9,8 @@ use tokio::time::sleep;
 use super::fuse::Mishap;
 use super::limits::{REBUILD, ROLLOUT, failing, pool, wipes, workers};
 use super::rig::{Expect, Process, Rig};
-use crate::api::{Control, Service, State};
+use crate::api::{Control, Service, State, TriggerKind};
+use crate::clock::Clock;
 use crate::engine::Role;
 
 const OLDER: &str = "#cloud-config\nruncmd: [older]\n";
@@ -52,11 +53,11 @@ async fn a_rollout_that_is_resumed_or_retried_does_not_undo_a_newer_one() {
 #[tokio::test(start_paused = true)]
 async fn a_run_that_died_before_it_stored_its_server_is_refused() {
     let rig = Rig::new(Cloud::Hetzner);
-    // Its writes are the join, the marker, the user data and the run, and then the lock.
-    let killed = rig.start(Role::OneShot, Some((4, Mishap::CrashBefore)));
+    // Its writes are the join, the open entry, the user data, the sequence and the run, and then the lock.
+    let killed = rig.start(Role::OneShot, Some((5, Mishap::CrashBefore)));
     let older = killed.begin(REBUILD, rebuild(OLDER)).await.id;
     sleep(LEASE).await;
-    assert!(killed.fuse.events()[4].starts_with("put lock."));
+    assert!(killed.fuse.events()[5].starts_with("put lock."));
     rig.run(REBUILD, rebuild(NEWER)).await.is(State::Succeeded, "");
     let command = rig.command();
     command.resume(None).await.unwrap();
@@ -105,4 +106,89 @@ async fn a_resumed_rollout_spares_a_member_that_is_built_anew_while_it_pauses() 
     rig.run(REBUILD, json!({"server_id": "48", "user_data": NEWER})).await.is(State::Succeeded, "");
     command.settled(&id).await.is(State::Failed, REFUSAL);
     assert_newer_stands(&rig, "48", 1);
+}
+
+async fn pause_after_canary(process: &Process) -> String {
+    let id = process.begin(ROLLOUT, workers(json!({"pause": "10m"}))).await.id;
+    process.until(&id, |run| run.message.contains("pausing")).await.id
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_live_rollout_spares_a_member_that_was_fixed_while_it_paused_also_after_a_rule_rebuilt_it() {
+    let rig = pool("cooldown = '0s'");
+    let daemon = rig.daemon();
+    let id = pause_after_canary(&daemon).await;
+    daemon.perform(REBUILD, json!({"server_id": "48", "user_data": NEWER})).await.is(State::Succeeded, "");
+    let repair = daemon.begin_by(TriggerKind::Rule, REBUILD, json!({"server_id": "48"})).await;
+    daemon.settled(&repair.id).await.is(State::Succeeded, "");
+    daemon.settled(&id).await.is(State::Failed, REFUSAL);
+    assert_newer_stands(&rig, "48", 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_newer_request_counts_although_it_found_nothing_to_change() {
+    let rig = pool("");
+    let daemon = rig.daemon();
+    let keep = json!({"server_id": "48", "user_data": NEWER, "if_changed": true});
+    daemon.perform(REBUILD, keep.clone()).await.is(State::Succeeded, "");
+    let id = pause_after_canary(&daemon).await;
+    daemon.perform(REBUILD, keep).await.is(State::Skipped, "");
+    daemon.settled(&id).await.is(State::Failed, REFUSAL);
+    assert_newer_stands(&rig, "48", 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_newer_rebuild_that_brings_no_input_does_not_halt_a_rollout() {
+    let rig = pool("");
+    let daemon = rig.daemon();
+    let id = pause_after_canary(&daemon).await;
+    daemon.perform(REBUILD, json!({"server_id": "48"})).await.is(State::Succeeded, "");
+    daemon.settled(&id).await.is(State::Succeeded, "3 of 3");
+    assert_eq!(wipes(&rig), [1, 2, 1]);
+}
+
+/// Processes that start from now on have a clock that is this much ahead of the first one's.
+fn set_clock_ahead(rig: &mut Rig, seconds: i64) {
+    rig.clock = Clock::Paused(rig.started_at + chrono::TimeDelta::seconds(seconds), rig.guests.started);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_store_orders_requests_and_a_fast_clock_takes_no_run_from_a_live_daemon() {
+    let mut rig = pool("[nats]\nurl = 'nats://127.0.0.1:9'\n[store]\nkind = 'jetstream'");
+    let slow = rig.daemon();
+    set_clock_ahead(&mut rig, 300);
+    let fast = rig.daemon();
+
+    fast.perform(REBUILD, rebuild(OLDER)).await.is(State::Succeeded, "");
+    let newer = slow.perform(REBUILD, rebuild(NEWER)).await;
+    newer.is(State::Succeeded, "");
+    assert!(rig.dump("run.").await.lines().all(|run| run.contains(r#""epoch":0"#)), "a run was taken over");
+    assert_newer_stands(&rig, "47", 2);
+
+    let id = pause_after_canary(&fast).await;
+    slow.perform(REBUILD, json!({"server_id": "48", "user_data": NEWER})).await.is(State::Succeeded, "");
+    fast.settled(&id).await.is(State::Failed, REFUSAL);
+    assert_newer_stands(&rig, "48", 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_joins_a_run_is_not_undone_by_one_that_came_between_them() {
+    let rig = pool("");
+    let daemon = rig.daemon();
+    let first = begin_wipe(&daemon, rebuild(NEWER)).await;
+    let between = daemon.begin(REBUILD, rebuild(OLDER)).await.id;
+    assert_eq!(daemon.begin(REBUILD, rebuild(NEWER)).await.id, first);
+    daemon.settled(&between).await.is(State::Refused, REFUSAL);
+    assert_newer_stands(&rig, "47", 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn newer_input_that_was_sent_counts_although_its_run_failed() {
+    let rig = pool("max_unavailable = 2");
+    let daemon = rig.daemon();
+    let id = pause_after_canary(&daemon).await;
+    rig.sim.add_fault(failing("48"));
+    daemon.perform(REBUILD, json!({"server_id": "48", "user_data": NEWER})).await.is(State::Failed, "");
+    daemon.settled(&id).await.is(State::Failed, REFUSAL);
+    assert_eq!(wipes(&rig), [1, 1, 0]);
 }

@@ -221,7 +221,7 @@ impl Trial {
         let mut due = self.seen.lock().clone();
         due.extend(runs.iter().map(|run| (run.id.clone(), run.state)));
         let delivered = self.receiver.delivered();
-        for notice in due.iter().filter(|(_, state)| state.is_settled()) {
+        for notice in &due {
             assert!(delivered.contains(notice), "{notice:?} is not among {delivered:?}");
         }
     }

@@ -9,7 +9,7 @@ use rekindle_sim::{Effect, EffectKind};
 
 use super::fake_hooks::Execution;
 use crate::api::{Run, State};
-use crate::engine::hooks::HookName;
+use crate::config::HookName;
 
 /// Something that a request did to a server. The server goes by its name, which outlasts a recreate.
 pub struct Change<'a> {

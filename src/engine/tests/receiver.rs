@@ -40,7 +40,7 @@ impl Receiver {
                 };
                 fuse.pass(event, arrive, Err("injected".to_owned()))
             };
-            engine.drain(Sink::Notify(&sink), deliver).await;
+            engine.send_events(Sink::Notify(&sink), deliver).await;
         });
     }
 

@@ -180,7 +180,7 @@ impl Deref for Process {
 impl Drop for Process {
     fn drop(&mut self) {
         self.fuse.crashed.cancel();
-        self.engine.0.stopped.cancel();
+        self.engine.0.base.lifecycle.stopped.cancel();
     }
 }
 

@@ -9,7 +9,8 @@ use tokio::time::sleep;
 use super::fuse::Mishap;
 use super::rig::{Expect, Rig};
 use crate::api::{Control, Error, Resolution, RunQuery, Service, State, Submission, Trigger, TriggerKind};
-use crate::engine::{Role, key};
+use crate::engine::Role;
+use crate::store::Store;
 
 const REBUILD: &str = "server_rebuild";
 
@@ -193,15 +194,15 @@ async fn a_key_outlives_its_runs_details_and_then_goes_too() {
     let input = with(to("a"), "idempotency_key", "k");
     let first = rig.run(REBUILD, input.clone()).await;
     sleep(Duration::from_secs(91 * 24 * 3600)).await;
-    rig.command().expire(10).await.unwrap();
+    rig.command().engine.0.retention.expire(10).await.unwrap();
     let repeat = rig.run(REBUILD, input).await;
     assert_eq!(
         (&repeat.id, repeat.state, repeat.steps.len(), rig.sim.wipes_of("42")),
         (&first.id, State::Succeeded, 0, 1)
     );
     sleep(Duration::from_secs(401 * 24 * 3600)).await;
-    rig.command().expire(10).await.unwrap();
-    assert_eq!(rig.keys("").await, ["server.hetzner.42"]);
+    rig.command().engine.0.retention.expire(10).await.unwrap();
+    assert_eq!(rig.keys("").await, ["sequence", "server.hetzner.42"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -329,11 +330,11 @@ async fn an_owner_that_has_not_heard_of_its_replacement_is_stopped_by_its_intent
     sleep(Duration::from_millis(2100)).await;
 
     // Without its heartbeat it is taken for dead. Both now drive the run, and the freeze lets them go together.
-    let heartbeat = key::node(&former.record(&id).await.unwrap().owner.unwrap());
-    former.documents().delete(&heartbeat).await.unwrap();
+    let heartbeat = rig.store.scan("node.", None, 1).await.unwrap().remove(0);
+    rig.store.delete(&heartbeat.key, heartbeat.revision).await.unwrap();
     let successor = rig.daemon();
     sleep(Duration::from_secs(2)).await;
-    assert!(former.worker(&id).is_some() && successor.worker(&id).is_some());
+    assert!([&former, &successor].iter().all(|daemon| daemon.engine.0.base.active.has(&id.as_str().into())));
     former.set_freeze(false, "tester").await.unwrap();
 
     let run = successor.settled(&id).await;

@@ -75,7 +75,7 @@ pub async fn publish_settled(engine: Engine, link: Link) {
         }
     };
     tokio::select! {
-        () = engine.drain(Sink::Nats, deliver) => {}
+        () = engine.send_events(Sink::Nats, deliver) => {}
         () = reopen => {}
     }
 }

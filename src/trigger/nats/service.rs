@@ -98,6 +98,6 @@ fn code(error: &Error) -> usize {
         Error::NotFound(_) => 404,
         Error::Conflict(_) => 409,
         Error::Full(_) => 429,
-        Error::Unavailable(_) => 503,
+        Error::Unavailable(_) | Error::Unreadable(_) => 503,
     }
 }

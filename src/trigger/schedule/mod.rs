@@ -11,15 +11,13 @@ use serde_json::{Value, json};
 
 use self::ticks::{Tick, Timetable};
 use super::{Scope, event};
-use crate::api::{Error, Service, State, Submission, Trigger, TriggerKind};
+use crate::api::{Error, Service, Skip, SkipCause, Submission, Trigger, TriggerKind};
 use crate::config::Schedule;
 use crate::engine::Engine;
 
 /// A sleep does not notice when the wall clock is set, or the machine is suspended.
 const LONGEST_SLEEP: Duration = Duration::from_secs(5);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-const MISSED: &str = "missed the tick";
-const OVERLAPPED: &str = "left out the tick";
 
 /// A schedule whose times or pool change starts anew, with no misses to catch up on.
 #[derive(Clone, PartialEq)]
@@ -100,13 +98,16 @@ impl Keeper {
             let previous = self.engine.last_rollout(&record).await?;
             let due = tick.due.to_rfc3339_opts(SecondsFormat::Secs, true);
             let skip = match previous.as_ref().filter(|run| !run.state.is_final()) {
-                _ if tick.missed => Some(miss(tick, &due)),
-                Some(run) => Some(format!("{OVERLAPPED} at {due}: the rollout {} is still {}", run.id, run.state)),
+                _ if tick.missed => Some(Skip { cause: SkipCause::Missed, message: miss(tick, &due) }),
+                Some(run) => {
+                    let message = format!("left out the tick at {due}: the rollout {} is still {}", run.id, run.state);
+                    Some(Skip { cause: SkipCause::Overlapped, message })
+                }
                 None => None,
             };
             let submission = Submission { skip, published_at: Some(now), ..rollout(schedule, tick) };
-            let run = match self.engine.submit(submission).await {
-                Ok(submitted) => Some(submitted.run),
+            let submitted = match self.engine.submit(submission).await {
+                Ok(submitted) => Some(submitted),
                 Err(error) if event::may_pass(&error) => return Err(error),
                 Err(error) => {
                     tracing::error!(schedule = name, due, %error, "a tick did not become a run");
@@ -114,19 +115,18 @@ impl Keeper {
                 }
             };
             // The stored run counts, since another daemon, or this one before a crash, may have decided otherwise.
-            let skipped_as =
-                |why| run.as_ref().is_some_and(|run| run.state == State::Skipped && run.message.starts_with(why));
-            let (missed, overlapped) = (skipped_as(MISSED), skipped_as(OVERLAPPED));
+            let skipped = submitted.as_ref().and_then(|submitted| submitted.skipped);
+            let run = submitted.map(|submitted| submitted.run);
             let handled = self.engine.update_schedule(name, |record| {
                 if record.handled >= tick.due {
                     return;
                 }
                 record.handled = tick.due;
-                record.missed += tick.unrecorded + u64::from(missed);
+                record.missed += tick.unrecorded + u64::from(skipped == Some(SkipCause::Missed));
                 record.note_outcome(previous.as_ref());
                 if let Some(run) = &run {
                     record.last_run_id = Some(run.id.clone());
-                    if !missed && !overlapped {
+                    if skipped.is_none() {
                         record.last_rollout_id = Some(run.id.clone());
                     }
                 }
@@ -142,7 +142,7 @@ fn miss(tick: Tick, due: &str) -> String {
         0 => String::new(),
         count => format!(" and {count} before it"),
     };
-    format!("{MISSED} at {due}{earlier}: no daemon could start it in time (`catch_up` allows a late start)")
+    format!("missed the tick at {due}{earlier}: no daemon could start it in time (`catch_up` allows a late start)")
 }
 
 fn rollout(schedule: &Schedule, tick: Tick) -> Submission {

@@ -7,6 +7,7 @@ mod hooks;
 mod lifecycle;
 mod limits;
 mod remote;
+mod shared_store;
 mod surroundings;
 
 use std::time::Duration;

@@ -21,8 +21,8 @@ use super::sweep::{self, Case};
 use crate::api::{Control, RunQuery, Service, State, TriggerKind};
 use crate::clock::Clock;
 use crate::config::Config;
+use crate::config::HookName;
 use crate::engine::Role;
-use crate::engine::hooks::HookName;
 use crate::nats::server::{DAEMON_USER, NEW, NatsServer};
 use crate::store::{self, SqliteStore, Store};
 

@@ -216,7 +216,7 @@ async fn a_freeze_while_the_server_stops_holds_the_delete_back() {
         let command = rig.command();
         let id = command.begin("server_recreate", input(json!({}))).await.id;
         until_step(&command, &id, "shut down").await;
-        command.switch_freeze(true, "tester").await.unwrap();
+        command.set_freeze(true, "tester").await.unwrap();
         // Longer than the run's timeout.
         sleep(Duration::from_secs(3600)).await;
         assert!(rig.sim.ledger().requests_to("DELETE", "/servers/").is_empty());
@@ -225,7 +225,7 @@ async fn a_freeze_while_the_server_stops_holds_the_delete_back() {
             command.settled(&id).await.is(State::Cancelled, "");
             assert_put_back(&rig.sim, &old).await;
         } else {
-            command.switch_freeze(false, "tester").await.unwrap();
+            command.set_freeze(false, "tester").await.unwrap();
             command.settled(&id).await.is(State::Succeeded, "");
             assert_recreated(&rig.sim, &old);
         }
@@ -310,7 +310,7 @@ async fn a_cancellation_or_a_freeze_stops_a_recreate_only_while_the_server_can_b
         if cancel {
             command.control(&id, Control::Cancel, "tester").await.unwrap();
         } else {
-            command.switch_freeze(true, "tester").await.unwrap();
+            command.set_freeze(true, "tester").await.unwrap();
         }
         command.settled(&id).await.is(ends, "");
         if ends == State::Succeeded {
@@ -363,7 +363,10 @@ async fn the_pool_the_lock_and_the_revision_follow_the_server() {
         assert!(rig.sim.is_busy(&new), "it is followed while it is still being created");
         let (locks, holder) = (rig.dump("lock.").await, format!(r#""holder":"{id}""#));
         assert!(locks.lines().any(|lock| lock.contains(&new) && lock.contains(&holder)), "{locks}");
-        assert_eq!(Vec::from_iter(daemon.pool_record("db").await.unwrap().slots.keys()), [new.as_str()]);
+        assert_eq!(
+            Vec::from_iter(daemon.pools().await.unwrap()[0].unavailable.iter().map(|slot| &slot.server_id)),
+            [new.as_str()]
+        );
 
         let (run, queued) = (daemon.settled(&id).await, daemon.settled(&queued).await);
         assert_eq!(

@@ -1,0 +1,192 @@
+//! The task that drives one run, from its claim to the clean-up after its end.
+//!
+//! Promise: every write to the run goes through its [`Lease`], and so fails once another process has claimed it.
+//! Any await here may be the task's last. Whoever adopts the run then starts from the top, with the stored journal.
+
+mod admission;
+mod lease;
+mod policy;
+mod preview;
+mod rollout;
+mod server;
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use rekindle_actions::{Account, Journal, Outcome, Request, Stop};
+use tracing::Instrument;
+
+pub use self::admission::Admitter;
+use self::lease::Lease;
+pub use self::lease::Leases;
+use self::policy::Policy;
+pub use self::preview::Previewer;
+pub use self::rollout::{MemberCheck, MemberRuns, RolloutDriver};
+pub use self::server::{PoolHooks, Queue, ServerDriver};
+use super::cleanup::Cleanup;
+use super::fleet::Accounts;
+use super::live_config::LiveConfig;
+use super::model::Run;
+use super::model::run::{Event, Phase};
+use super::node::{Job, Lifecycle};
+use super::tables::{OpenRuns, Runs, Secrets};
+use crate::api::Error;
+use crate::metrics::Metrics;
+
+pub struct Driver {
+    pub runs: Runs,
+    pub open_runs: OpenRuns,
+    pub secrets: Secrets,
+    pub leases: Arc<Leases>,
+    pub accounts: Arc<Accounts>,
+    pub servers: Arc<ServerDriver>,
+    pub rollouts: RolloutDriver,
+    pub previewer: Arc<Previewer>,
+    pub cleanup: Arc<Cleanup>,
+    pub config: LiveConfig,
+    pub metrics: Metrics,
+    pub lifecycle: Lifecycle,
+}
+
+impl Driver {
+    pub fn spawn(self: &Arc<Self>, mut job: Job) {
+        let driver = self.clone();
+        let span = tracing::info_span!("run", run_id = &*job.run.id, action = job.run.latest.borrow().request.action);
+        let task = async move {
+            let lease = driver.leases.open(job.run.clone());
+            if driver.drive(&lease, job.request.take()).boxed().await.is_err() {
+                driver.give_back(&lease).await.ok();
+            }
+            drop(job);
+        };
+        self.lifecycle.spawn_background(task.instrument(span));
+    }
+
+    async fn drive(&self, lease: &Arc<Lease>, request: Option<Request>) -> Result<(), Stop> {
+        if !lease.read(|run| run.state().is_settled()) {
+            tokio::select! {
+                biased;
+                ended = self.bring_to_an_end(lease, request) => ended?,
+                () = lease.lost() => return Err(Stop::Lost),
+                stop = lease.keep_notifying() => return Err(stop),
+            }
+        }
+        let run = lease.snapshot();
+        if run.has_ended() {
+            return lease.retry(|| self.cleanup.after(&run)).await;
+        }
+        lease.notify().await?;
+        lease.apply(Event::Disown).await?;
+        // The runs that queue behind this one can now say what they are waiting for.
+        lease.retry(|| self.open_runs.nudge(&run.id)).await
+    }
+
+    /// A driver that woke to find its run ended by another may have taken a lock or a slot for it since.
+    async fn give_back(&self, lease: &Lease) -> Result<(), Error> {
+        let run = self.runs.get(lease.id()).await?;
+        if run.has_ended() { self.cleanup.release_server(&run).await } else { Ok(()) }
+    }
+
+    /// Leaves the run ended, or in doubt.
+    async fn bring_to_an_end(&self, lease: &Arc<Lease>, request: Option<Request>) -> Result<(), Stop> {
+        let policy = Arc::new(lease.read(|run| Policy::of(run, self.config.clone())));
+        let (result, journal) = tokio::select! {
+            biased;
+            ended = self.execute(lease, &policy, request) => ended,
+            () = lease.closed() => return Err(Stop::Lost),
+        };
+        lease.clear_progress();
+        let mut run = lease.snapshot();
+        run.journal = journal;
+        let mut phase = Phase::after(result, run.changed()).ok_or(Stop::Lost)?;
+        if let Phase::Ended(end) = &mut phase {
+            self.servers.hooks.undo_drain(lease, &policy, end, &mut run.journal).await?;
+        }
+        let event = match phase {
+            Phase::Ended(end) => Event::End(end),
+            unclear => Event::Doubt { cause: unclear.message_without_advice(&run.id) },
+        };
+        lease.apply_with(event, |stored| stored.journal = run.journal.clone()).await?;
+        lease.read(|run| self.count(run));
+        Ok(())
+    }
+
+    async fn execute(
+        &self,
+        lease: &Arc<Lease>,
+        policy: &Arc<Policy>,
+        request: Option<Request>,
+    ) -> (Result<Outcome, Stop>, Journal) {
+        let mut journal = lease.read(|run| run.journal.clone());
+        match AssertUnwindSafe(self.carry_out(lease, policy, request, &mut journal).boxed()).catch_unwind().await {
+            Ok(result) => (result, journal),
+            Err(_) => {
+                let journal = lease.read(|run| run.journal.clone());
+                let message = "rekindle met a fault of its own; please report it".to_owned();
+                (Err(if journal.disrupted() { Stop::Attention(message) } else { Stop::Failed(message) }), journal)
+            }
+        }
+    }
+
+    async fn carry_out(
+        &self,
+        lease: &Arc<Lease>,
+        policy: &Arc<Policy>,
+        request: Option<Request>,
+        journal: &mut Journal,
+    ) -> Result<Outcome, Stop> {
+        let (request, account) = self.prepare(lease, request).await?;
+        if let Some(rollout) = request.rollout() {
+            return self.rollouts.drive(lease, &request, rollout, &account, journal).await;
+        }
+        if request.is_dry_run() {
+            return self.previewer.drive(lease, &request, account, journal).await;
+        }
+        self.servers.drive(lease, policy, &request, account, journal).await
+    }
+
+    /// Gives what the run needs to go on, or the reason why it does not.
+    async fn prepare(&self, lease: &Lease, request: Option<Request>) -> Result<(Request, Account), Stop> {
+        let run = lease.snapshot();
+        if let Some(by) = run.abandoned_by() {
+            return Err(Stop::Failed(format!("abandoned by {by}; the state of the server is not known")));
+        }
+        if run.is_cancelled_in_time() {
+            return Err(Stop::Cancelled);
+        }
+        let cannot =
+            |reason: String| if run.journal.disrupted() { Stop::Attention(reason) } else { Stop::Refused(reason) };
+        let account = self.accounts.of(&run.request).map_err(|error| cannot(error.to_string()))?;
+        let request = match request {
+            Some(request) => request,
+            None => {
+                let input = match lease.retry(|| self.secrets.whole_input(&run)).await {
+                    Err(Stop::Refused(reason)) => return Err(cannot(reason)),
+                    input => input?,
+                };
+                let parsed = rekindle_actions::find(&run.request.action).and_then(|action| action.parse(input.into()));
+                parsed.map_err(|error| cannot(error.to_string()))?
+            }
+        };
+        if request.definition.step_version != run.request.step_version && run.changed() {
+            return Err(Stop::Attention(
+                "the run began under a release whose steps differ; finish it with that release".into(),
+            ));
+        }
+        Ok((request, account))
+    }
+
+    fn count(&self, run: &Run) {
+        if !run.has_ended() {
+            return;
+        }
+        let action = &run.request.action;
+        self.metrics.run_finished(action, run.state());
+        for step in &run.journal.steps {
+            if let Some(duration) = step.finished_at.and_then(|at| (at - step.started_at).to_std().ok()) {
+                self.metrics.step_finished(action, &step.name, duration);
+            }
+        }
+    }
+}

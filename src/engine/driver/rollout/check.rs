@@ -1,0 +1,202 @@
+//! Pins a rollout's members and gives each a dry run, before the first is touched. It writes nothing.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures::future::join_all;
+use rekindle_actions::{Account, Fleet, Journal, Outcome, Request, Rollout, Selector, Stop};
+
+use super::members::new_member;
+use super::take_warnings;
+use crate::api::{Error, Member, State};
+use crate::clock::Clock;
+use crate::config::Pool;
+use crate::engine::driver::Previewer;
+use crate::engine::driver::preview::{end_unstored, stop};
+use crate::engine::fleet::{Membership, Slots};
+use crate::engine::intake::Preparer;
+use crate::engine::live_config::LiveConfig;
+use crate::engine::model::run::{PoolTerms, RolloutProgress, Work};
+use crate::engine::model::{Run, ServerKey};
+use crate::engine::tables::Servers;
+
+/// Keeps a rollout's record within one NATS message.
+const MOST_MEMBERS: usize = 2000;
+const MOST_NAMED: usize = 3;
+
+pub struct MemberCheck {
+    pub servers: Servers,
+    pub membership: Arc<Membership>,
+    pub slots: Arc<Slots>,
+    pub preparer: Preparer,
+    pub previewer: Arc<Previewer>,
+    pub config: LiveConfig,
+    pub clock: Clock,
+}
+
+/// What the rollout stores once every member has passed.
+pub struct Checked {
+    members: Vec<Member>,
+    needs_approval: bool,
+    /// If all members are in one.
+    pool: Option<Arc<Pool>>,
+}
+
+impl Checked {
+    pub fn apply_to(&self, run: &mut Run) {
+        let members = self.members.clone();
+        run.work =
+            Work::Rollout(RolloutProgress { members, needs_approval: self.needs_approval, ..Default::default() });
+        if let Some(pool) = &self.pool {
+            run.pool = Some(PoolTerms::of(pool));
+            run.set_start_by(run.request.start_by(Some(pool)));
+        }
+    }
+}
+
+/// How a rollout's dry run ends.
+pub fn passed(members: usize) -> Outcome {
+    Outcome { message: format!("dry run: all {members} servers passed every check"), proof: None, revision: None }
+}
+
+impl MemberCheck {
+    /// For a dry run that is not stored. Gives the run as it ends.
+    pub async fn preview(&self, mut run: Run, request: &Request, rollout: &Rollout, account: &Account) -> Run {
+        if run.has_ended() {
+            return run;
+        }
+        let mut journal = run.journal.clone();
+        let checked = self.run(&run, request, rollout, account, &mut journal, drop).await;
+        run.journal = journal;
+        let result = checked.map(|checked| {
+            checked.apply_to(&mut run);
+            passed(checked.members.len())
+        });
+        end_unstored(run, result, self.clock.now())
+    }
+
+    pub(super) async fn run(
+        &self,
+        run: &Run,
+        request: &Request,
+        rollout: &Rollout,
+        account: &Account,
+        journal: &mut Journal,
+        say: impl Fn(String),
+    ) -> Result<Checked, Stop> {
+        let began = self.clock.now();
+        let ids = self.pin(run, &rollout.fleet, account).await.map_err(|error| match error {
+            Error::Unavailable(reason) => Stop::Failed(format!("could not list the servers: {reason}")),
+            refusal => stop(refusal),
+        })?;
+        say(format!("checking {} servers", ids.len()));
+        let new_runs = ids.iter().map(|id| new_member(&self.preparer, run, rollout, id, true));
+        let new_runs: Vec<_> = new_runs.collect::<Result<_, _>>().map_err(stop)?;
+        let dry_runs = new_runs
+            .into_iter()
+            .map(|new| async move { self.previewer.check(new.run, &new.request, account.clone()).await });
+        let mut checked = join_all(dry_runs.collect::<Vec<_>>()).await;
+        refuse_unfit(&checked)?;
+
+        journal.warnings.clear();
+        checked.iter().for_each(|run| take_warnings(journal, run));
+        let would_change = checked.iter().any(|run| run.journal.would_change());
+        if request.is_dry_run() {
+            journal.set_would_change(would_change);
+        }
+        journal.log("check the members", began, self.clock.now());
+
+        let config = self.config.get();
+        let names: BTreeSet<_> = checked.iter().map(|run| run.pool.as_ref().map(|terms| terms.name.clone())).collect();
+        let pools: Vec<_> = names.iter().flatten().filter_map(|name| config.pools.get(&**name)).collect();
+        let mut out_of_service = BTreeSet::new();
+        for pool in &pools {
+            // This decides only the order, which is not worth failing for.
+            out_of_service.extend(self.slots.state(pool).await.unwrap_or_default().slots.into_keys());
+        }
+        // A server that is already out goes first: it makes the best canary, and the others may need its slot.
+        checked.sort_by_key(|run| !run.pinned_id().is_some_and(|id| out_of_service.contains(id)));
+        Ok(Checked {
+            members: checked.iter().map(untouched_member).collect(),
+            needs_approval: would_change && pools.iter().any(|pool| pool.approval),
+            pool: pools.first().filter(|_| names.len() == 1).map(|pool| Arc::clone(pool)),
+        })
+    }
+
+    async fn pin(&self, run: &Run, fleet: &Fleet, account: &Account) -> Result<Vec<String>, Error> {
+        let (servers, nothing) = match fleet {
+            Fleet::Ids(ids) => return self.pin_ids(ids, account).await,
+            Fleet::Selector(text) => {
+                let servers = account.select(&Selector::parse(account.kind, text)?).await?;
+                (servers, format!("the selector {text:?} matches no server"))
+            }
+            Fleet::Pool(name) => {
+                let renamed = run.pool.as_ref().and_then(|terms| terms.find_in(&self.config.get()));
+                let pool = renamed.map_or_else(|| self.config.pool(name), Ok)?;
+                let (servers, missing) = self.membership.members(&pool).await?;
+                if !missing.is_empty() {
+                    let missing = missing.join(", ");
+                    return Err(Error::Invalid(format!(
+                        "pool {name} lists servers that the cloud does not have ({missing}); take them out"
+                    )));
+                }
+                (servers, format!("pool {name} has no members"))
+            }
+        };
+        match servers.len() {
+            0 => {
+                Err(Error::Invalid(format!("{nothing} in account {}; check the servers' labels or tags", account.name)))
+            }
+            count if count > MOST_MEMBERS => Err(Error::Invalid(format!(
+                "{count} servers are more than one rollout's {MOST_MEMBERS}; split them up"
+            ))),
+            _ => Ok(servers.into_iter().map(|server| server.id).collect()),
+        }
+    }
+
+    async fn pin_ids(&self, ids: &[String], account: &Account) -> Result<Vec<String>, Error> {
+        let ids = ids.iter().map(|id| account.canonical_id(id)).collect::<Result<Vec<_>, _>>()?;
+        if ids.iter().collect::<BTreeSet<_>>().len() < ids.len() {
+            return Err(Error::Invalid("`server_ids` names a server twice; list each once".into()));
+        }
+        for id in &ids {
+            let named = ServerKey::new(account.kind, id);
+            let (now, _) = self.servers.current(&named).await?;
+            if now != named {
+                return Err(Error::Invalid(named.recreated_as(&now)));
+            }
+        }
+        Ok(ids)
+    }
+}
+
+fn untouched_member(run: &Run) -> Member {
+    Member {
+        server_id: run.shown_server_id().unwrap_or_default(),
+        server_name: run.shown_server_name().unwrap_or_default(),
+        run_id: None,
+        state: None,
+        changed: false,
+        message: None,
+    }
+}
+
+fn refuse_unfit(checked: &[Run]) -> Result<(), Stop> {
+    let unfit: Vec<_> = checked.iter().filter(|run| run.state() != State::Skipped).collect();
+    if unfit.is_empty() {
+        return Ok(());
+    }
+    let reason = |run: &&Run| format!("{}: {}", run.shown_server_id().unwrap_or_default(), run.message());
+    let reasons: Vec<_> = unfit.iter().take(MOST_NAMED).map(reason).collect();
+    let message = format!(
+        "{} of {} servers did not pass the checks, so none was touched. {}",
+        unfit.len(),
+        checked.len(),
+        reasons.join(". ")
+    );
+    Err(if unfit.iter().any(|run| run.state() == State::Refused) {
+        Stop::Refused(message)
+    } else {
+        Stop::Failed(message)
+    })
+}

@@ -1,0 +1,208 @@
+//! Starts a rollout's members as its [pace](crate::engine::model::pace) allows, and stores how far they have come.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::stream::{BoxStream, SelectAll, StreamExt};
+use rekindle_actions::{Journal, Rollout, Stop};
+use tokio::time::{Instant, sleep_until};
+
+use super::members::{MemberRuns, Report, mirror};
+use super::take_warnings;
+use crate::api::{Member, Proof, State};
+use crate::engine::driver::Lease;
+use crate::engine::live_config::LiveConfig;
+use crate::engine::model::pace::{Next, Tally};
+use crate::engine::model::run::{Event, RolloutProgress, Work};
+use crate::engine::model::{Run, RunId};
+
+/// The members' own runs are the truth, so the rollout's copy of their states is stored only now and then.
+const SAVE_GAP: Duration = Duration::from_millis(250);
+/// In a wide rollout, members start in waves this far apart, so that their checks share requests.
+const WAVE_GAP: Duration = Duration::from_secs(1);
+const WIDE: usize = 20;
+
+pub struct Waves<'a> {
+    runs: &'a MemberRuns,
+    config: &'a LiveConfig,
+    lease: &'a Lease,
+    rollout: &'a Rollout,
+    progress: RolloutProgress,
+    /// From the members at work, each with its index.
+    reports: SelectAll<BoxStream<'a, (usize, Report)>>,
+    cancelled: BTreeSet<RunId>,
+    is_saved: bool,
+    next_save: Instant,
+    next_wave: Instant,
+}
+
+/// Why members that could start have not.
+#[derive(Clone, Copy, PartialEq)]
+enum Delay {
+    NextWave,
+    Pause(Duration),
+}
+
+impl<'a> Waves<'a> {
+    pub fn new(
+        runs: &'a MemberRuns,
+        config: &'a LiveConfig,
+        lease: &'a Lease,
+        rollout: &'a Rollout,
+        members: Vec<Member>,
+    ) -> Self {
+        let stored = lease.read(|run| run.rollout().cloned()).unwrap_or_default();
+        Self {
+            runs,
+            config,
+            lease,
+            rollout,
+            progress: RolloutProgress { members, ..stored },
+            reports: SelectAll::new(),
+            cancelled: BTreeSet::new(),
+            is_saved: false,
+            next_save: Instant::now(),
+            next_wave: Instant::now(),
+        }
+    }
+
+    /// Returns the members and their weakest proof, once none is at work and none may start.
+    pub async fn run(mut self, journal: &mut Journal) -> Result<(Vec<Member>, Option<Proof>), Stop> {
+        for index in self.indexes(|state| state.is_some_and(|state| !state.is_settled())) {
+            self.follow(index, false);
+        }
+        let mut changes = self.lease.changes();
+        loop {
+            let was_cancelled = self.lease.is_cancelled();
+            let delay = self.start_or_halt(was_cancelled);
+            let is_over = self.reports.is_empty() && delay.is_none();
+            if is_over || (!self.is_saved && Instant::now() >= self.next_save) {
+                self.save(journal, delay).await?;
+                if is_over {
+                    return Ok((self.progress.members, self.progress.weakest_proof));
+                }
+                changes.mark_unchanged();
+                if self.lease.is_cancelled() != was_cancelled {
+                    continue;
+                }
+            }
+            let delayed_until = delay.map(|delay| match delay {
+                Delay::NextWave => self.next_wave,
+                Delay::Pause(left) => Instant::now() + left,
+            });
+            let wake_at = delayed_until.into_iter().chain((!self.is_saved).then_some(self.next_save)).min();
+            let first = tokio::select! {
+                biased;
+                report = self.reports.next(), if !self.reports.is_empty() => report,
+                _ = changes.changed() => continue,
+                () = sleep_until(wake_at.unwrap_or_else(Instant::now)), if wake_at.is_some() => continue,
+            };
+            let Some(first) = first else { continue };
+            self.take_in(first, journal)?;
+            // Members that end together are replaced together, so that their reads are merged.
+            while let Some(report) = self.reports.next().now_or_never().flatten() {
+                self.take_in(report, journal)?;
+            }
+        }
+    }
+
+    fn start_or_halt(&mut self, is_cancelled: bool) -> Option<Delay> {
+        let tally = Tally::of(&self.progress.members);
+        let pool = self.lease.read(|run| run.pool.as_ref()?.find_in(&self.config.get()));
+        let batch = pool.map_or(self.rollout.batch, |pool| self.rollout.batch.min(pool.max_unavailable));
+        match tally.next(self.rollout, batch, is_cancelled) {
+            Next::Wait => {}
+            Next::Halt => self.cancel_waiting_members(),
+            Next::Start { .. } if tally.at_work >= WIDE && Instant::now() < self.next_wave => {
+                return Some(Delay::NextWave);
+            }
+            Next::Start { count, after_canary } => {
+                if let Some(left) = after_canary.then(|| self.pause_left()).filter(|left| !left.is_zero()) {
+                    return Some(Delay::Pause(left));
+                }
+                self.next_wave = Instant::now() + WAVE_GAP;
+                for index in self.indexes(|state| state.is_none()).into_iter().take(count) {
+                    self.progress.members[index].state = Some(State::Queued);
+                    self.is_saved = false;
+                    self.follow(index, tally.untouched == tally.total);
+                }
+            }
+        }
+        None
+    }
+
+    /// The pause begins when it is first asked about. Its end is stored, so a resumed rollout does not pause anew.
+    fn pause_left(&mut self) -> Duration {
+        if self.rollout.pause.is_zero() {
+            return Duration::ZERO;
+        }
+        self.is_saved &= self.progress.pause_until.is_some();
+        self.lease.clock().until(*self.progress.pause_until.get_or_insert(self.lease.now() + self.rollout.pause))
+    }
+
+    fn indexes(&self, is_wanted: impl Fn(Option<State>) -> bool) -> Vec<usize> {
+        let members = self.progress.members.iter().enumerate();
+        members.filter(|(_, member)| is_wanted(member.state)).map(|(index, _)| index).collect()
+    }
+
+    fn follow(&mut self, index: usize, is_among_first: bool) {
+        let server_id = self.progress.members[index].server_id.clone();
+        let reports = self.runs.start(self.lease, self.rollout, server_id, is_among_first);
+        self.reports.push(reports.map(move |report| (index, report)).boxed());
+    }
+
+    fn cancel_waiting_members(&mut self) {
+        for index in self.indexes(|state| matches!(state, Some(State::Queued | State::AwaitingApproval))) {
+            let member = &self.progress.members[index];
+            let own = self.lease.id().member(&member.server_id);
+            // A run that the member merely joined is someone else's.
+            if member.run_id.as_deref() == Some(&*own) && self.cancelled.insert(own.clone()) {
+                // Beside the reports, since the cancellation may have to wait for a write that one of them is making.
+                let (runs, lease) = (self.runs, self.lease);
+                let cancel = async move { runs.cancel_if_waiting(lease, &own).await };
+                self.reports.push(cancel.into_stream().filter_map(|()| async { None }).boxed());
+            }
+        }
+    }
+
+    fn take_in(&mut self, (index, report): (usize, Report), journal: &mut Journal) -> Result<(), Stop> {
+        let member = &mut self.progress.members[index];
+        let before = member.clone();
+        match report {
+            Ok(run) => {
+                mirror(member, &run);
+                self.progress.weakest_proof = weaker(self.progress.weakest_proof, run.proof());
+                take_warnings(journal, &run);
+            }
+            Err(Stop::Refused(reason)) => {
+                member.state = Some(State::Refused);
+                member.message = Some(reason);
+            }
+            Err(stop) => return Err(stop),
+        }
+        self.is_saved &= *member == before;
+        Ok(())
+    }
+
+    async fn save(&mut self, journal: &Journal, delay: Option<Delay>) -> Result<(), Stop> {
+        let progress = &self.progress;
+        let pausing = if matches!(delay, Some(Delay::Pause(_))) { "; pausing after the canary" } else { "" };
+        let doing = format!("{}{pausing}", Tally::of(&progress.members));
+        let store = |run: &mut Run| {
+            run.work = Work::Rollout(progress.clone());
+            run.journal.warnings.clone_from(&journal.warnings);
+        };
+        self.lease.apply_with(Event::Work { doing }, store).await?;
+        // A longer list takes longer to store.
+        self.next_save = Instant::now() + SAVE_GAP * (1 + progress.members.len() as u32 / 250);
+        self.is_saved = true;
+        Ok(())
+    }
+}
+
+fn weaker(a: Option<Proof>, b: Option<Proof>) -> Option<Proof> {
+    [Proof::Accepted, Proof::Api, Proof::Probe, Proof::CloudInit]
+        .into_iter()
+        .find(|proof| [a, b].contains(&Some(*proof)))
+}

@@ -1,0 +1,182 @@
+//! When a pool's `before`, `ready` and `after` hooks run, and what their results mean for the run.
+
+use std::sync::Arc;
+
+use rekindle_actions::{Journal, NotReady, Stop};
+
+use crate::config::{Hook, HookName, Pool};
+use crate::engine::driver::{Lease, Policy};
+use crate::engine::fleet::Slots;
+use crate::engine::hooks::{HookCall, HookEnd, HookResult, Hooks};
+use crate::engine::model::Run;
+use crate::engine::model::run::{Drain, End, Event, HookReport, Verdict};
+use crate::engine::model::slot::Condition;
+use crate::engine::node::Node;
+use crate::engine::tables::unless_unreadable;
+
+pub struct PoolHooks {
+    pub hooks: Arc<dyn Hooks>,
+    pub slots: Arc<Slots>,
+    pub node: Arc<Node>,
+}
+
+struct Failure {
+    reason: String,
+    exit_code: Option<i32>,
+}
+
+/// A missing `after` would otherwise show only once the server is wiped.
+pub fn require_hooks(hooks: &dyn Hooks, run: &Run, pool: Option<&Pool>) -> Result<(), Stop> {
+    pool.filter(|_| run.request.wipes()).map_or(Ok(()), |pool| hooks.find(pool)).map_err(Stop::Refused)
+}
+
+impl PoolHooks {
+    /// Runs `before` unless it has passed. True if it ran.
+    pub(super) async fn drain(&self, lease: &Lease, policy: &Policy) -> Result<bool, Stop> {
+        let Some(pool) = policy.pool().filter(|_| lease.read(Run::drain) != Drain::Drained) else { return Ok(false) };
+        let Some(before) = &pool.before else {
+            // `after` also follows a wipe that had no `before`.
+            if pool.after.is_some() {
+                lease.write(|run| set_drain(run, Drain::Drained)).await?;
+            }
+            return Ok(false);
+        };
+        let begin = Event::Work { doing: running(HookName::Before) };
+        lease.apply_with(begin, |run| set_drain(run, Drain::Partial)).await?;
+        let result = tokio::select! {
+            biased;
+            result = self.run(lease, &pool, HookName::Before, before) => result?,
+            () = lease.cancelled() => return Err(Stop::Cancelled),
+        };
+        result.map_err(|Failure { reason, .. }| Stop::Refused(format!("{reason}, so the server was not wiped")))?;
+        lease.write(|run| set_drain(run, Drain::Drained)).await?;
+        Ok(true)
+    }
+
+    pub(super) async fn ready(&self, lease: &Lease, policy: &Policy) -> Result<(), NotReady> {
+        let pool = policy.pool();
+        let Some((pool, ready)) = pool.as_ref().and_then(|pool| Some((pool, pool.ready.as_ref()?))) else {
+            return Err(NotReady::Ever("the ready hook is no longer configured".into()));
+        };
+        let fatal = pool.fatal_exit_code.map(|code| i32::from(code.get()));
+        match self.run(lease, pool, HookName::Ready, ready).await {
+            Ok(Ok(())) => Ok(()),
+            Ok(Err(Failure { reason, exit_code })) if fatal.is_some() && exit_code == fatal => {
+                Err(NotReady::Ever(format!("{reason}, which is the pool's `fatal_exit_code`")))
+            }
+            Ok(Err(Failure { reason, .. })) => Err(NotReady::Yet(reason)),
+            Err(_) => Err(NotReady::Yet("the run has passed to another process".into())),
+        }
+    }
+
+    /// Runs `after` if the run's end calls for it. Its failure turns a good end into a bad one.
+    pub(in crate::engine::driver) async fn undo_drain(
+        &self,
+        lease: &Lease,
+        policy: &Policy,
+        end: &mut End,
+        journal: &mut Journal,
+    ) -> Result<(), Stop> {
+        if end.verdict == Verdict::Skipped {
+            self.inherit_drain(lease, policy).await?;
+        }
+        // A server that was wiped and did not come back well stays drained.
+        if !lease.read(Run::is_drained) || (journal.wiped() && end.verdict != Verdict::Succeeded) {
+            return Ok(());
+        }
+        match (self.run_after(lease, policy, journal).await?, end.verdict) {
+            (Ok(()), _) => lease.write(|run| set_drain(run, Drain::Restored)).await?,
+            (Err(reason), Verdict::Succeeded | Verdict::Skipped) => {
+                end.verdict = Verdict::Failed;
+                end.message = format!("{}, but {reason}", end.message);
+            }
+            (Err(reason), _) => journal.warnings.push(reason),
+        }
+        Ok(())
+    }
+
+    async fn run_after(&self, lease: &Lease, policy: &Policy, journal: &Journal) -> Result<Result<(), String>, Stop> {
+        let pool = policy.pool();
+        let Some((pool, after)) = pool.as_ref().and_then(|pool| Some((pool, pool.after.as_ref()?))) else {
+            let is_owed = lease.snapshot().owed_hooks().any(|hook| hook == HookName::After);
+            return Ok(if is_owed {
+                Err("the after hook is not configured here, so it did not run".into())
+            } else {
+                Ok(())
+            });
+        };
+        // Should the run be replayed after a crash, it must not count on the drain any more.
+        let begin = |run: &mut Run| {
+            set_drain(run, Drain::Partial);
+            run.journal = journal.clone();
+        };
+        lease.write(begin).await?;
+        Ok(self.run(lease, pool, HookName::After, after).await?.map_err(|failure| failure.reason))
+    }
+
+    /// An earlier run may have built the server and then failed in `after`. A run that skips the wipe still owes that.
+    async fn inherit_drain(&self, lease: &Lease, policy: &Policy) -> Result<(), Stop> {
+        let run = lease.snapshot();
+        let (Some(pool), Some(server)) = (policy.pool(), run.server()) else { return Ok(()) };
+        if run.request.dry_run || !run.request.wipes() {
+            return Ok(());
+        }
+        let inherit = || async {
+            let is_drained =
+                self.slots.slot_of(&pool, &server).await?.is_some_and(|slot| slot.condition == Condition::Drained);
+            Ok(is_drained && self.slots.take(&pool, &run.id, &server).await?)
+        };
+        if lease.retry(|| async { unless_unreadable(inherit().await) }).await? {
+            lease.write(|run| set_drain(run, Drain::Partial)).await?;
+        }
+        Ok(())
+    }
+
+    /// The outer error says that the run is lost.
+    async fn run(&self, lease: &Lease, pool: &Pool, name: HookName, hook: &Hook) -> Result<Result<(), Failure>, Stop> {
+        // The gate that runs `ready` gives its own progress.
+        if name != HookName::Ready {
+            lease.say(running(name));
+        }
+        let (result, output) = loop {
+            // In this order, the run is certainly this process's for as long as `owned_until` says.
+            let owned_until = self.node.owned_until().await;
+            lease.confirm().await?;
+            let run = lease.snapshot();
+            let target = run.target().cloned().unwrap_or_default();
+            let call = HookCall {
+                name,
+                hook: hook.clone(),
+                limit: pool.hook_timeout,
+                run_id: run.id.to_string(),
+                server_id: run.server().map(|server| server.id).unwrap_or_default(),
+                server_name: target.name.unwrap_or_default(),
+                address: target.address,
+                owned_until,
+            };
+            let HookEnd { result, output } = self.hooks.run(call).await;
+            match result {
+                HookResult::Passed => break (Ok(()), output),
+                HookResult::Failed { reason, exit_code } => {
+                    break (Err(Failure { reason: format!("the {name} hook {reason}"), exit_code }), output);
+                }
+                HookResult::Interrupted => {}
+            }
+        };
+        let report = HookReport { name, passed: result.is_ok(), output: Some(output) };
+        let note = |run: &mut Run| {
+            run.hooks.retain(|earlier| earlier.name != name);
+            run.hooks.push(report.clone());
+        };
+        lease.write(note).await?;
+        Ok(result)
+    }
+}
+
+fn running(name: HookName) -> String {
+    format!("running the {name} hook")
+}
+
+fn set_drain(run: &mut Run, drain: Drain) {
+    run.change_target(|target| target.drain = drain);
+}

@@ -1,0 +1,234 @@
+//! A run on one server: the engine as an action's handler sees it.
+
+mod hooks;
+mod probe;
+mod queue;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use rekindle_actions::{
+    Account, Build, Effect, Host, Journal, Known, Lock, Login, NotReady, Outcome, Probe, Request, Server, Shell, Stop,
+};
+
+pub use self::hooks::{PoolHooks, require_hooks};
+pub use self::queue::Queue;
+use super::admission::{Admitter, Applicant, Checks};
+use super::{Lease, Policy};
+use crate::api::Progress;
+use crate::engine::fleet::{InputOrder, Membership, Slots};
+use crate::engine::keyed::{KeyedGuard, KeyedMutex};
+use crate::engine::live_config::LiveConfig;
+use crate::engine::model::server::Reached;
+use crate::engine::model::{ServerKey, Time};
+use crate::engine::tables::{Secrets, Servers};
+use crate::ssh::Ssh;
+
+pub struct ServerDriver {
+    pub servers: Servers,
+    pub secrets: Secrets,
+    pub queue: Queue,
+    pub admitter: Arc<Admitter>,
+    pub hooks: PoolHooks,
+    pub membership: Arc<Membership>,
+    pub slots: Arc<Slots>,
+    pub input_order: InputOrder,
+    pub ssh: Arc<dyn Ssh>,
+    pub config: LiveConfig,
+    /// By target as the request names it, so that requests reach their server's queue in the order that they came.
+    pub arrivals: KeyedMutex,
+}
+
+struct ServerHost {
+    driver: Arc<ServerDriver>,
+    lease: Arc<Lease>,
+    policy: Arc<Policy>,
+    wanted: Build,
+    /// Whether this driver has passed the limits once.
+    admitted: AtomicBool,
+    /// Held until the run is in its server's queue.
+    arrival: Mutex<Option<KeyedGuard>>,
+}
+
+impl ServerDriver {
+    pub(super) async fn drive(
+        self: &Arc<Self>,
+        lease: &Arc<Lease>,
+        policy: &Arc<Policy>,
+        request: &Request,
+        account: Account,
+        journal: &mut Journal,
+    ) -> Result<Outcome, Stop> {
+        let target = format!("{} {:?} {:?}", account.name, request.server_id(), request.server_name());
+        let arrival = match lease.read(|run| run.pinned_id().is_none()) {
+            true => Some(self.arrivals.lock(&target).await),
+            false => None,
+        };
+        let host = ServerHost {
+            driver: self.clone(),
+            lease: lease.clone(),
+            policy: policy.clone(),
+            wanted: request.build().clone(),
+            admitted: AtomicBool::new(false),
+            arrival: Mutex::new(arrival),
+        };
+        let result = request.execute(Arc::new(host), account, journal).await;
+        // Input that was sent is on the server even if a gate then failed.
+        if result.is_ok() || (journal.altered_build() && result != Err(Stop::Lost)) {
+            let run = lease.snapshot();
+            lease.retry(|| self.input_order.record(&run, request.build())).await?;
+        }
+        result
+    }
+}
+
+impl ServerHost {
+    fn applicant(&self, effect: Effect, is_starting: bool) -> Applicant<'_> {
+        Applicant { lease: &self.lease, policy: &self.policy, effect, is_starting }
+    }
+}
+
+#[async_trait]
+impl Host for ServerHost {
+    fn run_id(&self) -> &str {
+        self.lease.id()
+    }
+
+    fn now(&self) -> Time {
+        self.lease.now()
+    }
+
+    fn progress(&self, progress: Progress) {
+        self.lease.progress(progress);
+    }
+
+    async fn save(&self, journal: &Journal) -> Result<(), Stop> {
+        self.lease.save_journal(journal).await
+    }
+
+    async fn save_intent(&self, journal: &Journal, effect: Effect, stoppable: bool) -> Result<(), Stop> {
+        let Self { driver, lease, .. } = self;
+        if stoppable {
+            driver.admitter.last_look(&self.applicant(effect, false)).await?;
+        }
+        if matches!(effect, Effect::Configure | Effect::Wipe) {
+            // Stores which server this is, so that whoever ends the run can take back the note that follows.
+            lease.confirm().await?;
+            let run = lease.snapshot();
+            lease
+                .retry(|| driver.servers.update(&run, |server| server.note_attempt(&run, effect, lease.now())))
+                .await?;
+        }
+        lease.save_intent(journal, stoppable).await
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.lease.is_cancelled()
+    }
+
+    fn pinned(&self) -> Option<String> {
+        self.lease.snapshot().pinned_id().map(str::to_owned)
+    }
+
+    async fn lock(&self, server_id: &str) -> Result<Lock, Stop> {
+        let lock = self.driver.queue.enter(&self.lease, server_id).await;
+        self.arrival.lock().take();
+        lock
+    }
+
+    async fn wait_for_lock(&self) -> Result<(), Stop> {
+        self.driver.queue.wait(&self.lease).await
+    }
+
+    async fn place(&self, server: &Server) -> Result<(), Stop> {
+        let Self { driver, lease, policy, .. } = self;
+        let run = lease.snapshot();
+        if run.journal.disrupted() {
+            return Ok(());
+        }
+        lease.place(|placement| placement.name_and_address = Some((server.name.clone(), server.address)));
+        let pool = lease.retry(|| driver.membership.pool_for(&run, server, policy.is_fixed())).await?;
+        require_hooks(&*driver.hooks.hooks, &run, pool.as_deref())?;
+        // Before any slot is taken, so that every other process knows where to look for it.
+        lease.retry(|| driver.membership.register_if_new()).await?;
+        policy.set(lease, pool);
+        Ok(())
+    }
+
+    async fn admit(&self, effect: Effect) -> Result<(), Stop> {
+        let applicant = self.applicant(effect, !self.admitted.load(Ordering::Relaxed));
+        let checks = self.driver.admitter.admit(&applicant, &self.wanted).await?;
+        self.admitted.store(true, Ordering::Relaxed);
+        // Stale checks are made again before a drain, which would be for nothing if they now fail.
+        if checks == Checks::Stale
+            || (effect == Effect::Wipe && self.driver.hooks.drain(&self.lease, &self.policy).await?)
+        {
+            return Err(Stop::Recheck);
+        }
+        Ok(())
+    }
+
+    async fn known(&self) -> Result<Known, Stop> {
+        let Self { driver, lease, .. } = self;
+        let run = lease.snapshot();
+        let Some(server) = run.server() else { return Ok(Known::Never) };
+        // An attempt of this run that came to nothing must not make the server look changed.
+        if lease.is_resumed() || self.admitted.load(Ordering::Relaxed) {
+            lease.retry(|| driver.servers.update(&run, |server| server.withdraw_attempt(&run))).await?;
+        }
+        Ok(lease.retry(|| driver.servers.get(&server)).await?.known())
+    }
+
+    async fn reach(&self, build: &Build, mark: Option<&str>) -> Result<(), Stop> {
+        let Self { driver, lease, .. } = self;
+        // While the run is this driver's, so is the server's lock.
+        lease.confirm().await?;
+        let run = lease.snapshot();
+        let reached =
+            Reached { build: build.clone(), mark: mark.map(str::to_owned), run: run.id.clone(), at: lease.now() };
+        lease.retry(|| driver.servers.update(&run, |server| server.reach(reached.clone()))).await
+    }
+
+    async fn moved(&self, server: &Server) -> Result<(), Stop> {
+        let Self { driver, lease, .. } = self;
+        let run = lease.snapshot();
+        let new = ServerKey::new(run.request.cloud, &server.id);
+        let Some(old) = run.server().filter(|old| *old != new) else { return Ok(()) };
+        driver.queue.take_new_id(lease, &new).await?;
+        lease.retry(|| driver.servers.move_to(&run, &old, &new, lease.now())).await?;
+        lease.retry(|| driver.slots.move_slot(&run, &old, &new)).await?;
+        lease.write(|run| run.change_target(|target| target.new_id = Some(new.id.clone()))).await
+    }
+
+    fn has_ready_command(&self) -> bool {
+        self.policy.pool().is_some_and(|pool| pool.ready.is_some())
+    }
+
+    async fn probe(&self, probe: &Probe) -> Result<(), NotReady> {
+        match probe {
+            Probe::Tcp(address) => probe::tcp(*address).await.map_err(NotReady::Yet),
+            Probe::Http(url) => probe::http(url).await.map_err(NotReady::Yet),
+            Probe::Command => self.driver.hooks.ready(&self.lease, &self.policy).await,
+        }
+    }
+
+    async fn shell(&self, login: &Login) -> Result<Box<dyn Shell>, String> {
+        self.driver.ssh.shell(&self.driver.config.get().ssh, login).await
+    }
+
+    async fn keep(&self, name: &str, secret: &str) -> Result<(), Stop> {
+        let Self { driver, lease, .. } = self;
+        if let Some(key_name) = driver.secrets.key_name() {
+            lease.write(|run| run.encrypted_with = Some(key_name.clone())).await?;
+        }
+        let run = lease.snapshot();
+        lease.retry(|| driver.secrets.keep(&run, name, secret)).await
+    }
+
+    async fn kept(&self, name: &str) -> Result<Option<String>, Stop> {
+        let run = self.lease.snapshot();
+        self.lease.retry(|| self.driver.secrets.kept(&run, name)).await
+    }
+}

@@ -1,0 +1,128 @@
+//! A request that equals an unfinished run joins it, rather than wiping a second time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rekindle_actions::Build;
+use tokio::time::Instant;
+
+use crate::api::Error;
+use crate::clock::Clock;
+use crate::engine::control::Controls;
+use crate::engine::live_config::LiveConfig;
+use crate::engine::model::run::Event;
+use crate::engine::model::{Run, RunId};
+use crate::engine::tables::{Expiry, Joins, Runs, Sequence};
+
+/// How long another submitter gets between naming its run and writing it.
+const SUBMIT_PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Joiner {
+    pub joins: Joins,
+    pub runs: Runs,
+    pub expiry: Expiry,
+    pub sequence: Sequence,
+    pub controls: Arc<Controls>,
+    pub config: LiveConfig,
+    pub clock: Clock,
+}
+
+impl Joiner {
+    /// Finds the unfinished run with the same fingerprint, or else makes `new` the one that others will find.
+    pub(super) async fn find_equal(&self, new: &mut Run) -> Result<Option<Run>, Error> {
+        let mut stale = None;
+        loop {
+            let named = self.joins.claim(&new.request.fingerprint, &new.id, stale.as_ref()).await?;
+            if named == new.id {
+                return Ok(None);
+            }
+            let is_equal = |other: &Run| !other.has_ended() && other.request.fingerprint == new.request.fingerprint;
+            match self.await_run(&named).await? {
+                Some(other) if is_equal(&other) && !self.replace_if_doomed(&other, new).await? => {
+                    return Ok(Some(other));
+                }
+                // Both requests now race to create one run under that id, and the loser joins it.
+                None if !new.request.keyed && self.runs.find_repeated(&named).await.is_ok() => {
+                    new.id = named;
+                    new.request.keyed = true;
+                    return Ok(None);
+                }
+                _ => {}
+            }
+            stale = Some(named);
+        }
+    }
+
+    /// Returns the run as joined. None if another request has taken the key of `new` meanwhile.
+    pub(super) async fn join(&self, run: Run, new: &Run, wanted: &Build) -> Result<Option<Run>, Error> {
+        let run = self.extend_deadline(run, new).await?;
+        // Otherwise a request that came between the two would undo what the later one asks for.
+        let is_fresh = new.request.parent.is_none() && new.request.retry_of.is_none();
+        if is_fresh && new.request.is_direct() && *wanted != Build::default() {
+            let asked_at = self.sequence.next(self.clock.now()).await?;
+            self.apply(&run.id, Event::AskAgain { asked_at }).await?;
+        }
+        if new.request.keyed && run.id != new.id {
+            if !self.runs.create_alias(&new.id, &run.id).await? {
+                return Ok(None);
+            }
+            self.expiry.delete_run_later(&new.id, self.clock.now()).await?;
+        }
+        Ok(Some(run))
+    }
+
+    /// For a run that [`Self::find_equal`] named, and that will not be stored after all.
+    pub(super) async fn withdraw(&self, new: &Run) -> Result<(), Error> {
+        self.joins.release(&new.request.fingerprint, &new.id).await
+    }
+
+    /// A request that joined a run which is about to be cancelled, or refused as too late, would be lost with it.
+    /// True if `other` now certainly sends nothing.
+    async fn replace_if_doomed(&self, other: &Run, new: &Run) -> Result<bool, Error> {
+        let config = self.config.get();
+        let now = self.clock.now();
+        // Until its server was read, a run may turn out to have any pool's window.
+        let pools = match &other.pool {
+            Some(terms) => Vec::from_iter(terms.find_in(&config)),
+            None => config.pools.values().cloned().collect(),
+        };
+        let deadline = pools.iter().map(|pool| other.request.start_by(Some(pool))).fold(other.start_by(), Ord::max);
+        let is_overdue = now > deadline && now <= new.start_by();
+        if other.changed() || !(is_overdue || other.cancel_requested()) {
+            return Ok(false);
+        }
+        match self.controls.cancel(&other.id, &format!("run {}", new.id), true).await {
+            Ok(_) => Ok(true),
+            Err(Error::Conflict(_)) => Ok(self.runs.get(&other.id).await?.has_ended()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A run waits for as long as any request that joined it would have.
+    async fn extend_deadline(&self, run: Run, new: &Run) -> Result<Run, Error> {
+        let pool = run.pool.as_ref().and_then(|terms| terms.find_in(&self.config.get()));
+        let join = Event::Join { until: new.request.start_by(pool.as_deref()) };
+        Ok(self.apply(&run.id, join).await?.unwrap_or(run))
+    }
+
+    /// None if the event does not fit the run.
+    async fn apply(&self, id: &RunId, event: Event) -> Result<Option<Run>, Error> {
+        let changed = self.runs.update(id, |run| run.apply(event.clone(), self.clock.now())).await?.ok();
+        if changed.is_some() {
+            self.controls.nudge(id).await?;
+        }
+        Ok(changed)
+    }
+
+    /// Its submitter may be between its two writes, or may have died there.
+    async fn await_run(&self, id: &RunId) -> Result<Option<Run>, Error> {
+        let deadline = Instant::now() + SUBMIT_PATIENCE;
+        let mut listener = self.runs.listen(id);
+        loop {
+            match self.runs.find(id).await? {
+                None if Instant::now() < deadline => listener.changed_within(deadline - Instant::now()).await,
+                run => return Ok(run),
+            }
+        }
+    }
+}

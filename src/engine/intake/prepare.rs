@@ -1,0 +1,116 @@
+//! Makes a run out of a submission, as far as that takes neither the store nor the cloud.
+
+use std::sync::Arc;
+
+use rekindle_actions::{Fleet, Request};
+use serde_json::{Map, Value};
+
+use crate::api::{Error, Submission};
+use crate::clock::Clock;
+use crate::engine::fleet::Accounts;
+use crate::engine::live_config::LiveConfig;
+use crate::engine::model::run::{End, Event, StoredRequest, Verdict};
+use crate::engine::model::{Run, RunId, digest};
+use crate::engine::node::{Role, random_id};
+
+/// A run that is not stored yet.
+pub struct NewRun {
+    pub run: Run,
+    pub request: Request,
+    pub(super) secret_input: Map<String, Value>,
+}
+
+impl NewRun {
+    /// For a retry or a rollout's member, whose id a repeat must arrive at again.
+    pub fn with_id(mut self, id: RunId) -> Self {
+        self.run.id = id;
+        self.run.request.keyed = true;
+        self
+    }
+}
+
+#[derive(Clone)]
+pub struct Preparer {
+    pub accounts: Arc<Accounts>,
+    pub config: LiveConfig,
+    pub role: Role,
+    pub encryption_key_name: Option<String>,
+    pub clock: Clock,
+}
+
+impl Preparer {
+    pub fn submitted(&self, mut submission: Submission) -> Result<NewRun, Error> {
+        let request = rekindle_actions::find(&submission.action)?.parse(submission.input.take())?;
+        self.prepare(request, submission)
+    }
+
+    /// A retry or a member of `source`, which has its trigger and its required pool.
+    pub fn derived(&self, request: Request, source: &Run) -> Result<NewRun, Error> {
+        let pool_now = source.pool.as_ref().and_then(|terms| terms.find_in(&self.config.get()));
+        let required = source.request.required_pool.as_ref();
+        let pool = required.map(|name| pool_now.map_or_else(|| name.to_string(), |pool| pool.name.clone()));
+        self.prepare(request, Submission { pool, ..Submission::new("", Value::Null, source.request.trigger.clone()) })
+    }
+
+    /// `request` stands for the action and the input of `submission`.
+    fn prepare(&self, request: Request, submission: Submission) -> Result<NewRun, Error> {
+        let now = self.clock.now();
+        let required_pool = match request.rollout().map(|rollout| &rollout.fleet) {
+            Some(Fleet::Pool(name)) => Some(name.as_str()),
+            _ => submission.pool.as_deref(),
+        };
+        let pool = required_pool.map(|name| self.config.pool(name)).transpose()?;
+        let pool = pool.as_deref();
+        let (account, endpoint) = self.accounts.with_endpoint(request.account().or(pool.map(|pool| &*pool.account)))?;
+        if let Some(pool) = pool.filter(|pool| pool.account != account.name) {
+            return Err(Error::Invalid(format!("that pool belongs to account {}; leave out `account`", pool.account)));
+        }
+        let id = derived_id(&request, submission.default_key.as_deref());
+        let (input, secret_input) = request.split_secrets();
+        let stored = StoredRequest {
+            action: request.definition.name.to_owned(),
+            step_version: request.definition.step_version,
+            fingerprint: digest(&[&account.name, request.fingerprint()]),
+            account: account.name,
+            cloud: account.kind,
+            endpoint,
+            input,
+            secret_fields: secret_input.keys().cloned().collect(),
+            dry_run: request.is_dry_run(),
+            keyed: id.is_some(),
+            trigger: submission.trigger,
+            members_only: self.role == Role::Daemon,
+            required_pool: required_pool.map(Into::into),
+            parent: None,
+            retry_of: None,
+            created_at: now,
+            published_at: submission.published_at.map_or(now, |published| published.min(now)),
+            start_within: request.start_within(),
+            asked_at: None,
+            skip: submission.skip.as_ref().map(|skip| skip.cause),
+        };
+        let mut run = Run::new(id.unwrap_or_else(|| random_id().as_str().into()), stored, pool);
+        run.encrypted_with = self.encryption_key_name.clone().filter(|_| !secret_input.is_empty());
+        let end = match (submission.skip, request.check(Some(account.kind))) {
+            (Some(skip), _) => Some(End::new(Verdict::Skipped, skip.message)),
+            (None, Err(refusal)) => Some(End::new(Verdict::Refused, refusal.to_string())),
+            (None, Ok(warnings)) => {
+                run.journal.warnings = warnings;
+                None
+            }
+        };
+        if let Some(end) = end {
+            run.apply(Event::End(end), now).expect("a new run can end");
+        }
+        Ok(NewRun { run, request, secret_input })
+    }
+}
+
+/// `default_key` is the sender's name for the message that brought the request.
+fn derived_id(request: &Request, default_key: Option<&str>) -> Option<RunId> {
+    let key = request.idempotency_key().or(default_key)?;
+    match request.is_dry_run() {
+        true => default_key.map(|_| RunId::of_dry_run(key, request.fingerprint())),
+        false => Some(RunId::of_key(key)),
+    }
+}

@@ -1,0 +1,111 @@
+//! A retry is a new run with the input of one that did not succeed. Its id derives from that run's, so asking twice
+//! starts one.
+
+use std::sync::Arc;
+
+use super::{Intake, Preparer};
+use crate::api::{Error, State};
+use crate::engine::fleet::InputOrder;
+use crate::engine::model::{Run, RunId, ServerKey};
+use crate::engine::node::Ownership;
+use crate::engine::tables::{Runs, Secrets, Servers};
+
+pub struct Retries {
+    pub runs: Runs,
+    pub secrets: Secrets,
+    pub servers: Servers,
+    pub input_order: InputOrder,
+    pub ownership: Arc<Ownership>,
+    pub preparer: Preparer,
+    pub intake: Arc<Intake>,
+}
+
+impl Retries {
+    pub async fn retry(&self, mut run: Run, by: &str) -> Result<Run, Error> {
+        while let Some(later) = self.runs.find(&run.id.retry()).await? {
+            if !later.has_ended() || !later.has_work_left() {
+                self.ownership.want(&later).await?;
+                return Ok(later);
+            }
+            run = later;
+        }
+        refuse_unless_retryable(&run)?;
+        self.ownership.require_settings(&run)?;
+
+        let mut input = self.secrets.whole_input(&run).await?;
+        input.remove("idempotency_key");
+        input.insert("account".into(), run.request.account.as_str().into());
+        let mut servers = Vec::new();
+        if !run.members().is_empty() {
+            servers = self.unfinished_members(&run).await?;
+            input.retain(|name, _| name != "pool" && name != "selector");
+            input.insert("server_ids".into(), servers.iter().map(|server| server.id.as_str()).collect());
+        } else if let Some(server) = run.server() {
+            // The name may have passed to another server since.
+            let (server, _) = self.servers.current(&server).await?;
+            input.remove("server_name");
+            input.insert("server_id".into(), server.id.as_str().into());
+            servers.push(server);
+        }
+        let request = rekindle_actions::find(&run.request.action)?.parse(input.into())?;
+        // Admission checks again, under the lock. This only spares the person a run that is bound to be refused.
+        for server in &servers {
+            if let Some(overtaken) = self.input_order.overtaken(&run, server, request.build()).await? {
+                return Err(Error::Conflict(overtaken.to_string()));
+            }
+        }
+        let mut new = self.preparer.derived(request, &run)?.with_id(run.id.retry());
+        new.run.request.trigger.by = Some(by.to_owned());
+        new.run.request.asked_at = run.request.asked_at;
+        new.run.request.retry_of = Some(run.id);
+        Ok(self.intake.enter(new, false).await?.run)
+    }
+
+    /// By the members' own runs, since a person may have resolved or retried one after the rollout ended.
+    async fn unfinished_members(&self, rollout: &Run) -> Result<Vec<ServerKey>, Error> {
+        let mut unfinished = Vec::new();
+        for member in rollout.members().iter().filter(|member| !member.state.is_some_and(State::is_good)) {
+            if !self.came_good(member.run_id.as_deref().map(RunId::from), &member.server_name).await? {
+                unfinished
+                    .push(self.servers.current(&ServerKey::new(rollout.request.cloud, &member.server_id)).await?.0);
+            }
+        }
+        if unfinished.is_empty() {
+            let id = &rollout.id;
+            return Err(Error::Conflict(format!(
+                "every member of rollout {id} has finished since; nothing is left to retry"
+            )));
+        }
+        Ok(unfinished)
+    }
+
+    /// Whether a member's run, or a retry of it, has succeeded.
+    async fn came_good(&self, mut next: Option<RunId>, server_name: &str) -> Result<bool, Error> {
+        while let Some(id) = next
+            && let Some(run) = self.runs.find(&id).await?
+        {
+            let (id, state) = (&run.id, run.state());
+            // It could still succeed before the retry reaches it, and would then be wiped twice.
+            if !state.is_final() {
+                return Err(Error::Conflict(format!(
+                    "run {id} of {server_name} is {state}; let it end, or use `rekindle runs resolve {id}`, before you retry"
+                )));
+            }
+            if state.is_good() {
+                return Ok(true);
+            }
+            next = Some(id.retry());
+        }
+        Ok(false)
+    }
+}
+
+fn refuse_unless_retryable(run: &Run) -> Result<(), Error> {
+    let id = &run.id;
+    Err(Error::Conflict(match run.state() {
+        State::NeedsAttention => format!("run {id} needs attention; use `rekindle runs resolve`"),
+        state if !state.is_final() => format!("run {id} is still {state}; follow it instead"),
+        state if !run.has_work_left() => format!("run {id} ended as {state}, so nothing is left to retry"),
+        _ => return Ok(()),
+    }))
+}

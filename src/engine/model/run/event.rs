@@ -1,0 +1,185 @@
+//! Every transition of a run. ARCHITECTURE.md draws them.
+
+use rekindle_actions::Journal;
+
+use super::{Decision, DecisionKind, End, Notice, Owner, Phase, Reason, Run};
+use crate::api::{Resolution, State};
+use crate::engine::model::{NodeId, Time};
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// `node` takes the run over from the owner that it saw.
+    Claim {
+        node: NodeId,
+        from: Owner,
+    },
+    /// The driver leaves a run that only a person can move on.
+    Disown,
+    /// An equal request joins the run, and would have waited until then.
+    Join {
+        until: Time,
+    },
+
+    /// A direct request for the same input joins the run, at this place in the store's order of requests.
+    AskAgain {
+        asked_at: Time,
+    },
+
+    Wait(Reason),
+    Work {
+        doing: String,
+    },
+    /// The driver is about to send the call that `journal` ends in. Unless `stoppable`, a cancellation comes too late.
+    Intend {
+        journal: Box<Journal>,
+        stoppable: bool,
+    },
+    Doubt {
+        cause: String,
+    },
+    End(End),
+
+    Approve {
+        by: String,
+    },
+    /// With `only_if_waiting`, a run that is at work is left to finish.
+    Cancel {
+        by: String,
+        only_if_waiting: bool,
+    },
+    /// A run is `stranded` when it has no owner and nobody here has its account or pool. It can then be abandoned too.
+    Resolve {
+        by: String,
+        resolution: Resolution,
+        stranded: bool,
+    },
+}
+
+/// Why an event does not fit the run. Each completes "run ID …".
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Rejection {
+    #[error("has passed to another process")]
+    OtherOwner,
+    #[error("has already ended as {0}")]
+    Ended(State),
+    #[error("needs attention; end it with `rekindle runs resolve {0} --abandon`")]
+    InDoubt(String),
+    #[error("is {0}; only a run that needs attention can be resolved")]
+    NotInDoubt(State),
+    #[error("is {0}, so there is nothing to approve")]
+    NothingToApprove(State),
+    #[error("waited too long for its approval; submit it again")]
+    ApprovalExpired,
+    #[error("is approved already")]
+    Approved,
+    #[error("has begun")]
+    Running,
+    #[error("is to be cancelled")]
+    Cancelled,
+    #[error("keeps its deadline")]
+    KeepsDeadline,
+}
+
+impl Run {
+    /// A rejected event changes nothing.
+    pub fn apply(&mut self, event: Event, now: Time) -> Result<(), Rejection> {
+        let state = self.state();
+        match (event, &self.phase) {
+            // A run that has ended is claimed too, for the clean-up that a crash left undone.
+            (Event::Claim { from, .. }, _) if from != self.owner => return Err(Rejection::OtherOwner),
+            (Event::Claim { node, .. }, _) => self.pass_to(Some(node)),
+            (Event::Disown, Phase::InDoubt { .. }) => self.owner.node = None,
+            (Event::Disown, _) => return Err(Rejection::NotInDoubt(state)),
+
+            // An approval keeps its expiry.
+            (Event::Join { until }, Phase::Waiting(_)) if !self.approved && until > self.start_by() => {
+                self.wanted_until = Some(until);
+            }
+            (Event::Join { .. }, _) => return Err(Rejection::KeepsDeadline),
+
+            (Event::Approve { .. }, Phase::Waiting(Reason::Approval)) if now > self.start_by() => {
+                return Err(Rejection::ApprovalExpired);
+            }
+            (Event::Approve { by }, Phase::Waiting(Reason::Approval)) => {
+                self.approved = true;
+                self.record(DecisionKind::Approved, &by, now);
+                self.enter(Phase::Waiting(Reason::Approved { by }), now);
+            }
+            (Event::Approve { .. }, _) => return Err(Rejection::NothingToApprove(state)),
+
+            (Event::Resolve { by, resolution, .. }, Phase::InDoubt { .. }) => self.resolve(resolution, &by, now),
+            (
+                Event::Resolve { by, resolution: Resolution::Abandon, stranded: true },
+                Phase::Waiting(_) | Phase::Running { .. },
+            ) => self.resolve(Resolution::Abandon, &by, now),
+            (Event::Resolve { .. }, _) => return Err(Rejection::NotInDoubt(state)),
+
+            (_, Phase::Ended(_)) => return Err(Rejection::Ended(state)),
+            (Event::AskAgain { asked_at }, _) => self.asked_again_at = self.asked_again_at.max(Some(asked_at)),
+            (_, Phase::InDoubt { .. }) => return Err(Rejection::InDoubt(self.id.to_string())),
+
+            (Event::Cancel { only_if_waiting: true, .. }, Phase::Running { .. }) => return Err(Rejection::Running),
+            (Event::Cancel { by, .. }, _) => {
+                self.cancel_requested = true;
+                self.record(DecisionKind::Cancelled, &by, now);
+            }
+
+            (Event::Wait(Reason::Approval), _) if self.approved => return Err(Rejection::Approved),
+            (Event::Wait(reason), _) => self.enter(Phase::Waiting(reason), now),
+            (Event::Work { doing }, _) => self.enter(Phase::Running { doing }, now),
+            (Event::Intend { stoppable: true, .. }, _) if self.cancel_requested => return Err(Rejection::Cancelled),
+            (Event::Intend { journal, .. }, _) => {
+                let doing = journal.steps.last().map_or("running", |step| &step.name).to_owned();
+                self.journal = *journal;
+                self.enter(Phase::Running { doing }, now);
+            }
+            (Event::Doubt { cause }, _) => self.enter(Phase::InDoubt { cause }, now),
+            (Event::End(end), _) => self.enter(Phase::Ended(end), now),
+        }
+        Ok(())
+    }
+
+    fn resolve(&mut self, resolution: Resolution, by: &str, now: Time) {
+        let what = match resolution {
+            Resolution::Applied => {
+                self.journal.vouch();
+                DecisionKind::Applied
+            }
+            Resolution::Resend => {
+                self.journal.ask_to_resend();
+                DecisionKind::Resend
+            }
+            Resolution::Abandon => {
+                self.abandoned = true;
+                DecisionKind::Abandon
+            }
+        };
+        // The person has seen the run since any cancellation, so theirs is the later word.
+        self.cancel_requested = false;
+        self.pass_to(None);
+        self.record(what, by, now);
+        self.enter(Phase::Running { doing: format!("resolved by {by}: {what}") }, now);
+    }
+
+    fn pass_to(&mut self, node: Option<NodeId>) {
+        self.owner = Owner { node, epoch: self.owner.epoch + 1 };
+    }
+
+    fn record(&mut self, what: DecisionKind, by: &str, at: Time) {
+        self.decisions.push(Decision { what, by: by.to_owned(), at });
+    }
+
+    fn enter(&mut self, phase: Phase, now: Time) {
+        let state = phase.state();
+        if state != self.state() {
+            self.since = now;
+            // The end needs no notice: the clean-up sends it, and no crash skips that.
+            if !state.is_final() {
+                // One for each state, so that the run stays small however long the outbox is out of reach.
+                self.notices.retain(|notice| notice.state != state);
+                self.notices.push(Notice { state, since: now, message: phase.message(&self.id) });
+            }
+        }
+        self.phase = phase;
+    }
+}

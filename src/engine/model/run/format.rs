@@ -1,0 +1,176 @@
+//! A run as format 1 stores it. Every release reads and writes this, so daemons of two releases can share a store.
+//!
+//! An earlier release drops the fields that it does not know when it rewrites a run, so each of those has a default.
+
+use std::net::IpAddr;
+
+use rekindle_actions::Journal;
+use serde::{Deserialize, Serialize};
+
+use super::phase::advice_on_doubt;
+use super::{
+    Decision, Drain, End, HookReport, Notice, Owner, Phase, PoolTerms, Reason, RolloutProgress, Run, StoredRequest,
+    Target, Verdict, Work,
+};
+use crate::api::{Proof, State};
+use crate::config::HookName;
+use crate::engine::model::{NodeId, PoolName, RunId, Time};
+
+#[derive(Serialize, Deserialize)]
+pub struct Format1 {
+    id: RunId,
+    order: StoredRequest,
+    state: State,
+    state_since: Time,
+    message: String,
+    owner: Option<NodeId>,
+    epoch: u64,
+    start_by: Time,
+    wanted_until: Option<Time>,
+    sealed_with: Option<String>,
+    server_id: Option<String>,
+    server_name: Option<String>,
+    address: Option<IpAddr>,
+    new_server_id: Option<String>,
+    pool: Option<PoolName>,
+    journal: Journal,
+    revision: Option<String>,
+    proof: Option<Proof>,
+    approved: bool,
+    cancel_requested: bool,
+    abandoned: bool,
+    drain: Drain,
+    hooks: Vec<HookReport>,
+    decisions: Vec<Decision>,
+    rollout: RolloutProgress,
+
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    waits_for: Option<Reason>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    doubt: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    asked_again_at: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pool_identity: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pool_hooks: Vec<HookName>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    notices: Vec<Notice>,
+}
+
+impl Format1 {
+    fn phase(&self) -> Phase {
+        let message = self.message.clone();
+        let verdict = match self.state {
+            State::Queued => return Phase::Waiting(self.waits_for.clone().unwrap_or(Reason::Unrecorded { message })),
+            State::AwaitingApproval => return Phase::Waiting(Reason::Approval),
+            State::Running => return Phase::Running { doing: message },
+            State::NeedsAttention => {
+                // An earlier release stored the cause only as the start of the message.
+                let from_message = || message.trim_end_matches(&advice_on_doubt(&self.id)).to_owned();
+                return Phase::InDoubt { cause: self.doubt.clone().unwrap_or_else(from_message) };
+            }
+            State::Succeeded => Verdict::Succeeded,
+            State::Skipped => Verdict::Skipped,
+            State::Refused => Verdict::Refused,
+            State::Failed => Verdict::Failed,
+            State::Cancelled => Verdict::Cancelled,
+        };
+        Phase::Ended(End { verdict, message, proof: self.proof, revision: self.revision.clone() })
+    }
+}
+
+impl From<Format1> for Run {
+    fn from(stored: Format1) -> Self {
+        let phase = stored.phase();
+        let work = if stored.order.is_rollout() {
+            Work::Rollout(RolloutProgress { weakest_proof: stored.proof, ..stored.rollout })
+        } else {
+            Work::Server(Target {
+                id: stored.server_id,
+                name: stored.server_name,
+                address: stored.address,
+                new_id: stored.new_server_id,
+                drain: stored.drain,
+            })
+        };
+        Self {
+            id: stored.id,
+            request: stored.order,
+            work,
+            journal: stored.journal,
+            pool: stored.pool.map(|name| PoolTerms { name, identity: stored.pool_identity, hooks: stored.pool_hooks }),
+            hooks: stored.hooks,
+            encrypted_with: stored.sealed_with,
+            notices: stored.notices,
+            phase,
+            since: stored.state_since,
+            owner: Owner { node: stored.owner, epoch: stored.epoch },
+            start_by: stored.start_by,
+            wanted_until: stored.wanted_until,
+            asked_again_at: stored.asked_again_at,
+            approved: stored.approved,
+            cancel_requested: stored.cancel_requested,
+            abandoned: stored.abandoned,
+            decisions: stored.decisions,
+        }
+    }
+}
+
+impl From<Run> for Format1 {
+    fn from(run: Run) -> Self {
+        let start_by = run.start_by();
+        let (target, rollout) = match run.work {
+            Work::Server(target) => (target, RolloutProgress::default()),
+            Work::Rollout(progress) => (Target::default(), progress),
+        };
+        let mut stored = Self {
+            message: run.phase.message(&run.id),
+            id: run.id,
+            order: run.request,
+            state: run.phase.state(),
+            state_since: run.since,
+            owner: run.owner.node,
+            epoch: run.owner.epoch,
+            start_by,
+            wanted_until: run.wanted_until,
+            sealed_with: run.encrypted_with,
+            server_id: target.id,
+            server_name: target.name,
+            address: target.address,
+            new_server_id: target.new_id,
+            pool: None,
+            journal: run.journal,
+            revision: None,
+            proof: rollout.weakest_proof,
+            approved: run.approved,
+            cancel_requested: run.cancel_requested,
+            abandoned: run.abandoned,
+            drain: target.drain,
+            hooks: run.hooks,
+            decisions: run.decisions,
+            rollout,
+            waits_for: None,
+            doubt: None,
+            asked_again_at: run.asked_again_at,
+            pool_identity: None,
+            pool_hooks: Vec::new(),
+            notices: run.notices,
+        };
+        if let Some(pool) = run.pool {
+            stored.pool = Some(pool.name);
+            stored.pool_identity = pool.identity;
+            stored.pool_hooks = pool.hooks;
+        }
+        match run.phase {
+            Phase::Waiting(Reason::Approval | Reason::Unrecorded { .. }) | Phase::Running { .. } => {}
+            Phase::Waiting(reason) => stored.waits_for = Some(reason),
+            Phase::InDoubt { cause } => stored.doubt = Some(cause),
+            Phase::Ended(end) => {
+                stored.proof = end.proof;
+                stored.revision = end.revision;
+            }
+        }
+        stored
+    }
+}

@@ -1,0 +1,354 @@
+//! A run. Its phase, its owner and the decisions about it change only through [`Run::apply`].
+
+mod event;
+mod format;
+mod phase;
+mod request;
+mod view;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use rekindle_actions::Journal;
+use serde::{Deserialize, Serialize};
+
+pub use self::event::{Event, Rejection};
+pub use self::phase::{Blocker, End, Phase, Reason, Verdict};
+pub use self::request::StoredRequest;
+use super::{NodeId, PoolName, RunId, ServerKey, Time};
+use crate::api::{Member, Proof, State};
+use crate::config::{Config, HookName, Pool};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "format::Format1", into = "format::Format1")]
+pub struct Run {
+    pub id: RunId,
+    pub request: StoredRequest,
+    pub work: Work,
+    pub journal: Journal,
+    pub pool: Option<PoolTerms>,
+    /// The latest result of each of the pool's hooks.
+    pub hooks: Vec<HookReport>,
+    /// Names the key of the run's secrets, so that a process with another key leaves the run alone.
+    pub encrypted_with: Option<String>,
+    /// Changes of state that are not in the outbox yet. They are stored with the change, so no crash loses one.
+    pub notices: Vec<Notice>,
+    phase: Phase,
+    /// When the run came into its present state.
+    since: Time,
+    owner: Owner,
+    start_by: Time,
+    /// The latest deadline among the requests that joined the run.
+    wanted_until: Option<Time>,
+    asked_again_at: Option<Time>,
+    approved: bool,
+    cancel_requested: bool,
+    abandoned: bool,
+    decisions: Vec<Decision>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Work {
+    Server(Target),
+    Rollout(RolloutProgress),
+}
+
+/// The one server that a run is about. All of it is unknown until the run has found the server.
+#[derive(Clone, Debug, Default)]
+pub struct Target {
+    pub id: Option<String>,
+    pub name: Option<String>,
+    pub address: Option<IpAddr>,
+    /// Set once the server has been recreated. The run then holds the lock of each id.
+    pub new_id: Option<String>,
+    pub drain: Drain,
+}
+
+/// Where the server stands with its pool's `before` and `after` hooks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Drain {
+    #[default]
+    NotBegun,
+    /// A hook began and did not pass, so the server may be partly drained.
+    Partial,
+    Drained,
+    Restored,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RolloutProgress {
+    pub members: Vec<Member>,
+    pub needs_approval: bool,
+    pub pause_until: Option<Time>,
+    /// Among the members that have succeeded. Format 1 stores it as the run's `proof`.
+    #[serde(skip)]
+    pub weakest_proof: Option<Proof>,
+}
+
+/// What a run remembers of its pool: enough to find it after a rename, and to tell when a hook has gone missing.
+/// The hooks' commands are not stored, since a command may come only from the config file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PoolTerms {
+    pub name: PoolName,
+    /// [`Pool::identity`]. None in a run that an earlier release wrote.
+    pub identity: Option<String>,
+    pub hooks: Vec<HookName>,
+}
+
+impl PoolTerms {
+    pub fn of(pool: &Pool) -> Self {
+        let hooks = pool.hooks().map(|(name, _)| name).collect();
+        Self { name: pool.name.as_str().into(), identity: Some(pool.identity.clone()), hooks }
+    }
+
+    /// The pool that selects the same servers, whatever it is called now. Failing that, the one of the same name.
+    pub fn find_in(&self, config: &Config) -> Option<Arc<Pool>> {
+        let same_servers = config.pools.values().find(|pool| self.identity.as_ref() == Some(&pool.identity));
+        same_servers.or(config.pools.get(&*self.name)).cloned()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Owner {
+    /// The process that drives the run.
+    pub node: Option<NodeId>,
+    /// Raised by each claim, so that a task which lost the run stays fenced even if its process wins it back.
+    pub epoch: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HookReport {
+    pub name: HookName,
+    pub passed: bool,
+    pub output: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Notice {
+    pub state: State,
+    pub since: Time,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Decision {
+    what: DecisionKind,
+    by: String,
+    at: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+enum DecisionKind {
+    Approved,
+    Cancelled,
+    Applied,
+    Resend,
+    Abandon,
+}
+
+impl Run {
+    /// `pool` is the one that the request requires, if it does.
+    pub fn new(id: RunId, request: StoredRequest, pool: Option<&Pool>) -> Self {
+        let work = match request.is_rollout() {
+            true => Work::Rollout(RolloutProgress::default()),
+            false => Work::Server(Target::default()),
+        };
+        Self {
+            id,
+            work,
+            journal: Journal::default(),
+            pool: pool.map(PoolTerms::of),
+            hooks: Vec::new(),
+            encrypted_with: None,
+            notices: Vec::new(),
+            phase: Phase::Waiting(Reason::Start),
+            since: request.created_at,
+            owner: Owner::default(),
+            start_by: request.start_by(pool),
+            wanted_until: None,
+            asked_again_at: None,
+            approved: false,
+            cancel_requested: false,
+            abandoned: false,
+            decisions: Vec::new(),
+            request,
+        }
+    }
+
+    /// A new run that its submitter drives, and so need not claim.
+    pub fn owned_by(mut self, node: NodeId) -> Self {
+        self.owner.node = Some(node);
+        self
+    }
+
+    /// A new member of `rollout`, whose approval covers it.
+    pub fn member_of(mut self, rollout: &Self) -> Self {
+        self.request.parent = Some(rollout.id.clone());
+        self.request.retry_of.clone_from(&rollout.request.retry_of);
+        self.request.asked_at = rollout.request.asked_at;
+        self.asked_again_at = rollout.asked_again_at;
+        self.approved = rollout.approved;
+        self
+    }
+
+    /// The run as its driver under `epoch` must see it, even after another has claimed it.
+    pub fn seen_at_epoch(mut self, epoch: u64) -> Self {
+        self.owner.epoch = epoch;
+        self
+    }
+
+    pub fn phase(&self) -> &Phase {
+        &self.phase
+    }
+
+    pub fn state(&self) -> State {
+        self.phase.state()
+    }
+
+    pub fn since(&self) -> Time {
+        self.since
+    }
+
+    pub fn owner(&self) -> &Owner {
+        &self.owner
+    }
+
+    /// The same as a final state. A *settled* state is that, or doubt.
+    pub fn has_ended(&self) -> bool {
+        matches!(self.phase, Phase::Ended(_))
+    }
+
+    pub fn proof(&self) -> Option<Proof> {
+        match &self.phase {
+            Phase::Ended(end) => end.proof,
+            _ => None,
+        }
+    }
+
+    /// A run that has not started by then is refused.
+    pub fn start_by(&self) -> Time {
+        self.start_by.max(self.wanted_until.unwrap_or(self.start_by))
+    }
+
+    /// The run's own deadline moves when its pool, and so its window, becomes known.
+    pub fn set_start_by(&mut self, start_by: Time) {
+        self.start_by = start_by;
+    }
+
+    /// When a direct request last joined the run. Requests from before then must not undo the run's work.
+    pub fn asked_again_at(&self) -> Option<Time> {
+        self.asked_again_at
+    }
+
+    pub fn is_approved(&self) -> bool {
+        self.approved
+    }
+
+    pub fn cancel_requested(&self) -> bool {
+        self.cancel_requested
+    }
+
+    pub fn abandoned_by(&self) -> Option<&str> {
+        let by = self.decisions.last().map_or("a person", |decision| &decision.by);
+        self.abandoned.then_some(by)
+    }
+
+    /// Whether a person has told the run to go on after doubt.
+    pub fn was_resolved(&self) -> bool {
+        self.decisions.iter().any(|decision| matches!(decision.what, DecisionKind::Applied | DecisionKind::Resend))
+    }
+
+    pub fn target(&self) -> Option<&Target> {
+        match &self.work {
+            Work::Server(target) => Some(target),
+            Work::Rollout(_) => None,
+        }
+    }
+
+    /// Does nothing to a rollout.
+    pub fn change_target(&mut self, change: impl FnOnce(&mut Target)) {
+        if let Work::Server(target) = &mut self.work {
+            change(target);
+        }
+    }
+
+    pub fn rollout(&self) -> Option<&RolloutProgress> {
+        match &self.work {
+            Work::Server(_) => None,
+            Work::Rollout(progress) => Some(progress),
+        }
+    }
+
+    pub fn members(&self) -> &[Member] {
+        self.rollout().map_or(&[], |progress| &progress.members)
+    }
+
+    /// The id that the run pinned its server to.
+    pub fn pinned_id(&self) -> Option<&str> {
+        self.target()?.id.as_deref()
+    }
+
+    /// The run's server, under the id that it has now.
+    pub fn server(&self) -> Option<ServerKey> {
+        let target = self.target()?;
+        Some(ServerKey::new(self.request.cloud, target.new_id.as_ref().or(target.id.as_ref())?))
+    }
+
+    pub fn drain(&self) -> Drain {
+        self.target().map_or(Drain::NotBegun, |target| target.drain)
+    }
+
+    /// Whether `before` has begun and `after` has not passed.
+    pub fn is_drained(&self) -> bool {
+        matches!(self.drain(), Drain::Partial | Drain::Drained)
+    }
+
+    /// Whether the run changed, or may have changed, a server.
+    pub fn changed(&self) -> bool {
+        self.journal.changed() || self.members().iter().any(|member| member.changed)
+    }
+
+    /// Whether the run has sent a call or run a hook, and so is bound to the policy that admitted it.
+    pub fn has_begun(&self) -> bool {
+        self.changed() || self.drain() != Drain::NotBegun
+    }
+
+    /// The hooks that the run began under and may still have to run. Only a wipe runs any.
+    pub fn owed_hooks(&self) -> impl Iterator<Item = HookName> {
+        let owes_any = self.has_begun() && !self.has_ended() && self.target().is_some() && self.request.wipes();
+        let hooks = self.pool.iter().filter(move |_| owes_any).flat_map(|terms| terms.hooks.iter().copied());
+        hooks.filter(|hook| *hook != HookName::Before || !self.journal.wiped())
+    }
+
+    /// Whether a cancellation came before any call, so that the handler need not run again.
+    pub fn is_cancelled_in_time(&self) -> bool {
+        self.cancel_requested && !self.changed() && self.target().is_some()
+    }
+
+    /// Whether all that is left is to record the end, which takes neither the run's account nor its pool.
+    pub fn needs_only_ending(&self) -> bool {
+        self.state().is_settled() || self.abandoned || (self.is_cancelled_in_time() && !self.has_begun())
+    }
+
+    /// A rollout can succeed with tolerated failures, which a retry then takes up.
+    pub fn has_work_left(&self) -> bool {
+        let unfinished = |member: &Member| !member.state.is_some_and(State::is_good);
+        !self.request.dry_run && (!self.state().is_good() || self.members().iter().any(unfinished))
+    }
+
+    /// Leaves what answers a repeat of the run's idempotency key.
+    pub fn erase_details(&mut self) {
+        self.journal = Journal::default();
+        self.request.erase_input();
+        self.hooks.clear();
+        self.decisions.clear();
+        self.notices.clear();
+        if let Work::Rollout(progress) = &mut self.work {
+            *progress = RolloutProgress::default();
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! What a run was asked to do. Once stored it stays the same until retention erases it, which
+//! is what ties an approval to its input.
+
+use std::time::Duration;
+
+use rekindle_actions::CloudKind;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::api::{SkipCause, Trigger, TriggerKind};
+use crate::config::Pool;
+use crate::engine::model::{PoolName, RunId, Time};
+
+const DEFAULT_START_WITHIN: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StoredRequest {
+    pub action: String,
+    pub step_version: u32,
+    pub account: String,
+    pub cloud: CloudKind,
+    /// Ids mean something only there, so no other endpoint may go on with the run.
+    pub endpoint: String,
+    /// With stand-ins for the fields in `secret_fields`, whose values are a document of their own.
+    pub input: Map<String, Value>,
+    pub secret_fields: Vec<String>,
+    /// Equal for requests that ask for the same change.
+    pub fingerprint: String,
+    pub dry_run: bool,
+    /// The run's id is derived rather than random, so another submitter may arrive at it too.
+    pub keyed: bool,
+    pub trigger: Trigger,
+    /// Submitted to a daemon, so the server must be in a pool whoever drives the run.
+    pub members_only: bool,
+    pub required_pool: Option<PoolName>,
+    pub parent: Option<RunId>,
+    pub retry_of: Option<RunId>,
+    pub created_at: Time,
+    pub published_at: Time,
+    pub start_within: Option<Duration>,
+    /// The input's place in the store's order of requests. A retry or a member has that of the run it comes from.
+    /// None if an earlier release wrote it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked_at: Option<Time>,
+    /// Why the submitter recorded the run as skipped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skip: Option<SkipCause>,
+}
+
+impl StoredRequest {
+    pub fn is_rollout(&self) -> bool {
+        rekindle_actions::find(&self.action).is_ok_and(|action| action.is_rollout())
+    }
+
+    pub fn wipes(&self) -> bool {
+        rekindle_actions::find(&self.action).is_ok_and(|action| action.wipes)
+    }
+
+    /// Someone sits and waits for the outcome, and would rather hear "no" than nothing.
+    pub fn is_watched(&self) -> bool {
+        matches!(self.trigger.kind, TriggerKind::Cli | TriggerKind::Terraform)
+    }
+
+    /// The sender chose the input. A rule or a schedule only repeats what the config file holds.
+    pub fn is_direct(&self) -> bool {
+        !matches!(self.trigger.kind, TriggerKind::Rule | TriggerKind::Webhook | TriggerKind::Schedule)
+    }
+
+    /// Events can loop: a rebuild raises an alert that asks for a rebuild. People, retries and schedules cannot.
+    pub fn can_loop(&self) -> bool {
+        matches!(self.trigger.kind, TriggerKind::Nats | TriggerKind::Rule | TriggerKind::Webhook)
+            && self.retry_of.is_none()
+    }
+
+    /// The request's deadline, should its server be in `pool`.
+    pub fn start_by(&self, pool: Option<&Pool>) -> Time {
+        let window_end = pool.and_then(|pool| pool.window.as_ref()?.next_close(self.published_at));
+        match self.start_within {
+            Some(span) => self.published_at + span,
+            None => window_end.unwrap_or(self.published_at + DEFAULT_START_WITHIN),
+        }
+    }
+
+    pub fn given(&self, field: &str) -> Option<String> {
+        self.input.get(field)?.as_str().map(str::to_owned)
+    }
+
+    /// The whole input then counts as a secret that is no longer stored, so it can never be taken for an empty one.
+    pub(super) fn erase_input(&mut self) {
+        self.input.clear();
+        self.secret_fields = vec!["input".into()];
+    }
+}

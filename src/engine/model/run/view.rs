@@ -1,0 +1,113 @@
+//! A run as users see it.
+
+use super::{Decision, HookReport, Notice, Phase, Run};
+use crate::api::{self, Progress, State};
+use crate::config::HookName;
+
+impl Run {
+    pub fn message(&self) -> String {
+        self.phase.message(&self.id)
+    }
+
+    /// The pinned id, or else the one that the request gives.
+    pub fn shown_server_id(&self) -> Option<String> {
+        self.pinned_id().map(str::to_owned).or_else(|| self.request.given("server_id"))
+    }
+
+    pub fn shown_server_name(&self) -> Option<String> {
+        self.target().and_then(|target| target.name.clone()).or_else(|| self.request.given("server_name"))
+    }
+
+    pub fn view(&self, progress: Option<Progress>, orphaned: bool) -> api::Run {
+        let request = &self.request;
+        let journal = &self.journal;
+        let is_settled = self.state().is_settled();
+        let progress = progress.filter(|_| !is_settled);
+        let message = progress.as_ref().map_or_else(|| self.message(), |progress| progress.message.clone());
+        let (message, public_message) = match self.last_words_of_ready_hook() {
+            Some(line) => (format!("{message}. The ready hook last said: {line}"), Some(message)),
+            None => (message, None),
+        };
+        let step = |step: &rekindle_actions::Step| api::Step {
+            name: step.name.clone(),
+            kind: step.kind().into(),
+            state: step.state(is_settled).into(),
+            attempts: step.attempts,
+            note: step.note.clone(),
+            started_at: step.started_at,
+            finished_at: step.finished_at,
+        };
+        api::Run {
+            id: self.id.to_string(),
+            action: request.action.clone(),
+            state: self.state(),
+            account: request.account.clone(),
+            cloud: request.cloud,
+            server_id: self.shown_server_id(),
+            server_name: self.shown_server_name(),
+            pool: self.pool.as_ref().map(|pool| pool.name.to_string()),
+            trigger: request.trigger.clone(),
+            input: request.input.clone(),
+            revision: match &self.phase {
+                Phase::Ended(end) => end.revision.clone(),
+                _ => None,
+            },
+            proof: self.proof(),
+            progress: progress.map(|progress| Progress { message: message.clone(), ..progress }),
+            message,
+            public_message,
+            warnings: journal.warnings.clone(),
+            evidence: journal.evidence.clone(),
+            steps: journal.steps.iter().map(step).collect(),
+            output: journal.output.clone(),
+            changed: self.changed(),
+            orphaned,
+            cancel_requested: self.cancel_requested,
+            members: self.members().to_vec(),
+            parent: request.parent.as_ref().map(ToString::to_string),
+            retry_of: request.retry_of.as_ref().map(ToString::to_string),
+            hooks: self.hooks.iter().map(HookReport::view).collect(),
+            boot: journal.boot.clone(),
+            decisions: self.decisions.iter().map(Decision::view).collect(),
+            created_at: request.created_at,
+            start_by: self.start_by(),
+            finished_at: self.has_ended().then_some(self.since),
+        }
+    }
+
+    /// The run's present state, as a notice.
+    pub fn notice(&self) -> Notice {
+        Notice { state: self.state(), since: self.since, message: self.message() }
+    }
+
+    /// What a notification of `notice` says. The run may have moved on since.
+    pub fn view_at(&self, notice: &Notice) -> api::Run {
+        let present = self.view(None, false).public();
+        if notice.state.is_final() {
+            return present;
+        }
+        let message = notice.message.clone();
+        api::Run { state: notice.state, message, proof: None, revision: None, finished_at: None, ..present }
+    }
+
+    /// While the hook holds the run up, or once it has failed it.
+    fn last_words_of_ready_hook(&self) -> Option<String> {
+        if !matches!(self.state(), State::Running | State::Failed) {
+            return None;
+        }
+        let hook = self.hooks.iter().find(|hook| hook.name == HookName::Ready && !hook.passed)?;
+        crate::process::last_line(hook.output.as_ref()?)
+    }
+}
+
+impl HookReport {
+    fn view(&self) -> api::HookOutput {
+        api::HookOutput { name: self.name.to_string(), passed: self.passed, output: self.output.clone() }
+    }
+}
+
+impl Decision {
+    fn view(&self) -> api::Decision {
+        api::Decision { what: self.what.to_string(), by: self.by.clone(), at: self.at }
+    }
+}

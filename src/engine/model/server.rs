@@ -1,0 +1,174 @@
+//! What the store knows of a server: its build, its recent wipes, and where it went when its id changed.
+
+use std::time::Duration;
+
+use rekindle_actions::{Build, Effect, Known};
+use serde::{Deserialize, Serialize};
+
+use super::{Run, RunId, Time, age};
+use crate::api::{ServerStatus, Standing};
+
+pub const DAY: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ServerRecord {
+    pub account: String,
+    pub id: String,
+    pub name: String,
+    pub reached: Option<Reached>,
+    /// The first and the latest run that began to change the server since. While there is one, `reached` is history.
+    #[serde(rename = "unsettled")]
+    attempts: Vec<Attempt>,
+    /// Those of the last day, and always the last one.
+    wipes: Vec<Attempt>,
+    pub moved_to: Option<Move>,
+    pub former_ids: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub newest_input: Option<NewestInput>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reached {
+    pub build: Build,
+    /// The place in the cloud's own history up to which `build` holds.
+    pub mark: Option<String>,
+    pub run: RunId,
+    pub at: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Attempt {
+    run: RunId,
+    /// Of the driver that noted it. One that has lost the run may not take back what its successor noted.
+    epoch: u64,
+    at: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Move {
+    pub id: String,
+    pub at: Time,
+}
+
+/// The newest direct request that gave the server a build field, or found that it had it already.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NewestInput {
+    /// For a member, its rollout.
+    pub run: RunId,
+    pub asked_at: Time,
+    pub build: Build,
+}
+
+/// Carrying out the request would undo a newer one.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("run {by} has built server {server_id} from newer input; to go back, submit this request anew")]
+pub struct Overtaken {
+    pub by: RunId,
+    pub server_id: String,
+}
+
+impl Move {
+    /// Whether the run names a server that was gone already when it was asked for. A member was asked for with its rollout.
+    pub fn came_before(&self, run: &Run) -> bool {
+        self.at < run.request.created_at && run.request.parent.is_none()
+    }
+}
+
+impl NewestInput {
+    pub fn overtakes(&self, asked_at: Time, wanted: &Build) -> bool {
+        self.asked_at > asked_at && !self.build.covers(wanted)
+    }
+}
+
+impl ServerRecord {
+    pub fn is_empty(&self) -> bool {
+        self.reached.is_none() && self.attempts.is_empty() && self.wipes.is_empty() && self.newest_input.is_none()
+    }
+
+    pub fn known(self) -> Known {
+        match self.reached {
+            _ if !self.attempts.is_empty() => Known::Unsettled,
+            Some(Reached { build, mark, .. }) => Known::Reached { build, mark },
+            None => Known::Never,
+        }
+    }
+
+    pub fn wipes_by_others(&self, run: &RunId) -> Vec<Time> {
+        self.wipes.iter().filter(|wipe| wipe.run != *run).map(|wipe| wipe.at).collect()
+    }
+
+    /// Comes before the intent, so that no crash can leave a wiped server with its old revision.
+    pub fn note_attempt(&mut self, run: &Run, effect: Effect, now: Time) {
+        let attempt = Attempt { run: run.id.clone(), epoch: run.owner().epoch, at: now };
+        for earlier in self.attempts.iter_mut().chain(&mut self.wipes).filter(|earlier| earlier.run == run.id) {
+            earlier.epoch = earlier.epoch.max(attempt.epoch);
+        }
+        let is_new = |attempts: &[Attempt]| attempts.iter().all(|earlier| earlier.run != run.id);
+        // A driver that lost the run may get here after the run has succeeded.
+        if is_new(&self.attempts) && self.reached.as_ref().is_none_or(|reached| reached.run != run.id) {
+            self.attempts.truncate(1);
+            self.attempts.push(attempt.clone());
+        }
+        if effect == Effect::Wipe && is_new(&self.wipes) {
+            let last = self.wipes.pop();
+            self.wipes.retain(|wipe| age(wipe.at, now) < DAY);
+            self.wipes.extend(last);
+            self.wipes.push(attempt);
+        }
+    }
+
+    /// Takes back what [`Self::note_attempt`] noted, as far as the run's calls certainly had no effect.
+    pub fn withdraw_attempt(&mut self, run: &Run) {
+        let is_own = |attempt: &Attempt| attempt.run == run.id && attempt.epoch <= run.owner().epoch;
+        if !run.journal.wiped() {
+            self.wipes.retain(|wipe| !is_own(wipe));
+        }
+        if !run.journal.altered_build() {
+            self.attempts.retain(|attempt| !is_own(attempt));
+        }
+    }
+
+    pub fn reach(&mut self, reached: Reached) {
+        self.reached = Some(reached);
+        self.attempts.clear();
+    }
+
+    /// `run` has sent the build fields `wanted`, or has found them in place.
+    pub fn note_input(&mut self, run: &Run, asked_at: Time, wanted: &Build) {
+        if self.newest_input.as_ref().is_some_and(|newest| newest.asked_at >= asked_at) {
+            return;
+        }
+        let build = self.reached.as_ref().map_or_else(|| wanted.clone(), |reached| reached.build.with(wanted));
+        let run = run.request.parent.clone().unwrap_or_else(|| run.id.clone());
+        self.newest_input = Some(NewestInput { run, asked_at, build });
+    }
+
+    /// `wanted` is what the pool's input asks for, and since when.
+    pub fn status(self, pool: Option<&str>, wanted: Option<&(Build, Time)>) -> ServerStatus {
+        let (standing, behind_since) = match (self.attempts.first(), &self.reached, wanted) {
+            (Some(first), ..) => (Standing::InDoubt, Some(first.at)),
+            (None, None, wanted) => (Standing::Unknown, wanted.map(|(_, since)| *since)),
+            (None, Some(reached), Some((build, since))) if !reached.build.covers(build) => {
+                (Standing::Behind, Some(reached.at.max(*since)))
+            }
+            _ => (Standing::Current, None),
+        };
+        let reached = self.reached.as_ref().filter(|_| self.attempts.is_empty());
+        let last_run = self.attempts.last().map(|attempt| &attempt.run).or(reached.map(|reached| &reached.run));
+        let on_top_of_reached = |build: &Build| reached.map_or(build.clone(), |reached| reached.build.with(build));
+        ServerStatus {
+            pool: pool.map(str::to_owned),
+            standing,
+            reached: reached.map(|reached| reached.build.revision()),
+            reached_at: reached.map(|reached| reached.at),
+            wanted: wanted.map(|(build, _)| on_top_of_reached(build).revision()),
+            behind_since,
+            run_id: last_run.map(ToString::to_string),
+            account: self.account,
+            server_id: self.id,
+            server_name: self.name,
+            is_missing: false,
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! What users are shown of the store. Apart from noting since when a pool has wanted its input, these only read.
+
+mod gauges;
+mod history;
+mod pools;
+mod schedules;
+mod servers;
+
+pub use self::gauges::Gauges;
+pub use self::history::RunList;
+pub use self::pools::PoolViews;
+pub use self::schedules::ScheduleViews;
+pub use self::servers::ServerViews;
