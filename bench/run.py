@@ -38,6 +38,10 @@ PARTS: dict[str, list[list[Measure]]] = {
     "rulebook": [[rulebook]],
     "reaction": [[partial(speed.reaction, *store)] for store in STORES],
     "load": [[partial(speed.load, *store, at_once)] for store in STORES for at_once in (10, 1000)],
+    "waiting": [
+        [partial(speed.waiting, store, *size) for size in ((10, 10), (1000, 1), (10_000, 10_000))]
+        for store in ("sqlite", "jetstream")
+    ],
     "growth": [[partial(speed.growth, "sqlite", 1, [5000, 50_000])]],
     "growth-jetstream": [[partial(speed.growth, *store, [5000, 50_000])] for store in STORES[1:]],
     "provider": [[provider]],

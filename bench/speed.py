@@ -12,6 +12,8 @@ from lab import BINARY, TOKEN, USER_DATA, Api, Daemon, Lab, Publisher, Row, cpu_
 EVENTS = 50
 NOISE = 50_000
 CONNECTIONS = 64
+IDLE_SECONDS = 30
+SCRAPES = 500
 # With one request at a time, the sender would be what is measured.
 PIPELINE = 16
 BURSTS = {"sqlite": 9, "jetstream": 3}
@@ -154,6 +156,28 @@ def growth(store: str, size: int, stages: Sequence[int]) -> list[Row]:
             figures += f"a filter that matches nothing {1000 * search:.0f} ms"
             rows.append((f"rekindle, {store} x{size}: {stage:,} stored runs", figures))
         return rows
+
+
+def waiting(store: str, runs: int, servers: int) -> list[Row]:
+    """What a daemon spends on runs that a freeze holds back."""
+    with Lab() as lab:
+        ids = lab.fleet(servers, 1, limited=False)
+        (daemon,), _ = cluster(lab, store, 1)
+        daemon.call("PUT", "/v1/freeze")
+        inputs = [{"server_id": ids[n % servers], "user_data": f"{USER_DATA}\n# {n}\n"} for n in range(runs)]
+        submit_all([daemon], inputs)
+        until(lambda: is_idle([daemon]), "an idle daemon")
+        time.sleep(10)
+        before = cpu_seconds(daemon.process.pid)
+        time.sleep(IDLE_SECONDS)
+        share = (cpu_seconds(daemon.process.pid) - before) / IDLE_SECONDS
+        scraper = Api(daemon.port)
+        before = cpu_seconds(daemon.process.pid)
+        for _ in range(SCRAPES):
+            scraper.call("GET", "/metrics")
+        scrape = (cpu_seconds(daemon.process.pid) - before) / SCRAPES
+        cost = f"{share:.1%} of a core, {scrape * 1000:.2f} ms a scrape, {memory_mib(daemon.process.pid):.0f} MiB"
+        return [(f"rekindle, {store}: {runs:,} runs waiting on {servers:,} servers", cost)]
 
 
 def is_idle(daemons: Sequence[Daemon]) -> bool:
