@@ -29,6 +29,9 @@ pub struct Run {
     /// `message` as everyone may see it, where that differs.
     #[serde(skip)]
     pub public_message: Option<String>,
+    /// For a refused run: the input fields that, given or changed, might lift the refusal. Left out if none is known.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refused_fields: Vec<String>,
     pub warnings: Vec<String>,
     /// The observations behind the verdict.
     pub evidence: Vec<String>,

@@ -85,7 +85,7 @@ async fn ask(
             forecast.would_change = would_change.filter(|_| unfinished.is_empty());
             forecast.notes = Vec::from_iter(report::notes(&forecast.subject, &run.warnings));
         }
-    } else if run.state == State::Refused && unfinished.is_empty() && !input.excuses(&run.message) {
+    } else if run.state == State::Refused && unfinished.is_empty() && !input.excuses(&run.refused_fields) {
         return Err(Diagnostic::error(format!("Refused: {}", forecast.subject), &run.message));
     } else {
         forecast = forecast.unchecked(&run.message);

@@ -80,10 +80,9 @@ impl Input {
         }
     }
 
-    /// Whether a warning or a refusal may stem from leaving the unknown values out. Both come only as text, which names
-    /// the fields that it is about.
-    pub fn excuses(&self, complaint: &str) -> bool {
-        self.unknown.iter().any(|name| complaint.contains(name.as_str()))
+    /// Whether a refusal that is about these fields may stem from leaving the unknown values out.
+    pub fn excuses(&self, fields: &[String]) -> bool {
+        fields.iter().any(|field| self.is_unknown(field))
     }
 
     /// Every check that needs neither a cloud nor an unknown value. None when too little is known to say.
@@ -99,12 +98,12 @@ impl Input {
             known.insert(stand_in.to_owned(), "unknown".into());
         }
         let checked = self.definition.parse(known.into()).and_then(|request| {
-            let warnings = request.check(cloud)?.into_iter().filter(|warning| !self.excuses(warning)).collect();
+            let warnings = request.check(cloud)?;
             Ok(Checked { request, warnings })
         });
         match checked {
             Ok(checked) => Ok(Some(checked)),
-            Err(error) if error.fields().iter().any(|field| self.is_unknown(field)) => Ok(None),
+            Err(error) if self.excuses(error.fields()) => Ok(None),
             Err(error) => Err(invalid(error)),
         }
     }
@@ -162,6 +161,14 @@ mod tests {
         // The refusal says "timeout", but it is about another field.
         let instant = json!({"server_id": "1", "ready_timeout": "0s"});
         assert!(check("server_rebuild", instant, &["timeout"]).unwrap_err().contains("`ready_timeout`"));
+    }
+
+    #[test]
+    fn a_warning_stays_though_it_has_the_name_of_an_unknown_field_in_it() {
+        let known = json!({"server_id": "1", "user_data": "#cloud-config\nimage: debian-12\n"});
+        let input = Input::new(rekindle_actions::find("server_rebuild").unwrap(), &Object::of(known, &["image"]));
+        let checked = input.and_then(|input| input.check(Some(CloudKind::Hetzner))).ok().flatten().unwrap();
+        assert!(checked.warnings.iter().any(|warning| warning.contains("image")), "{:?}", checked.warnings);
     }
 
     #[test]

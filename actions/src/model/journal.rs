@@ -143,6 +143,9 @@ pub struct Journal {
     pub warnings: Vec<String>,
     pub evidence: Vec<String>,
     pub output: Map<String, Value>,
+    /// The input fields that, given or changed, might lift the run's refusal.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refused_fields: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub boot: Option<Boot>,
     /// Effects of calls that a resolution took out of `steps`. They may still have happened.

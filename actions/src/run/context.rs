@@ -129,6 +129,16 @@ impl Context {
         push_once(&mut self.journal().warnings, warning.into());
     }
 
+    /// Passes on the result of a check, and if that is a refusal, records which input fields it is about.
+    ///
+    /// A Terraform plan leaves out the values that it does not know yet, and must not fail for the lack of them.
+    pub(crate) fn about<T>(&self, fields: &[&str], checked: Result<T, CloudError>) -> Result<T, CloudError> {
+        if checked.as_ref().is_err_and(CloudError::is_final) {
+            self.journal().refused_fields = fields.iter().map(ToString::to_string).collect();
+        }
+        checked
+    }
+
     /// Records an observation behind the verdict.
     pub(crate) fn witness(&self, evidence: impl Into<String>) {
         push_once(&mut self.journal().evidence, evidence.into());

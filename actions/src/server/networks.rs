@@ -62,7 +62,7 @@ impl Action for Networks {
         let Cloud::Hetzner(cloud) = cloud else { return Err(ctx.unsupported()) };
         let title = ctx.server().title();
         let wanted = &hetzner::Networks { networks: &self.networks, detach_others: self.detach_others };
-        let changes = ctx.read(step!("check", "check"), || cloud.plan_networks(ctx.server(), wanted)).await?;
+        let changes = ctx.read(step!("check", "check"), || cloud.plan_networks(ctx, wanted)).await?;
         if changes.is_empty() {
             return Ok(Outcome::skipped(format!("the networks of {title} are already as asked")));
         }

@@ -93,7 +93,10 @@ impl Preparer {
         run.encrypted_with = self.encryption_key_name.clone().filter(|_| !secret_input.is_empty());
         let end = match (submission.skip, request.check(Some(account.kind))) {
             (Some(skip), _) => Some(End::new(Verdict::Skipped, skip.message)),
-            (None, Err(refusal)) => Some(End::new(Verdict::Refused, refusal.to_string())),
+            (None, Err(refusal)) => {
+                run.journal.refused_fields = refusal.fields().to_vec();
+                Some(End::new(Verdict::Refused, refusal.to_string()))
+            }
             (None, Ok(warnings)) => {
                 run.journal.warnings = warnings;
                 None

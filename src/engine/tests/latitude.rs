@@ -148,6 +148,26 @@ async fn user_data_is_stored_once_and_an_edited_object_is_neither_reused_nor_mis
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_refusal_names_the_fields_that_might_lift_it() {
+    let rig = rig(|_| ());
+    let cases: [(Value, &[&str]); 7] = [
+        (json!({"server_id": "sv_4"}), &[]),
+        (json!({"hostname": "web_1"}), &["hostname"]),
+        (json!({"operating_system": "debian-12"}), &["operating_system"]),
+        (json!({"operating_system": "ipxe", "raid": "none"}), &["operating_system", "ipxe_url"]),
+        (
+            json!({"operating_system": "ipxe", "ipxe_url": "http://127.0.0.1/boot"}),
+            &["operating_system", "raid", "disk_layout"],
+        ),
+        (json!({"ssh_keys": ["ssh_gone"]}), &["operating_system", "ssh_keys"]),
+        (json!({"user_data_id": "ud_gone"}), &["operating_system", "user_data", "user_data_id"]),
+    ];
+    for (input, fields) in cases {
+        assert_eq!(reinstall(&rig, input).await.is(State::Refused, "").refused_fields, fields);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_cannot_work_is_refused_before_any_write() {
     let rig = rig(|_| ());
     rig.sim.add_server(Server::on(Cloud::Latitude).named("metal-2"));

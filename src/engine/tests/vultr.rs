@@ -284,6 +284,7 @@ async fn what_vultr_cannot_do_is_refused_before_any_write() {
     for (action, input, cause) in cases {
         rig.run(action, input).await.is(State::Refused, cause);
     }
+    assert_eq!(rig.run("server_rebuild", with_user_data("vm-2")).await.refused_fields, ["image"]);
     assert_eq!(writes(&rig.sim), [""; 0]);
 }
 

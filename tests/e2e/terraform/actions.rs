@@ -87,6 +87,46 @@ fn a_plan_checks_the_known_values_beside_unknown_ones() {
 }
 
 #[test]
+fn a_refusal_fails_the_plan_unless_an_unknown_value_might_lift_it() {
+    let terraform = rebuild("");
+    let plan = |name: &str, config: &str| {
+        let trigger = format!(
+            r#"
+            resource "terraform_data" "late" {{
+              input = "debian-12"
+            }}
+            resource "terraform_data" "trigger" {{
+              depends_on = [terraform_data.late]
+              lifecycle {{
+                action_trigger {{
+                  events  = [after_create]
+                  actions = [action.rekindle_{name}.it]
+                }}
+              }}
+            }}
+            "#
+        );
+        terraform.world.write("main.tf", trigger + &action(name, config));
+        terraform.run("plan")
+    };
+    let images_are_gone = Fault::new(FaultKind::Reply {
+        status: 404,
+        body: json!({"error": {"code": "not_found", "message": "image not found"}}).to_string(),
+    });
+    terraform.world.sim.add_fault(images_are_gone.on("GET", "/images/").always());
+    let targets =
+        [("server_rebuild", "server_id = 42"), ("server_rollout", "action = \"server_rebuild\"\nserver_ids = [42]")];
+    for (name, target) in targets {
+        plan(name, target).exits(1).says("no longer exists");
+        plan(name, &format!("{target}\nimage = terraform_data.late.output")).exits(0).says("Could not check");
+    }
+    // The refusal has the unknown field's name in it, but is about another.
+    plan("server_rebuild", "server_name = \"image\"\nimage = terraform_data.late.output")
+        .exits(1)
+        .says("no server named");
+}
+
+#[test]
 fn a_cloud_that_does_not_answer_leaves_the_plan_a_warning() {
     let terraform = rebuild("server_id = 42\ntimeout = \"2s\"");
     terraform.world.sim.add_fault(Fault::new(FaultKind::RequestLost(Loss::BadGateway)).always());

@@ -13,7 +13,7 @@ use super::Hetzner;
 use super::command::Command;
 use super::wire::{Details, Network, OneNetwork, PrivateNet};
 use crate::model::{CloudError, Effect, Server, StepName, Stop, step};
-use crate::run::{Permit, Servers};
+use crate::run::{Context, Permit, Servers};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
 pub(crate) struct Membership {
@@ -146,7 +146,8 @@ fn misfit(network: &Network, place: &Place) -> Option<String> {
 
 impl Hetzner {
     /// Only reads. What Hetzner would refuse is found here, before the server has left any network.
-    pub(crate) async fn plan_networks(&self, server: &Server, input: &Networks<'_>) -> Result<Vec<Change>, CloudError> {
+    pub(crate) async fn plan_networks(&self, ctx: &Context, input: &Networks<'_>) -> Result<Vec<Change>, CloudError> {
+        let server = ctx.server();
         let present = Place::all_of(server)?;
         let changes = changes(&present, input);
         let mut networks = Vec::new();
@@ -164,7 +165,7 @@ impl Hetzner {
                     networks.push(self.network(place.network).await?);
                 }
             }
-            refuse_overlap(&networks)?;
+            ctx.about(&["networks", "detach_others"], refuse_overlap(&networks))?;
         }
         Ok(changes)
     }

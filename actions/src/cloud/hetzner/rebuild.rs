@@ -61,7 +61,7 @@ impl Wipe for Rebuild<'_> {
                 server.id
             )));
         }
-        let image = self.cloud.fitting_image(ctx, &details, self.image);
+        let image = async { ctx.about(&["image"], self.cloud.fitting_image(ctx, &details, self.image).await) };
         let (image, recent) = futures::try_join!(image, self.cloud.recent(server))?;
         recent.refuse_rebuild_under_way(server)?;
         Ok(Plan { image, recent })

@@ -18,6 +18,8 @@ use crate::user_data::UserData;
 
 /// The slug of the system that boots from a script.
 pub(super) const IPXE: &str = "ipxe";
+/// The input field that every check of the plan depends on.
+const SYSTEM: &str = "operating_system";
 
 /// It is journaled, so the iPXE script and the user data are not part of it.
 #[derive(Serialize, Deserialize)]
@@ -46,20 +48,22 @@ pub(super) struct Planner<'a> {
 
 impl Planner<'_> {
     pub(super) async fn plan(&self) -> Result<Plan, CloudError> {
-        let (server, input) = (self.ctx.server(), self.input);
+        let (ctx, server, input) = (self.ctx, self.ctx.server(), self.input);
         let details: Details = server.details()?;
         let current = details.system.or_else(|| self.config.system());
         let Some(slug) = input.operating_system.clone().or(current.clone()) else {
-            return refuse(format!(
-                "{} reports no operating system; choose one with `operating_system`",
-                server.title()
-            ));
+            let reason = format!("{} reports no operating system; choose one with `operating_system`", server.title());
+            return ctx.about(&[SYSTEM], refuse(reason));
         };
         let systems = self.cloud.systems.get().await?;
-        let system = self.fitting_system(&systems, &slug, details.plan.as_deref())?;
-        self.check_ipxe(&slug)?;
-        let disks = self.disks(system, &slug, current.as_ref() == Some(&slug))?;
-        let (ssh_keys, user_data) = futures::try_join!(self.ssh_keys(system, &slug), self.user_data(system, &slug))?;
+        let system = ctx.about(&[SYSTEM], self.fitting_system(&systems, &slug, details.plan.as_deref()))?;
+        ctx.about(&[SYSTEM, "ipxe_url"], self.check_ipxe(&slug))?;
+        let disks = self.disks(system, &slug, current.as_ref() == Some(&slug));
+        let disks = ctx.about(&[SYSTEM, "raid", "disk_layout"], disks)?;
+        let (ssh_keys, user_data) = futures::try_join!(
+            async { ctx.about(&[SYSTEM, "ssh_keys"], self.ssh_keys(system, &slug).await) },
+            async { ctx.about(&[SYSTEM, "user_data", "user_data_id"], self.user_data(system, &slug).await) }
+        )?;
 
         let mut attributes = Map::new();
         let mut set = |name: &str, value: Value, needed: bool| attributes.extend(needed.then(|| (name.into(), value)));

@@ -47,7 +47,8 @@ impl Stackit {
         self.refuse_unfinished_recreate(ctx, &server).await?;
         let config_drive = config_drive.or(server.config_drive).ok_or_else(|| {
             refuse("does not show whether it has a config drive, so that cannot be carried over; give `config_drive`")
-        })?;
+        });
+        let config_drive = ctx.about(&["config_drive"], config_drive)?;
         let (boot, volumes, (nics, public_ips), machine) = futures::try_join!(
             self.boot_volume(&server),
             self.usable_volumes(&server),
@@ -65,7 +66,7 @@ impl Stackit {
         }
         let zone = server.availability_zone.clone().or_else(|| Some(boot.as_ref()?.availability_zone.clone()));
         let zone = zone.ok_or_else(|| refuse("does not show its availability zone; start it, and try again"))?;
-        let image = self.fitting_image(image, &server, boot.as_ref(), &machine);
+        let image = async { ctx.about(&["image"], self.fitting_image(image, &server, boot.as_ref(), &machine).await) };
         let (image, ()) = futures::try_join!(image, self.check_quotas(boot.as_ref()))?;
         let plan = Plan { server, zone, boot, volumes, nics, public_ips, image, config_drive };
         warn(ctx, &plan);

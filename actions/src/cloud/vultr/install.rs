@@ -53,7 +53,7 @@ impl Wipe for Install<'_> {
         let details: Details = server.details()?;
         watch::refuse_suspended(server)?;
         watch::refuse_install_under_way(ctx, server)?;
-        let image = self.cloud.fitting_image(ctx, &details, self.image).await?;
+        let image = ctx.about(&[image::field(server)], self.cloud.fitting_image(ctx, &details, self.image).await)?;
         if self.hostname.is_some() && image.source != details.source {
             return Err(CloudError::Refused(format!(
                 "Vultr cannot change the operating system and the `hostname` of {} in one reinstall; leave out \

@@ -96,6 +96,8 @@ impl MemberCheck {
             .into_iter()
             .map(|new| async move { self.previewer.check(new.run, &new.request, account.clone()).await });
         let mut checked = join_all(dry_runs.collect::<Vec<_>>()).await;
+        let refused_fields: BTreeSet<_> = checked.iter().flat_map(|run| &run.journal.refused_fields).collect();
+        journal.refused_fields = refused_fields.into_iter().cloned().collect();
         refuse_unfit(&checked)?;
 
         journal.warnings.clear();

@@ -56,6 +56,7 @@ impl Run {
             progress: progress.map(|progress| Progress { message: message.clone(), ..progress }),
             message,
             public_message,
+            refused_fields: if self.state() == State::Refused { journal.refused_fields.clone() } else { Vec::new() },
             warnings: journal.warnings.clone(),
             evidence: journal.evidence.clone(),
             steps: journal.steps.iter().map(step).collect(),

@@ -93,7 +93,11 @@ async fn what_would_fail_later_is_refused_before_any_write() {
     for (more, setup, cause) in cases {
         let (rig, old) = fragile(|_| {});
         setup(&rig.sim, &old.id);
-        recreate(&rig, more).await.is(State::Refused, cause);
+        let run = recreate(&rig, more).await;
+        run.is(State::Refused, cause);
+        if let Some(lacking) = cause.strip_prefix("give ") {
+            assert_eq!(run.refused_fields, [lacking.trim_matches('`')]);
+        }
         assert!(rig.sim.ledger().writes().is_empty(), "{cause}");
     }
     let (rig, old) = fragile(|_| {});
