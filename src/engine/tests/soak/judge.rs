@@ -95,7 +95,7 @@ fn judge_request(evidence: &Evidence, asked: &Asked, effects: &[&Effect], figure
         }
     };
     if run.state.is_good() && !was_built_in_time(evidence, asked, run, effects) {
-        breach(Breach::FalseSuccess, format!("{:?}, but {effects:?}", run.message));
+        breach(Breach::FalseSuccess, format!("it saw {:?}, but {effects:?}", run.evidence));
     }
     if !wipes.is_empty() && (!run.changed || run.state == State::Refused) {
         breach(Breach::UnreportedWipe, format!("{}: {}", run.state, run.message));

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use rekindle_sim::{Cloud, Fault, FaultKind, Loss, Options, Server, Sim};
+use rekindle_sim::{Cloud, EffectKind, Fault, FaultKind, Loss, Options, Server, Sim};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
@@ -237,7 +237,9 @@ impl Round {
         let Some(intended) = intended.filter(|_| times <= MOST_RESOLUTIONS) else { return Resolution::Abandon };
         self.rig.sim.with_ledger(|ledger| {
             let effect = promises::changes(&ledger.effects, &self.names).into_iter().find(|change| {
-                change.server_name == asked.server_name
+                // User data is stored by a call of its own, whose first try may land after the wipe's intent.
+                change.effect.kind != EffectKind::UserData
+                    && change.server_name == asked.server_name
                     && self.rig.started_at + change.effect.started.elapsed > intended
             });
             match effect {
