@@ -131,11 +131,13 @@ impl Ownership {
     }
 
     /// Of the owner of a run that is not driven here. If that is this process, the run's driver has given it up.
+    ///
+    /// The heartbeat is read anew. An owner that has come back since an earlier reading may be in a hook already.
     pub async fn liveness(&self, owner: &NodeId) -> Result<Liveness, Error> {
         if *owner == self.node.id {
             return Ok(Liveness::Gone);
         }
-        Ok(match self.peers.get(owner).await?.liveness {
+        Ok(match self.peers.read(owner).await?.liveness {
             Liveness::Gone if !self.node.may_judge_others() => Liveness::Unsure,
             liveness => liveness,
         })

@@ -50,6 +50,11 @@ impl Peers {
         if let Some(sighting) = self.sightings.lock().get(node).filter(|seen| seen.read_at.elapsed() < BEAT / 2) {
             return Ok(sighting.peer.clone());
         }
+        self.read(node).await
+    }
+
+    /// As [`Self::get`], but never from an earlier reading.
+    pub async fn read(&self, node: &NodeId) -> Result<Peer, Error> {
         let asked_at = Instant::now();
         let found = self.heartbeats.get(node).await?;
         let mut sightings = self.sightings.lock();
@@ -91,11 +96,12 @@ impl Peers {
             Some(((known, first_seen), has_changed)) if known == revision => (first_seen, has_changed),
             other => (read_at, other.is_some()),
         };
+        let stated_age = heartbeat.as_ref().map_or(Duration::ZERO, |beat| self.clock.since(beat.at));
+        // A slow answer says nothing of the time that it took.
         let pulse = Pulse {
-            // A slow answer says nothing of the time that it took.
             unchanged_for: asked_at.saturating_duration_since(first_seen),
             has_changed,
-            stated_age: heartbeat.as_ref().map_or(Duration::ZERO, |beat| self.clock.since(beat.at)),
+            stated_age: stated_age.saturating_sub(asked_at.elapsed()),
         };
         let liveness = pulse.liveness(longest_silence(self.store), self.store == StoreKind::Sqlite);
         let peer = Peer { liveness, heartbeat: heartbeat.map(Arc::new) };

@@ -27,6 +27,7 @@ mod soak;
 mod stackit;
 mod stored;
 mod sweep;
+mod takeover;
 mod time_limits;
 mod unreadable;
 mod vultr;

@@ -141,7 +141,7 @@ impl PoolHooks {
         let (result, output) = loop {
             // In this order, the run is certainly this process's for as long as `owned_until` says.
             let owned_until = self.node.owned_until().await;
-            lease.confirm().await?;
+            lease.apply(Event::BeginHook).await?;
             let run = lease.snapshot();
             let target = run.target().cloned().unwrap_or_default();
             let call = HookCall {

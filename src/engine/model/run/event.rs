@@ -13,6 +13,8 @@ pub enum Event {
         node: NodeId,
         from: Owner,
     },
+    /// The driver is about to start a hook.
+    BeginHook,
     /// The driver leaves a run that only a person can move on.
     Disown,
     /// An equal request joins the run, and would have waited until then.
@@ -88,6 +90,7 @@ impl Run {
             // A run that has ended is claimed too, for the clean-up that a crash left undone.
             (Event::Claim { from, .. }, _) if from != self.owner => return Err(Rejection::OtherOwner),
             (Event::Claim { node, .. }, _) => self.pass_to(Some(node)),
+            (Event::BeginHook, _) => self.owner.hooks_begun += 1,
             (Event::Disown, Phase::InDoubt { .. }) => self.owner.node = None,
             (Event::Disown, _) => return Err(Rejection::NotInDoubt(state)),
 
@@ -162,7 +165,7 @@ impl Run {
     }
 
     fn pass_to(&mut self, node: Option<NodeId>) {
-        self.owner = Owner { node, epoch: self.owner.epoch + 1 };
+        self.owner = Owner { node, epoch: self.owner.epoch + 1, hooks_begun: 0 };
     }
 
     fn record(&mut self, what: DecisionKind, by: &str, at: Time) {

@@ -44,6 +44,8 @@ pub struct Format1 {
     decisions: Vec<Decision>,
     rollout: RolloutProgress,
 
+    #[serde(default)]
+    hooks_begun: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     waits_for: Option<Reason>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -105,7 +107,7 @@ impl From<Format1> for Run {
             notices: stored.notices,
             phase,
             since: stored.state_since,
-            owner: Owner { node: stored.owner, epoch: stored.epoch },
+            owner: Owner { node: stored.owner, epoch: stored.epoch, hooks_begun: stored.hooks_begun },
             start_by: stored.start_by,
             wanted_until: stored.wanted_until,
             asked_again_at: stored.asked_again_at,
@@ -132,6 +134,7 @@ impl From<Run> for Format1 {
             state_since: run.since,
             owner: run.owner.node,
             epoch: run.owner.epoch,
+            hooks_begun: run.owner.hooks_begun,
             start_by,
             wanted_until: run.wanted_until,
             sealed_with: run.encrypted_with,

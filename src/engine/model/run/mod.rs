@@ -116,6 +116,8 @@ pub struct Owner {
     pub node: Option<NodeId>,
     /// Raised by each claim, so that a task which lost the run stays fenced even if its process wins it back.
     pub epoch: u64,
+    /// Raised before each hook, so that a claim which was decided earlier fails rather than run a hook beside it.
+    pub hooks_begun: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -23,9 +23,10 @@ fn event() -> impl Strategy<Value = Event> {
     let resolution = prop::sample::select(vec![Resolution::Applied, Resolution::Resend, Resolution::Abandon]);
     let node = || prop::sample::select(vec!["a", "b"]);
     prop_oneof![
-        3 => (node(), prop::option::of(node()), 0..3u64).prop_map(|(node, from, epoch)| {
-            Event::Claim { node: node.into(), from: Owner { node: from.map(Into::into), epoch } }
+        3 => (node(), prop::option::of(node()), 0..3u64, 0..2u64).prop_map(|(node, from, epoch, hooks_begun)| {
+            Event::Claim { node: node.into(), from: Owner { node: from.map(Into::into), epoch, hooks_begun } }
         }),
+        1 => Just(Event::BeginHook),
         1 => Just(Event::Disown),
         1 => (0..9000u64).prop_map(|until| Event::Join { until: at(until) }),
         1 => (0..9000u64).prop_map(|asked_at| Event::AskAgain { asked_at: at(asked_at) }),
