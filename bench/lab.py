@@ -45,8 +45,13 @@ class Api:
     def __init__(self, port: int) -> None:
         self.port = port
         self.connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
+        self.last_call = time.monotonic()
 
     def call(self, method: str, path: str, body: object = None) -> Any:
+        # A daemon closes a connection that lies idle for 15 s.
+        if time.monotonic() - self.last_call > 10:
+            self.connection.close()
+        self.last_call = time.monotonic()
         headers = {"Authorization": f"Bearer {TOKEN}", "Content-Type": "application/json"}
         try:
             self.connection.request(method, path, None if body is None else json.dumps(body).encode(), headers)
