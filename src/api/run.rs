@@ -41,6 +41,9 @@ pub struct Run {
     pub progress: Option<Progress>,
     /// Whether the run changed, or may have changed, its server.
     pub changed: bool,
+    /// Its `before` hook said "not now": it waits to ask again, or was skipped for that. Left out if false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub busy: bool,
     /// Unfinished, yet no live process drives it: `rekindle runs resume` does.
     pub orphaned: bool,
     pub cancel_requested: bool,
@@ -62,6 +65,11 @@ pub struct Run {
 }
 
 impl Run {
+    /// Succeeded, or found nothing to do.
+    pub fn is_done(&self) -> bool {
+        self.state.is_good() && !self.busy
+    }
+
     /// The run as viewers, events and notifications may show it: a hook or a boot can print anything.
     pub fn public(mut self) -> Self {
         if let Some(message) = self.public_message.take() {
@@ -85,8 +93,9 @@ pub fn output_text(value: &Value) -> String {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum TriggerKind {
     Cli,
     Terraform,
@@ -134,7 +143,7 @@ pub struct Step {
 /// The latest execution of one of the pool's commands.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct HookOutput {
-    /// `before`, `ready` or `after`.
+    /// `before`, `secrets`, `ready` or `after`.
     pub name: String,
     pub passed: bool,
     /// The end of its stdout and stderr. Null unless an operator asks.

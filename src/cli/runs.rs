@@ -83,8 +83,8 @@ async fn confirm_wipe(session: &mut Session, id: &str, yes: bool, fits: impl Fn(
     if harmless || !fits(run.state) || run.input.get("dry_run").is_some_and(|dry| dry == true) {
         return Ok(());
     }
-    run.members.retain(|member| !member.state.is_some_and(State::is_good));
-    if run.state.is_good() && run.members.is_empty() {
+    run.members.retain(|member| !member.is_done());
+    if run.is_done() && run.members.is_empty() {
         return Ok(());
     }
     confirm::erase(session, &run, &confirm::servers(&run)).await

@@ -201,10 +201,8 @@ mod tests {
         let member = |index: usize| Member {
             server_id: index.to_string(),
             server_name: format!("worker-{index}"),
-            run_id: None,
             state: (index == 0).then_some(State::Failed),
-            changed: false,
-            message: None,
+            ..Member::default()
         };
         (0..count).map(member).collect()
     }

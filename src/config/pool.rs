@@ -33,9 +33,15 @@ pub struct Pool {
     pub window: Option<Window>,
     pub approval: bool,
     pub before: Option<Hook>,
+    pub secrets: Option<Hook>,
     pub ready: Option<Hook>,
     pub after: Option<Hook>,
     pub hook_timeout: Duration,
+    /// The names of further variables that the hooks inherit.
+    pub hook_env: Vec<String>,
+    /// With this, `before` says "not now".
+    pub busy_exit_code: Option<NonZeroU8>,
+    pub busy_retry: Duration,
     /// With this, `ready` says that the server will never be ready.
     pub fatal_exit_code: Option<NonZeroU8>,
     /// What members should run, with `user_data_file` read into `user_data`. Never log it.
@@ -46,6 +52,7 @@ impl Pool {
     pub fn hook(&self, name: HookName) -> Option<&Hook> {
         match name {
             HookName::Before => self.before.as_ref(),
+            HookName::Secrets => self.secrets.as_ref(),
             HookName::Ready => self.ready.as_ref(),
             HookName::After => self.after.as_ref(),
         }
@@ -53,6 +60,10 @@ impl Pool {
 
     pub fn hooks(&self) -> impl Iterator<Item = (HookName, &Hook)> {
         HookName::VARIANTS.iter().filter_map(|name| Some((*name, self.hook(*name)?)))
+    }
+
+    pub fn has_user_data(&self) -> bool {
+        ["user_data", "user_data_id"].iter().any(|field| self.input.contains_key(*field))
     }
 
     /// Not a part of loading the file, since a command that runs no hook may share it.
@@ -89,6 +100,7 @@ pub struct Breaker {
 #[strum(serialize_all = "snake_case")]
 pub enum HookName {
     Before,
+    Secrets,
     Ready,
     After,
 }
@@ -116,9 +128,14 @@ pub(super) struct Section {
     #[serde(default)]
     approval: bool,
     before: Option<Vec<String>>,
+    secrets: Option<Vec<String>>,
     ready: Option<Vec<String>>,
     after: Option<Vec<String>>,
     hook_timeout: Option<Period>,
+    #[serde(default)]
+    hook_env: Vec<String>,
+    busy_exit_code: Option<i64>,
+    busy_retry: Option<Period>,
     fatal_exit_code: Option<i64>,
     #[serde(default)]
     input: Map<String, Value>,
@@ -172,16 +189,15 @@ impl Section {
             Ok(Window::new(opens, duration.0))
         });
         let hook = |name, argv: Option<Vec<String>>| argv.map(|argv| hook(argv, &key.join(name), around)).transpose();
-        let fatal_exit_code = self.fatal_exit_code.map(|code| {
-            let key = key.join("fatal_exit_code");
-            self.ready
-                .as_ref()
-                .ok_or_else(|| key.mistake("is an exit code of the `ready` hook; add one, or leave it out"))?;
-            u8::try_from(code)
-                .ok()
-                .and_then(NonZeroU8::new)
-                .ok_or_else(|| key.mistake("expected a number from 1 to 255"))
-        });
+        let busy_exit_code =
+            exit_code(self.busy_exit_code, &key.join("busy_exit_code"), HookName::Before, self.before.is_some())?;
+        let fatal_exit_code =
+            exit_code(self.fatal_exit_code, &key.join("fatal_exit_code"), HookName::Ready, self.ready.is_some())?;
+        if self.busy_retry.is_some() && busy_exit_code.is_none() {
+            return Err(key
+                .join("busy_retry")
+                .mistake("has an effect only with `busy_exit_code`; add that, or leave it out"));
+        }
         Ok(Pool {
             name: name.to_owned(),
             identity: hex::encode(&Sha256::digest(json!([account, cloud, endpoint, members]).to_string())[..6]),
@@ -199,10 +215,14 @@ impl Section {
             window: window.transpose()?,
             approval: self.approval,
             before: hook("before", self.before)?,
+            secrets: hook("secrets", self.secrets)?,
             ready: hook("ready", self.ready)?,
             after: hook("after", self.after)?,
             hook_timeout: self.hook_timeout.map_or(Duration::from_mins(10), |period| period.0),
-            fatal_exit_code: fatal_exit_code.transpose()?,
+            hook_env: variable_names(self.hook_env, &key.join("hook_env"))?,
+            busy_exit_code,
+            busy_retry: self.busy_retry.map_or(Duration::from_mins(1), |period| period.0),
+            fatal_exit_code,
             input: input::read(self.input, &key.join("input"), around)?,
         })
     }
@@ -236,6 +256,26 @@ fn hook(mut argv: Vec<String>, key: &Key, around: &Surroundings<'_>) -> Result<H
         *program = around.dir.join(&program).components().collect::<PathBuf>().to_string_lossy().into_owned();
     }
     Ok(Hook { argv, dir: around.dir.clone() })
+}
+
+fn exit_code(given: Option<i64>, key: &Key, of: HookName, has_hook: bool) -> Result<Option<NonZeroU8>, Mistake> {
+    let Some(code) = given else { return Ok(None) };
+    if !has_hook {
+        return Err(key.mistake(format!("is an exit code of the `{of}` hook; add one, or leave it out")));
+    }
+    let code = u8::try_from(code).ok().and_then(NonZeroU8::new);
+    code.map(Some).ok_or_else(|| key.mistake("expected a number from 1 to 255"))
+}
+
+fn variable_names(names: Vec<String>, key: &Key) -> Result<Vec<String>, Mistake> {
+    let is_name =
+        |name: &String| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    match names.iter().position(|name| !is_name(name)) {
+        Some(index) => Err(key.item(index).mistake(
+            r#"expected only a variable's name, such as "GITHUB_TOKEN"; its value comes from rekindle's environment"#,
+        )),
+        None => Ok(names),
+    }
 }
 
 /// Refuses what shows in the file. Whether two different selectors overlap only the cloud can tell.

@@ -57,7 +57,7 @@ impl Cleanup {
     /// Removes what was written for a run that never came to be.
     pub async fn remove_leftovers(&self, id: &RunId, entry: &OpenEntry) -> Result<(), Error> {
         if self.open_runs.remove_if_unchanged(id, entry).await? {
-            self.secrets.delete(id, &entry.fingerprint).await?;
+            self.secrets.delete_leftovers(id, &entry.fingerprint).await?;
             self.joins.release(&entry.fingerprint, id).await?;
         }
         Ok(())

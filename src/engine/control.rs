@@ -8,7 +8,7 @@ use futures::StreamExt;
 use super::cleanup::Cleanup;
 use super::follow::Follower;
 use super::model::run::Event;
-use super::model::{Run, RunId};
+use super::model::{Run, RunId, Time};
 use super::node::{Active, Ownership};
 use super::tables::{OpenRuns, Runs, unless_unreadable};
 use crate::api::{self, Error, Resolution, State};
@@ -51,6 +51,12 @@ impl Controls {
             self.decide(&run.id, "resolved", by, Event::Resolve { by: by.to_owned(), resolution, stranded }).await?;
         self.ownership.want(&run).await?;
         Ok(run)
+    }
+
+    /// For a rollout, which decides when its busy members ask again. Does nothing to a run that has moved on.
+    pub async fn end_busy_wait(&self, id: &RunId, due: Time) -> Result<(), Error> {
+        self.runs.update(id, |run| run.apply(Event::EndBusyWait { due }, self.clock.now())).await?.ok();
+        self.nudge(id).await
     }
 
     /// A run that was abandoned, or cancelled in time, ends within moments, and the reply should say so.

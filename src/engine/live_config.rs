@@ -33,6 +33,9 @@ impl LiveConfig {
         config.pools.get(name).cloned().ok_or_else(|| {
             let names: Vec<_> = config.pools.keys().map(String::as_str).collect();
             let way_out = match names.is_empty() {
+                true if config.file.is_none() => {
+                    "no config file was found: name the one that has it with --config or REKINDLE_CONFIG".into()
+                }
                 true => "add it to the config file".into(),
                 false => format!("choose one of {}", names.join(", ")),
             };

@@ -175,6 +175,7 @@ impl Service for Engine {
     async fn submit(&self, submission: Submission) -> Result<Submitted, Error> {
         let parts = self.0.clone();
         let submit = async move {
+            let submission = parts.work.pool_inputs.fill_in(submission).await?;
             let detach = submission.detach;
             let entered = parts.work.intake.enter(parts.work.preparer.submitted(submission)?, detach).await?;
             let run = parts.base.ownership.view(&entered.run).await;
@@ -188,6 +189,7 @@ impl Service for Engine {
         if let Some(fields) = submission.input.as_object_mut() {
             fields.insert("dry_run".into(), true.into());
         }
+        let submission = self.0.work.pool_inputs.fill_in(submission).await?;
         let NewRun { run, request, .. } = self.0.work.preparer.submitted(submission)?;
         let account = self.0.base.accounts.of(&run.request)?;
         let run = match request.rollout() {

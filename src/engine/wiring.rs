@@ -10,7 +10,7 @@ use super::driver::{
 use super::fleet::{Accounts, InputOrder, Membership, Slots};
 use super::follow::Follower;
 use super::hooks::Hooks;
-use super::intake::{Intake, Joiner, Preparer, Retries};
+use super::intake::{Intake, Joiner, PoolInputs, Preparer, Retries};
 use super::live_config::LiveConfig;
 use super::node::{Active, Lifecycle, Node, Ownership, Peers, Role, Unfinished};
 use super::notifications::{Notifier, Sender};
@@ -66,6 +66,7 @@ pub struct Work {
     pub cleanup: Arc<Cleanup>,
     pub follower: Follower,
     pub controls: Arc<Controls>,
+    pub pool_inputs: PoolInputs,
     pub preparer: Preparer,
     pub intake: Arc<Intake>,
     pub retries: Retries,
@@ -261,7 +262,9 @@ fn work(base: &Base, ports: &Ports) -> Work {
         config: config.clone(),
         clock: *clock,
     });
-    Work { cleanup, follower, controls, preparer, intake, retries, previewer, member_check }
+    let pool_inputs =
+        PoolInputs { accounts: base.accounts.clone(), membership: base.membership.clone(), config: config.clone() };
+    Work { cleanup, follower, controls, pool_inputs, preparer, intake, retries, previewer, member_check }
 }
 
 fn driver(base: &Base, work: &Work, ports: &Ports) -> Driver {

@@ -1,5 +1,6 @@
 //! The one list of actions, and the requests made of them.
 
+mod entries;
 mod request;
 mod rollout;
 

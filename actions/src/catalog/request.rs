@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
-use super::{Definition, Rollout, catalog};
+use super::{Definition, Rollout, catalog, entries};
 use crate::cloud::{Account, delivery};
 use crate::input::{self, Common, InputError, Target, Wiping};
 use crate::model::{Build, CloudKind, Journal, Outcome, Stop, digest};
@@ -58,7 +58,7 @@ impl Request {
             }
             None => {
                 let rollout = Rollout::parse(&fields)?;
-                let wanted = rollout.sample.given.wanted.clone();
+                let wanted = rollout.wanted();
                 let identity = rollout.identity();
                 (Work::Many(Arc::new(rollout)), wanted, identity)
             }
@@ -140,7 +140,7 @@ impl Request {
 
     /// For a rollout: whether its members' action does.
     pub fn wipes(&self) -> bool {
-        self.rollout().map_or(self.definition.wipes, |rollout| rollout.sample.wipes())
+        self.rollout().map_or(self.definition.wipes, Rollout::wipes)
     }
 
     pub fn build(&self) -> &Build {
@@ -155,6 +155,10 @@ impl Request {
 
     pub fn account(&self) -> Option<&str> {
         self.given.common.account.as_deref()
+    }
+
+    pub fn required_pool(&self) -> Option<&str> {
+        self.given.common.require_pool.as_deref()
     }
 
     pub fn idempotency_key(&self) -> Option<&str> {
@@ -180,6 +184,9 @@ impl Request {
     /// The input in two parts: one fit to be shown, and the fields whose real values it hides.
     pub fn split_secrets(&self) -> (Map<String, Value>, Map<String, Value>) {
         let (mut shown, mut secrets) = (self.fields.clone(), Map::new());
+        if let Some(stand_in) = self.rollout().and_then(Rollout::shown_servers) {
+            secrets.extend(shown.insert(entries::FIELD.into(), stand_in).map(|given| (entries::FIELD.into(), given)));
+        }
         for field in self.definition.fields() {
             let Some(text) = self.fields.get(&field.name).and_then(Value::as_str) else { continue };
             let stand_in = match text.split_once(['?', '@']) {

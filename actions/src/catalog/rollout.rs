@@ -9,17 +9,19 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::entries::{self, Entries};
 use super::{Definition, Request};
 use crate::input::{self, Common, InputError, Span};
-use crate::model::{CloudKind, Selector};
+use crate::model::{Build, CloudKind, Selector, Wanted};
 
 pub(crate) const NAME: &str = "server_rollout";
 pub(crate) const SUMMARY: &str = "Applies one action to many servers: a canary first, then batches, halting on failure";
 
 /// What a rollout keeps to itself. Every other field goes to its members.
-const OWN_FIELDS: [&str; 10] = [
+const OWN_FIELDS: [&str; 11] = [
     "action",
     "server_ids",
+    entries::FIELD,
     "pool",
     "selector",
     "canary",
@@ -34,7 +36,7 @@ const OWN_FIELDS: [&str; 10] = [
 struct Input {
     /// The action to apply to each server. Its own fields go beside this one.
     action: String,
-    /// The servers, in the order to take them. Give exactly one of `server_ids`, `pool` and `selector`.
+    /// The servers, in the order to take them. Give exactly one of `server_ids`, `servers`, `pool` and `selector`.
     server_ids: Option<Vec<String>>,
     /// Every member of this configured pool.
     pool: Option<String>,
@@ -63,45 +65,75 @@ pub struct Rollout {
     pub batch: usize,
     pub max_failures: usize,
     pub pause: Duration,
-    /// A member's request, for a stand-in server.
-    pub(crate) sample: Request,
+    /// A member's request, for a stand-in server. With `servers`, that of the first.
+    sample: Request,
+    /// Empty unless `servers` was given.
+    entries: Entries,
 }
 
 impl Rollout {
     pub(crate) fn parse(fields: &Map<String, Value>) -> Result<Self, InputError> {
         let input: Input = input::read(fields)?;
-        let fleet = match (input.server_ids, input.pool, input.selector) {
-            (Some(ids), None, None) if ids.is_empty() => {
-                return Err(InputError::new("`server_ids` is empty; list at least one server").about(&["server_ids"]));
+        let action = super::find(&input.action)?;
+        let is_shared = |name: &String| !OWN_FIELDS.contains(&name.as_str());
+        let mut shared: Map<_, _> = fields
+            .iter()
+            .filter(|(name, _)| is_shared(name))
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect();
+        let mut entries = Entries::default();
+        let fleet = match (
+            input.server_ids,
+            fields.get(entries::FIELD).and_then(Value::as_array),
+            input.pool,
+            input.selector,
+        ) {
+            (Some(ids), None, None, None) => listed("server_ids", ids)?,
+            (None, Some(given), None, None) => {
+                entries = Entries::parse(action, &shared, given)?;
+                listed(entries::FIELD, entries.all().iter().map(|entry| entry.server_id.clone()).collect())?
             }
-            (Some(ids), None, None) if ids.iter().collect::<BTreeSet<_>>().len() < ids.len() => {
-                return Err(InputError::new("`server_ids` names a server twice; list each once").about(&["server_ids"]));
-            }
-            (Some(ids), None, None) => Fleet::Ids(ids),
-            (None, Some(pool), None) => Fleet::Pool(pool),
-            (None, None, Some(selector)) => Fleet::Selector(selector),
+            (None, None, Some(pool), None) => Fleet::Pool(pool),
+            (None, None, None, Some(selector)) => Fleet::Selector(selector),
             _ => {
                 return Err(InputError::new(
-                    "name the servers with exactly one of `server_ids`, `pool` and `selector`",
+                    "name the servers with exactly one of `server_ids`, `servers`, `pool` and `selector`",
                 )
-                .about(&["server_ids", "pool", "selector"]));
+                .about(&["server_ids", entries::FIELD, "pool", "selector"]));
             }
         };
-        let mut member = fields.clone();
-        member.retain(|name, _| !OWN_FIELDS.contains(&name.as_str()));
-        member.insert("server_id".into(), "0".into());
+        shared.insert("server_id".into(), "0".into());
         Ok(Self {
             fleet,
             canary: input.canary.unwrap_or(1),
             batch: input.batch.map_or(1, NonZeroUsize::get),
             max_failures: input.max_failures.unwrap_or(0),
             pause: input.pause.map_or(Duration::ZERO, |span| span.0),
-            sample: super::find(&input.action)?.parse(member.into())?,
+            sample: entries
+                .all()
+                .first()
+                .map_or_else(|| action.parse(shared.into()), |first| Ok(first.request.clone()))?,
+            entries,
         })
+    }
+
+    /// Whether `servers` was given.
+    pub fn has_input_per_server(&self) -> bool {
+        !self.entries.all().is_empty()
+    }
+
+    pub(crate) fn wipes(&self) -> bool {
+        self.sample.wipes()
+    }
+
+    pub(crate) fn wanted(&self) -> Wanted {
+        let build = if self.has_input_per_server() { self.entries.build() } else { self.sample.build().clone() };
+        Wanted { build, ..Wanted::default() }
     }
 
     pub(crate) fn identity(&self) -> Value {
         let fleet = match &self.fleet {
+            Fleet::Ids(_) if self.has_input_per_server() => return self.entries.identity(),
             Fleet::Ids(ids) => json!({"ids": ids.iter().collect::<BTreeSet<_>>()}),
             Fleet::Pool(pool) => json!({"pool": pool}),
             Fleet::Selector(selector) => json!({"selector": selector}),
@@ -113,18 +145,46 @@ impl Rollout {
         if let (Fleet::Selector(selector), Some(cloud)) = (&self.fleet, cloud) {
             Selector::parse(cloud, selector)?;
         }
-        self.sample.check(cloud)
+        if self.has_input_per_server() { self.entries.check(cloud) } else { self.sample.check(cloud) }
+    }
+
+    /// The value of `servers` that is fit to be shown, if it was given.
+    pub(crate) fn shown_servers(&self) -> Option<Value> {
+        self.has_input_per_server().then(|| self.entries.shown())
+    }
+
+    /// What one member is to be built from.
+    pub fn build_of(&self, server_id: &str) -> &Build {
+        self.entries.find(server_id).map_or(&self.sample, |entry| &entry.request).build()
     }
 
     /// The request for one member.
     pub fn member(&self, account: &str, server_id: &str, dry_run: bool) -> Result<Request, InputError> {
-        let mut input = self.sample.fields.clone();
+        let source = match self.entries.find(server_id) {
+            Some(entry) => &entry.request,
+            None if self.has_input_per_server() => {
+                return Err(InputError::new(format!("`servers` has no entry for server {server_id}; add one")));
+            }
+            None => &self.sample,
+        };
+        let mut input = source.fields.clone();
         input.extend([("account".into(), account.into()), ("server_id".into(), server_id.into())]);
         input.extend(dry_run.then(|| ("dry_run".into(), true.into())));
-        let mut member = self.sample.definition.parse(input.into())?;
-        // The action's own fields are the sample's, so its user data is checked once for the whole fleet.
-        member.verdicts = Arc::clone(&self.sample.verdicts);
+        let mut member = source.definition.parse(input.into())?;
+        // The action's own fields are the source's, so no user data is checked twice.
+        member.verdicts = Arc::clone(&source.verdicts);
         Ok(member)
+    }
+}
+
+fn listed(field: &str, ids: Vec<String>) -> Result<Fleet, InputError> {
+    let fault = |what: &str| Err(InputError::new(format!("`{field}` {what}")).about(&[field]));
+    if ids.is_empty() {
+        fault("is empty; list at least one server")
+    } else if ids.iter().collect::<BTreeSet<_>>().len() < ids.len() {
+        fault("names a server twice; list each once")
+    } else {
+        Ok(Fleet::Ids(ids))
     }
 }
 
@@ -132,6 +192,9 @@ impl Rollout {
 pub(crate) fn schema_parts(members: &[Definition]) -> Vec<Value> {
     let mut own = input::schema_of::<Input>();
     own["properties"]["action"]["enum"] = members.iter().map(|member| member.name).collect();
+    if let Some(properties) = own["properties"].as_object_mut() {
+        properties.shift_insert(2, entries::FIELD.into(), entries::schema(members));
+    }
     let common = input::schema_of::<Common>();
     let borrowed = members.iter().map(|member| {
         let mut properties = member.shape.properties.clone();

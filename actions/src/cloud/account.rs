@@ -57,6 +57,13 @@ impl Account {
         retried(|| self.connection.servers.get(id)).await
     }
 
+    /// Every server of exactly this name.
+    pub async fn named(&self, name: &str) -> Result<Vec<Server>, LookupError> {
+        let mut servers = retried(|| self.connection.servers.named(name)).await?;
+        servers.retain(|server| server.name == name);
+        Ok(servers)
+    }
+
     /// In the order of their names. The cloud's own filter is not trusted.
     pub async fn select(&self, selector: &Selector) -> Result<Vec<Server>, LookupError> {
         let mut servers = retried(|| self.connection.servers.select(selector)).await?;

@@ -52,6 +52,8 @@ pub(crate) struct Target {
 pub(crate) struct Common {
     /// The account to act with. Optional when there is only one.
     pub account: Option<String>,
+    /// Refuses the run unless the server is in this pool, so that a missing config file cannot lift its limits.
+    pub require_pool: Option<String>,
     /// A repeat with this key returns the first run. The same key with another input is refused.
     pub idempotency_key: Option<String>,
     /// Bounds every wait. Default: 20m, on bare metal 60m.
@@ -65,6 +67,10 @@ pub(crate) struct Common {
 
 #[derive(Clone, Default, Deserialize, Serialize, JsonSchema)]
 pub(crate) struct Wiping {
+    /// Starts from the `input` of the server's pool, as a schedule does. The fields given here override it.
+    #[serde(default, skip_serializing)]
+    #[expect(dead_code, reason = "the engine has put the pool's input in before the request is parsed")]
+    from_pool: bool,
     /// Skips the wipe when every build field given equals what the server last reached.
     #[serde(default)]
     pub if_changed: bool,

@@ -29,6 +29,11 @@ impl InputError {
         Self { fields: fields.iter().map(ToString::to_string).collect(), ..self }
     }
 
+    /// For an error in one entry of `servers`.
+    pub(crate) fn for_server(self, server_id: &str) -> Self {
+        Self { message: for_server(server_id, &self.message), ..self }
+    }
+
     /// The fields of the input that are wrong, missing or at odds, the likeliest culprit first.
     pub fn fields(&self) -> &[String] {
         &self.fields
@@ -41,6 +46,10 @@ pub(crate) fn read<T: DeserializeOwned>(fields: &Map<String, Value>) -> Result<T
         let field = error.path().iter().next().map(ToString::to_string);
         InputError::new(format!("`{}`: {}", error.path(), error.inner())).about(field.as_deref().as_slice())
     })
+}
+
+pub(crate) fn for_server(server_id: &str, message: &str) -> String {
+    format!("for server {server_id}, {message}")
 }
 
 /// A user's short text, safe to put into a message.

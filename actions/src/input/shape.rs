@@ -60,11 +60,15 @@ impl Shape {
             "additionalProperties": false,
         });
         let fields = fields_of(&schema);
-        let published = schema["properties"].as_object_mut().into_iter().flat_map(Map::values_mut);
-        for property in published.filter_map(Value::as_object_mut) {
-            property.shift_remove(SECRET);
-        }
+        remove_marks(&mut schema);
         Self { schema, fields, properties }
+    }
+}
+
+fn remove_marks(schema: &mut Value) {
+    if let Some(object) = schema.as_object_mut() {
+        object.shift_remove(SECRET);
+        object.values_mut().for_each(remove_marks);
     }
 }
 

@@ -41,10 +41,20 @@ fn tidy_value(field: &Field, value: Value) -> Result<Value, InputError> {
         (FieldKind::TextList, Value::Array(items)) => items.into_iter().map(|item| tidy_text(field, item)).collect(),
         (FieldKind::Objects(inner), Value::Array(items)) => {
             let owner = format!("an entry of `{}`", field.name);
-            items.into_iter().map(|item| tidy(&owner, inner, item).map(Value::Object)).collect()
+            items.into_iter().map(|item| tidy_entry(&owner, inner, item)).collect()
         }
         _ => Err(fault("must be a list")),
     }
+}
+
+/// An error names the entry's server, if it has one.
+fn tidy_entry(owner: &str, fields: &[Field], entry: Value) -> Result<Value, InputError> {
+    let id_field = fields.iter().find(|field| field.name == "server_id");
+    let id = id_field.and_then(|field| tidy_text(field, entry.get(&field.name)?.clone()).ok());
+    tidy(owner, fields, entry).map(Value::Object).map_err(|error| match id.as_ref().and_then(Value::as_str) {
+        Some(id) => error.for_server(id),
+        None => error,
+    })
 }
 
 fn tidy_text(field: &Field, value: Value) -> Result<Value, InputError> {

@@ -155,6 +155,9 @@ pub struct Journal {
     pub(crate) gate_seen_closed: bool,
     #[serde(skip)]
     would_change: bool,
+    /// What a run of this process found for `if_changed`: the build fields in which the server is seen to differ.
+    #[serde(skip)]
+    pub differences: Vec<String>,
 }
 
 fn with_ids<'de, D: Deserializer<'de>>(stored: D) -> Result<Vec<Step>, D::Error> {

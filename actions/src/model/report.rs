@@ -104,7 +104,7 @@ pub struct Progress {
 }
 
 /// One server of a rollout.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Member {
     pub server_id: String,
     pub server_name: String,
@@ -116,4 +116,20 @@ pub struct Member {
     pub changed: bool,
     /// Why the member did not succeed, or which run it waits for.
     pub message: Option<String>,
+    /// Its `before` hook said "not now": it waits to be asked again, or was skipped for that. Left out if false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub busy: bool,
+    /// In a dry run: whether the real run would write.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub would_change: Option<bool>,
+    /// In a dry run with `if_changed`: the build fields in which the server is seen to differ.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub differences: Vec<String>,
+}
+
+impl Member {
+    /// Whether the server has what the rollout asked for.
+    pub fn is_done(&self) -> bool {
+        self.state.is_some_and(State::is_good) && !self.busy
+    }
 }

@@ -27,7 +27,7 @@ pub struct Server {
     /// Where to reach it: public IPv4, else public IPv6, else a private address.
     pub address: Option<IpAddr>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) private_address: Option<IpAddr>,
+    pub private_address: Option<IpAddr>,
     /// In the cloud's own words.
     pub(crate) status: String,
     pub(crate) power: Power,
@@ -35,7 +35,7 @@ pub struct Server {
     pub(crate) addresses: BTreeSet<String>,
     pub(crate) networks: BTreeSet<String>,
     /// A tag is a label with an empty value.
-    pub(crate) labels: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
     pub(crate) volumes: BTreeSet<String>,
     /// What only its own cloud module needs.
     pub(crate) details: Value,

@@ -1,5 +1,6 @@
 //! The port through which a run reaches the engine.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use async_trait::async_trait;
@@ -87,6 +88,16 @@ pub trait Host: Send + Sync {
 
     /// Carries the lock, pool membership and revision over to the server's new id.
     async fn moved(&self, server: &Server) -> Result<(), Stop>;
+
+    fn pool_has_user_data(&self) -> bool;
+
+    fn has_secrets_hook(&self) -> bool;
+
+    /// Runs the pool's `secrets` hook, anew at each call. Its values are never stored.
+    async fn secrets(&self) -> Result<BTreeMap<String, String>, Stop>;
+
+    /// `text` without the values of that hook. If another process got them, nothing of the text is left.
+    fn hide_secrets(&self, text: &str) -> String;
 
     fn has_ready_command(&self) -> bool;
 

@@ -29,6 +29,19 @@ pub(super) fn carried_forward(known: &Known, comparison: &Comparison) -> Build {
     }
 }
 
+/// The fields of which something shows another value. [`judge`] also counts those of which nothing is known.
+pub(super) fn seen_differences(known: &Known, wanted: &Build, comparison: &Comparison) -> Vec<String> {
+    let recorded = carried_forward(known, comparison);
+    let differs = |name: &&str| match (recorded.get(name), comparison.reported.get(*name)) {
+        _ if *known == Known::Unsettled => true,
+        (_, Some(false)) => true,
+        (Some(digest), _) => Some(digest) != wanted.get(name),
+        (None, Some(true)) => false,
+        (None, None) => comparison.suggested.get(*name) == Some(&false),
+    };
+    wanted.names().filter(differs).map(str::to_owned).collect()
+}
+
 pub(super) fn judge(known: &Known, wanted: &Build, comparison: &Comparison) -> Verdict {
     let recorded = match known {
         Known::Unsettled => return Verdict::Changed("an earlier change of this server did not succeed".into()),

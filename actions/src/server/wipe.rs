@@ -38,6 +38,7 @@ pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop
     };
     let build = drift::carried_forward(&known, &comparison).with(wanted);
     if ctx.wiping().if_changed {
+        ctx.journal().differences = drift::seen_differences(&known, wanted, &comparison);
         match drift::judge(&known, wanted, &comparison) {
             Verdict::Changed(why) => ctx.witness(format!("if_changed: {why}")),
             Verdict::Unchanged => {
@@ -59,7 +60,8 @@ pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop
     let plan = ctx.read(step!("check", "check"), || wipe.check(ctx)).await?;
     let gates = Gates::new(ctx).await?;
     if wanted.get("user_data").is_none() && wipe.reruns_user_data(&plan) {
-        ctx.warn("no user data was given, so the server's earlier user data will run again");
+        let way_out = if ctx.host.pool_has_user_data() { "; `from_pool` gives it its pool's" } else { "" };
+        ctx.warn(format!("no user data was given, so the server's earlier user data will run again{way_out}"));
     }
     let installed = wipe.describe(&plan);
     let permit = &match ctx.admit(Effect::Wipe, &format!("erase the disk of {title} and install {installed}")).await? {

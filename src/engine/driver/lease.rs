@@ -2,20 +2,20 @@
 //!
 //! Promise: a write lands only while the stored epoch is the one that this driver claimed.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use rekindle_actions::{Journal, Stop};
+use parking_lot::{Mutex, MutexGuard};
+use rekindle_actions::{Journal, Server, Stop};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::api::{Error, Progress, State};
 use crate::clock::Clock;
-use crate::config::Pool;
+use crate::config::{HookName, Pool};
 use crate::engine::model::admission::overdue;
 use crate::engine::model::run::{Event, Phase, PoolTerms, Reason, Rejection};
+use crate::engine::model::secret_filter::SecretFilter;
 use crate::engine::model::{Run, RunId, Time};
 use crate::engine::node::{Active, DrivenRun, Lifecycle};
 use crate::engine::notifications::Notifier;
@@ -43,13 +43,14 @@ pub struct Lease {
     placement: Mutex<Placement>,
     /// True from an intent until its outcome is stored. Stopping then would turn a clear outcome into doubt.
     sending: watch::Sender<bool>,
+    secret_filter: Mutex<SecretFilter>,
 }
 
 /// What a driver has learnt of its run's server and pool.
 #[derive(Clone, Default)]
 pub struct Placement {
     pub server_id: Option<String>,
-    pub name_and_address: Option<(String, Option<IpAddr>)>,
+    pub server: Option<Server>,
     pool_and_deadline: Option<(Option<PoolTerms>, Time)>,
 }
 
@@ -61,9 +62,11 @@ impl Placement {
     pub fn apply_to(&self, run: &mut Run) {
         run.change_target(|target| {
             target.id = self.server_id.clone().or(target.id.take());
-            if let Some((name, address)) = &self.name_and_address {
-                target.name = Some(name.clone());
-                target.address = *address;
+            if let Some(server) = &self.server {
+                target.name = Some(server.name.clone());
+                target.address = server.address;
+                target.private_address = server.private_address;
+                target.labels.clone_from(&server.labels);
             }
         });
         if let Some((pool, start_by)) = &self.pool_and_deadline {
@@ -75,7 +78,18 @@ impl Placement {
 
 impl Leases {
     pub(super) fn open(self: &Arc<Self>, run: Arc<DrivenRun>) -> Arc<Lease> {
-        Arc::new(Lease { shared: self.clone(), run, placement: Mutex::default(), sending: watch::Sender::new(false) })
+        let has_sent_secrets = |run: &Run| run.changed() && run.hooks.iter().any(|hook| hook.name == HookName::Secrets);
+        let secret_filter = match has_sent_secrets(&run.latest.borrow()) {
+            true => SecretFilter::for_unknown_values(),
+            false => SecretFilter::default(),
+        };
+        Arc::new(Lease {
+            shared: self.clone(),
+            run,
+            placement: Mutex::default(),
+            sending: watch::Sender::new(false),
+            secret_filter: Mutex::new(secret_filter),
+        })
     }
 }
 
@@ -90,6 +104,10 @@ impl Lease {
 
     pub fn now(&self) -> Time {
         self.shared.clock.now()
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.run.epoch
     }
 
     /// Whether another driver has had the run before.
@@ -111,6 +129,11 @@ impl Lease {
 
     pub fn place(&self, change: impl FnOnce(&mut Placement)) {
         change(&mut self.placement.lock());
+    }
+
+    /// Whatever a server, a cloud or a hook says must pass this before it is written to the run.
+    pub fn secret_filter(&self) -> MutexGuard<'_, SecretFilter> {
+        self.secret_filter.lock()
     }
 
     /// Hears each time that the run is read or written.

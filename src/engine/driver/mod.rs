@@ -28,7 +28,7 @@ use super::cleanup::Cleanup;
 use super::fleet::Accounts;
 use super::live_config::LiveConfig;
 use super::model::Run;
-use super::model::run::{Event, Phase};
+use super::model::run::{End, Event, Phase, Verdict};
 use super::node::{Job, Lifecycle};
 use super::tables::{OpenRuns, Runs, Secrets};
 use crate::api::Error;
@@ -101,6 +101,9 @@ impl Driver {
         run.journal = journal;
         let mut phase = Phase::after(result, run.changed()).ok_or(Stop::Lost)?;
         if let Phase::Ended(end) = &mut phase {
+            if end.verdict == Verdict::Refused && run.has_stayed_busy(lease.now()) {
+                *end = End::stayed_busy(&run.shown_server_name().unwrap_or_default(), run.start_by());
+            }
             self.servers.hooks.undo_drain(lease, &policy, end, &mut run.journal).await?;
         }
         let event = match phase {

@@ -41,12 +41,21 @@ impl Policy {
         self.state.lock().pool.clone()
     }
 
+    pub fn has(&self, is_so: impl FnOnce(&Pool) -> bool) -> bool {
+        self.state.lock().pool.as_deref().is_some_and(is_so)
+    }
+
     pub fn is_fixed(&self) -> bool {
         self.state.lock().is_fixed
     }
 
     pub fn fix(&self) {
         self.state.lock().is_fixed = true;
+    }
+
+    /// For a run that goes back to waiting with nothing done.
+    pub fn unfix(&self) {
+        self.state.lock().is_fixed = false;
     }
 
     /// Does nothing once the policy is fixed.

@@ -1,5 +1,6 @@
 //! A dry run on one server. Its [`Host`] makes no write: it takes no lock or slot, runs no hook and stores no intent.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -146,7 +147,7 @@ impl Host for PreviewHost {
     }
 
     async fn place(&self, server: &Server) -> Result<(), Stop> {
-        self.placement.lock().name_and_address = Some((server.name.clone(), server.address));
+        self.placement.lock().server = Some(server.clone());
         let pool = self.previewer.membership.pool_for(&self.run, server, false).await.map_err(stop)?;
         super::server::require_hooks(&*self.previewer.hooks, &self.run, pool.as_deref())?;
         self.placement.lock().set_pool(&self.run, pool.as_deref());
@@ -157,6 +158,18 @@ impl Host for PreviewHost {
     async fn known(&self) -> Result<Known, Stop> {
         let Some(id) = self.pinned() else { return Ok(Known::Never) };
         Ok(self.previewer.servers.get(&self.server(&id)).await.map_err(stop)?.known())
+    }
+
+    fn pool_has_user_data(&self) -> bool {
+        self.pool.lock().as_ref().is_some_and(|pool| pool.has_user_data())
+    }
+
+    fn has_secrets_hook(&self) -> bool {
+        self.pool.lock().as_ref().is_some_and(|pool| pool.secrets.is_some())
+    }
+
+    fn hide_secrets(&self, text: &str) -> String {
+        text.to_owned()
     }
 
     fn has_ready_command(&self) -> bool {
@@ -196,6 +209,10 @@ impl Host for PreviewHost {
     }
 
     async fn save_intent(&self, _: &Journal, _: Effect, _: bool) -> Result<(), Stop> {
+        Err(tried_to_write())
+    }
+
+    async fn secrets(&self) -> Result<BTreeMap<String, String>, Stop> {
         Err(tried_to_write())
     }
 

@@ -65,9 +65,9 @@ impl Membership {
     /// A run that `is_bound` has been admitted by its pool, and may not go on without it.
     pub async fn pool_for(&self, run: &Run, server: &Server, is_bound: bool) -> Result<Option<Arc<Pool>>, Error> {
         let config = self.config.get();
-        let title = server.title();
+        let (request, title) = (&run.request, server.title());
         let refuse = |reason: String| Err(Error::Conflict(reason));
-        let found = self.pools_selecting(&config, run, server).await?;
+        let found = self.pools_selecting(&config, &request.account, request.cloud, &request.endpoint, server).await?;
         if let [first, second, ..] = found.as_slice() {
             let (first, second) = (&first.name, &second.name);
             return refuse(format!("{title} is in two pools, {first} and {second}; make their members distinct"));
@@ -130,14 +130,19 @@ impl Membership {
         self.selects(&pool.members, pool.cloud, &server).await.map(Some)
     }
 
-    async fn pools_selecting(&self, config: &Config, run: &Run, server: &Server) -> Result<Vec<Arc<Pool>>, Error> {
-        let request = &run.request;
+    /// The pools of a server that was read through `account`.
+    pub async fn pools_selecting(
+        &self,
+        config: &Config,
+        account: &str,
+        cloud: CloudKind,
+        endpoint: &str,
+        server: &Server,
+    ) -> Result<Vec<Arc<Pool>>, Error> {
         let (mut own, mut of_other_accounts) = (Vec::new(), Vec::new());
-        for pool in
-            config.pools.values().filter(|pool| pool.cloud == request.cloud && pool.endpoint == request.endpoint)
-        {
+        for pool in config.pools.values().filter(|pool| pool.cloud == cloud && pool.endpoint == endpoint) {
             if self.selects(&pool.members, pool.cloud, server).await? {
-                if pool.account == request.account { &mut own } else { &mut of_other_accounts }.push(pool.clone());
+                if pool.account == account { &mut own } else { &mut of_other_accounts }.push(pool.clone());
             }
         }
         // Two accounts can be one project, or two projects that use the same labels. Only the cloud can tell.

@@ -54,7 +54,7 @@ impl Slots {
     }
 
     /// False while the pool is full or its breaker is tripped. The run must hold the server's lock.
-    pub async fn take(&self, pool: &Pool, run: &RunId, server: &ServerKey) -> Result<bool, Error> {
+    pub async fn take(&self, pool: &Pool, run: &RunId, epoch: u64, server: &ServerKey) -> Result<bool, Error> {
         let name = name_of(pool);
         let parts = self.elsewhere(pool, Some(&server.id)).await?;
         let elsewhere = merge(&parts);
@@ -64,7 +64,7 @@ impl Slots {
             Some(former) if self.runs.is_over(former).await? => Some(former),
             _ => None,
         };
-        let request = SlotRequest { run, server_id: &server.id, pool, replaces, now: self.clock.now() };
+        let request = SlotRequest { run, epoch, server_id: &server.id, pool, replaces, now: self.clock.now() };
         if !self.pools.update(&name, |state| state.take(&request, &elsewhere)).await? {
             return Ok(false);
         }
@@ -104,6 +104,14 @@ impl Slots {
             }
             let breaker = pool.as_ref().map(|pool| pool.breaker);
             self.pools.update(name, |state| state.end(run, breaker, &others, self.clock.now())).await?;
+        }
+        Ok(())
+    }
+
+    /// Frees the slot of a run that goes back to waiting.
+    pub async fn give_up(&self, run: &Run) -> Result<(), Error> {
+        for (name, _) in self.stored_for(run).await?.iter().filter(|(_, state)| state.awaits_end_of(run)) {
+            self.pools.update(name, |state| state.give_up(run)).await?;
         }
         Ok(())
     }

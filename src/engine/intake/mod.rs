@@ -1,5 +1,6 @@
 //! From a request to exactly one run. The write of the run, under an id derived from its key, is what decides.
 
+mod from_pool;
 mod join;
 mod prepare;
 mod retry;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use rekindle_actions::Build;
 use serde_json::{Map, Value};
 
+pub use self::from_pool::PoolInputs;
 pub use self::join::Joiner;
 pub use self::prepare::{NewRun, Preparer};
 pub use self::retry::Retries;
@@ -116,7 +118,7 @@ impl Intake {
             if secret_input.is_empty() || run.has_ended() {
                 return Ok(());
             }
-            self.secrets.store_input(run, secret_input.clone()).await
+            self.secrets.store_input(run, secret_input).await
         };
         let (_, _, asked_at) =
             futures::try_join!(self.open_runs.add(run), store_secrets, self.place_in_sequence(run, wanted))?;

@@ -41,6 +41,14 @@ pub struct Preparer {
 impl Preparer {
     pub fn submitted(&self, mut submission: Submission) -> Result<NewRun, Error> {
         let request = rekindle_actions::find(&submission.action)?.parse(submission.input.take())?;
+        let Some(required) = request.required_pool() else { return self.prepare(request, submission) };
+        let other = fleet_pool(&request).or(submission.pool.as_deref()).filter(|other| *other != required);
+        if let Some(other) = other {
+            return Err(Error::Invalid(format!(
+                "`require_pool` is {required:?}, but the request is for pool {other}; make them agree"
+            )));
+        }
+        submission.pool = Some(required.to_owned());
         self.prepare(request, submission)
     }
 
@@ -55,10 +63,7 @@ impl Preparer {
     /// `request` stands for the action and the input of `submission`.
     fn prepare(&self, request: Request, submission: Submission) -> Result<NewRun, Error> {
         let now = self.clock.now();
-        let required_pool = match request.rollout().map(|rollout| &rollout.fleet) {
-            Some(Fleet::Pool(name)) => Some(name.as_str()),
-            _ => submission.pool.as_deref(),
-        };
+        let required_pool = fleet_pool(&request).or(submission.pool.as_deref());
         let pool = required_pool.map(|name| self.config.pool(name)).transpose()?;
         let pool = pool.as_deref();
         let (account, endpoint) = self.accounts.with_endpoint(request.account().or(pool.map(|pool| &*pool.account)))?;
@@ -87,6 +92,7 @@ impl Preparer {
             published_at: submission.published_at.map_or(now, |published| published.min(now)),
             start_within: request.start_within(),
             asked_at: None,
+            rollout_start_by: None,
             skip: submission.skip.as_ref().map(|skip| skip.cause),
         };
         let mut run = Run::new(id.unwrap_or_else(|| random_id().as_str().into()), stored, pool);
@@ -106,6 +112,14 @@ impl Preparer {
             run.apply(Event::End(end), now).expect("a new run can end");
         }
         Ok(NewRun { run, request, secret_input })
+    }
+}
+
+/// The pool that a rollout is over, if it names its servers so.
+pub(super) fn fleet_pool(request: &Request) -> Option<&str> {
+    match &request.rollout()?.fleet {
+        Fleet::Pool(name) => Some(name),
+        Fleet::Ids(_) | Fleet::Selector(_) => None,
     }
 }
 

@@ -4,6 +4,8 @@
 use std::sync::Arc;
 
 use super::{Intake, Preparer};
+use serde_json::{Map, Value};
+
 use crate::api::{Error, State};
 use crate::engine::fleet::InputOrder;
 use crate::engine::model::{Run, RunId, ServerKey};
@@ -37,9 +39,9 @@ impl Retries {
         input.insert("account".into(), run.request.account.as_str().into());
         let mut servers = Vec::new();
         if !run.members().is_empty() {
-            servers = self.unfinished_members(&run).await?;
-            input.retain(|name, _| name != "pool" && name != "selector");
-            input.insert("server_ids".into(), servers.iter().map(|server| server.id.as_str()).collect());
+            let unfinished = self.unfinished_members(&run).await?;
+            narrow(&mut input, &unfinished);
+            servers = unfinished.into_iter().map(|(_, server)| server).collect();
         } else if let Some(server) = run.server() {
             // The name may have passed to another server since.
             let (server, _) = self.servers.current(&server).await?;
@@ -50,7 +52,8 @@ impl Retries {
         let request = rekindle_actions::find(&run.request.action)?.parse(input.into())?;
         // Admission checks again, under the lock. This only spares the person a run that is bound to be refused.
         for server in &servers {
-            if let Some(overtaken) = self.input_order.overtaken(&run, server, request.build()).await? {
+            let wanted = request.rollout().map_or(request.build(), |rollout| rollout.build_of(&server.id));
+            if let Some(overtaken) = self.input_order.overtaken(&run, server, wanted).await? {
                 return Err(Error::Conflict(overtaken.to_string()));
             }
         }
@@ -62,12 +65,13 @@ impl Retries {
     }
 
     /// By the members' own runs, since a person may have resolved or retried one after the rollout ended.
-    async fn unfinished_members(&self, rollout: &Run) -> Result<Vec<ServerKey>, Error> {
+    /// Each with the id that it had then, and the one that it has now.
+    async fn unfinished_members(&self, rollout: &Run) -> Result<Vec<(String, ServerKey)>, Error> {
         let mut unfinished = Vec::new();
-        for member in rollout.members().iter().filter(|member| !member.state.is_some_and(State::is_good)) {
+        for member in rollout.members().iter().filter(|member| !member.is_done()) {
             if !self.came_good(member.run_id.as_deref().map(RunId::from), &member.server_name).await? {
-                unfinished
-                    .push(self.servers.current(&ServerKey::new(rollout.request.cloud, &member.server_id)).await?.0);
+                let (now, _) = self.servers.current(&ServerKey::new(rollout.request.cloud, &member.server_id)).await?;
+                unfinished.push((member.server_id.clone(), now));
             }
         }
         if unfinished.is_empty() {
@@ -91,13 +95,31 @@ impl Retries {
                     "run {id} of {server_name} is {state}; let it end, or use `rekindle runs resolve {id}`, before you retry"
                 )));
             }
-            if state.is_good() {
+            if run.is_done() {
                 return Ok(true);
             }
             next = Some(id.retry());
         }
         Ok(false)
     }
+}
+
+/// Makes a rollout's input name these servers only.
+fn narrow(input: &mut Map<String, Value>, unfinished: &[(String, ServerKey)]) {
+    let Some(entries) = input.get_mut("servers").and_then(Value::as_array_mut) else {
+        input.retain(|name, _| name != "pool" && name != "selector");
+        input.insert("server_ids".into(), unfinished.iter().map(|(_, now)| now.id.as_str()).collect());
+        return;
+    };
+    let take = |(former_id, now): &(String, ServerKey)| {
+        // A run gives a UUID in lower case, however it was listed.
+        let is_meant = |entry: &Value| entry["server_id"].as_str().is_some_and(|id| id.eq_ignore_ascii_case(former_id));
+        let exact = entries.iter().position(|entry| entry["server_id"] == **former_id);
+        let mut entry = entries.swap_remove(exact.or_else(|| entries.iter().position(is_meant))?);
+        entry["server_id"] = now.id.as_str().into();
+        Some(entry)
+    };
+    *entries = unfinished.iter().filter_map(take).collect();
 }
 
 fn refuse_unless_retryable(run: &Run) -> Result<(), Error> {

@@ -7,6 +7,7 @@ pub mod pace;
 pub mod recovery;
 pub mod registry;
 pub mod run;
+pub mod secret_filter;
 pub mod server;
 pub mod slot;
 #[cfg(test)]

@@ -12,6 +12,8 @@ pub struct Tally {
     pub succeeded: usize,
     pub skipped: usize,
     pub failed: usize,
+    /// Waiting to be asked again, or skipped since the time for that ran out.
+    pub busy: usize,
     pub at_work: usize,
     pub untouched: usize,
 }
@@ -34,6 +36,7 @@ impl Tally {
         for member in members {
             *match member.state {
                 None => &mut tally.untouched,
+                _ if member.busy => &mut tally.busy,
                 Some(State::Succeeded) => &mut tally.succeeded,
                 Some(State::Skipped) => &mut tally.skipped,
                 _ if has_failed(member) => &mut tally.failed,
@@ -44,13 +47,14 @@ impl Tally {
     }
 
     /// Only a success counts as a canary: a member that was skipped, or whose failure was tolerated, proved nothing.
-    pub fn next(&self, rollout: &Rollout, batch: usize, cancelled: bool) -> Next {
+    /// `due` counts the busy members that may be asked again by now.
+    pub fn next(&self, rollout: &Rollout, batch: usize, due: usize, cancelled: bool) -> Next {
         if cancelled || self.failed > rollout.max_failures {
             return Next::Halt;
         }
         let canaries_left = rollout.canary.saturating_sub(self.succeeded);
         let width = if canaries_left > 0 { canaries_left.min(batch) } else { batch };
-        match width.saturating_sub(self.at_work).min(self.untouched) {
+        match width.saturating_sub(self.at_work).min(self.untouched + due) {
             0 => Next::Wait,
             count => Next::Start { count, after_canary: rollout.canary > 0 && canaries_left == 0 },
         }
@@ -63,6 +67,7 @@ impl fmt::Display for Tally {
         let parts = [
             (self.skipped, "unchanged"),
             (self.at_work, "under way"),
+            (self.busy, "busy"),
             (self.failed, "failed"),
             (self.untouched, "untouched"),
         ];
@@ -88,11 +93,10 @@ mod tests {
         ) {
             let input = json!({"action": "server_rebuild", "pool": "p", "canary": canary, "batch": batch, "max_failures": max_failures});
             let request = rekindle_actions::find("server_rollout").unwrap().parse(input).unwrap();
-            let idle = Member { server_id: String::new(), server_name: String::new(), run_id: None, state: None, changed: false, message: None };
-            let mut members = vec![idle; endings.len()];
+            let mut members = vec![Member::default(); endings.len()];
             for (pick, luck) in endings {
                 let before = Tally::of(&members);
-                if let Next::Start { count, .. } = before.next(request.rollout().unwrap(), batch, false) {
+                if let Next::Start { count, .. } = before.next(request.rollout().unwrap(), batch, 0, false) {
                     prop_assert!(before.failed <= max_failures && before.at_work + count <= batch);
                     prop_assert!(before.succeeded >= canary || before.succeeded + before.at_work + count <= canary);
                     members.iter_mut().filter(|member| member.state.is_none()).take(count).for_each(|member| member.state = Some(State::Running));

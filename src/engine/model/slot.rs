@@ -1,7 +1,7 @@
 //! A pool's slots and its breaker. A slot is a server that counts against `max_unavailable`.
 //!
 //! ```text
-//! (free) ──take──► Held ──ends well, or touched nothing──► (free)
+//! (free) ──take──► Held ──ends well, touched nothing, or is busy──► (free)
 //!                   ├───ends badly───► Broken  ──a later wipe ends well──► (free)
 //!                   └───a hook fails─► Drained ──that, or `after` passes─► (free)
 //! ```
@@ -34,6 +34,8 @@ pub struct PoolState {
 pub struct Slot {
     /// The latest run on the server.
     pub run: RunId,
+    /// Of the latest driver that took it for that run.
+    epoch: u64,
     pub condition: Condition,
     pub since: Time,
     /// The [`Pool::identity`] that it was taken under. None if an earlier release wrote it.
@@ -52,6 +54,8 @@ pub enum Condition {
 #[derive(Serialize, Deserialize)]
 struct StoredSlot {
     run: RunId,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    epoch: u64,
     broken: bool,
     #[serde(default)]
     only_drained: bool,
@@ -60,21 +64,25 @@ struct StoredSlot {
     pool_identity: Option<String>,
 }
 
+fn is_zero(epoch: &u64) -> bool {
+    *epoch == 0
+}
+
 impl From<StoredSlot> for Slot {
-    fn from(StoredSlot { run, broken, only_drained, since, pool_identity }: StoredSlot) -> Self {
+    fn from(StoredSlot { run, epoch, broken, only_drained, since, pool_identity }: StoredSlot) -> Self {
         let condition = match (broken, only_drained) {
             (false, _) => Condition::Held,
             (true, false) => Condition::Broken,
             (true, true) => Condition::Drained,
         };
-        Self { run, condition, since, pool_identity }
+        Self { run, epoch, condition, since, pool_identity }
     }
 }
 
 impl From<Slot> for StoredSlot {
-    fn from(Slot { run, condition, since, pool_identity }: Slot) -> Self {
+    fn from(Slot { run, epoch, condition, since, pool_identity }: Slot) -> Self {
         let broken = condition != Condition::Held;
-        Self { run, broken, only_drained: condition == Condition::Drained, since, pool_identity }
+        Self { run, epoch, broken, only_drained: condition == Condition::Drained, since, pool_identity }
     }
 }
 
@@ -93,6 +101,7 @@ pub struct Failure {
 
 pub struct SlotRequest<'a> {
     pub run: &'a RunId,
+    pub epoch: u64,
     pub server_id: &'a str,
     pub pool: &'a Pool,
     /// The server's former run, if that is known to have ended. A driver that has lost its run must not take the slot
@@ -131,12 +140,20 @@ impl PoolState {
         }
         let slot = Slot {
             run: request.run.clone(),
+            epoch: present.filter(|slot| slot.run == *request.run).map_or(0, |slot| slot.epoch).max(request.epoch),
             condition: present.map_or(Condition::Held, |slot| slot.condition),
             since: present.map_or(request.now, |slot| slot.since),
             pool_identity: Some(request.pool.identity.clone()),
         };
         self.slots.insert(request.server_id.to_owned(), slot);
         true
+    }
+
+    /// Frees the slot of an unfinished run whose server is in service. A driver that has lost the run cannot free
+    /// what its successor has taken.
+    pub fn give_up(&mut self, run: &Run) {
+        let is_own = |slot: &Slot| slot.run == run.id && slot.epoch <= run.owner().epoch;
+        self.slots.retain(|_, slot| !is_own(slot) || slot.condition != Condition::Held);
     }
 
     /// Whether `run`, which has ended, has a slot here that its end was not applied to yet.

@@ -46,7 +46,10 @@ impl Expiry {
             if entry >= horizon {
                 break;
             }
-            self.0.delete(&key).await?;
+            match key.starts_with(secrets::PREFIX) {
+                true => secrets::delete(&self.0, &key).await?,
+                false => self.0.delete(&key).await?,
+            }
             self.0.delete(&entry).await?;
             deleted += 1;
         }

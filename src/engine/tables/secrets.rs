@@ -1,20 +1,28 @@
 //! `data.<id>.<fingerprint>`: a run's user data and other secrets, apart from the run so that they can be encrypted
 //! and erased.
+//!
+//! The `servers` of a rollout can be far larger than a NATS message. They are then cut into parts, each under that key
+//! with `.<digest>.<number>` added. The parts are written first and deleted first.
 
 use std::sync::Arc;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
+use futures::{StreamExt, TryStreamExt, stream};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
-use super::documents::{Document, Documents};
+use super::documents::{Document, Documents, decode};
 use crate::api::Error;
 use crate::engine::model::{Run, RunId, digest};
 
 pub(super) const PREFIX: &str = "data.";
+/// Escaped once more and in base64, a part still fits the 1 MiB that NATS allows by default.
+const PART_BYTES: usize = 256 << 10;
+const PARTS_AT_ONCE: usize = 8;
+const PART_TEXT: &str = "text";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Values {
@@ -33,6 +41,20 @@ pub(super) enum Stored {
     Plain(Values),
     /// Base64 of the nonce, the ciphertext and the tag. The document's key is authenticated with it.
     Aes256Gcm(String),
+    InParts(Parts),
+}
+
+/// Two submitters may race with equal requests that are spelled differently. The digest keeps their parts apart.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Parts {
+    digest: String,
+    count: usize,
+}
+
+impl Parts {
+    fn keys(&self, key: &str) -> Vec<String> {
+        (0..self.count).map(|number| format!("{key}.{}.{number}", self.digest)).collect()
+    }
 }
 
 impl Document for Stored {
@@ -76,10 +98,43 @@ impl Secrets {
         if run.encrypted_with.is_none() || run.encrypted_with == self.key_name() { Ok(()) } else { Err(other_key()) }
     }
 
-    pub async fn store_input(&self, run: &Run, input: Map<String, Value>) -> Result<(), Error> {
+    pub async fn store_input(&self, run: &Run, input: &Map<String, Value>) -> Result<(), Error> {
         let key = key(&run.id, &run.request.fingerprint);
-        let stored = self.encrypt(&key, Values { input, ..Values::default() })?;
-        self.documents.create(&key, &stored).await.map(drop)
+        if input.values().any(Value::is_array) {
+            return self.store_in_parts(&key, &serde_json::to_string(input).expect("JSON has only text keys")).await;
+        }
+        self.create(&key, input.clone()).await
+    }
+
+    async fn create(&self, key: &str, input: Map<String, Value>) -> Result<(), Error> {
+        self.documents.create(key, &self.encrypt(key, Values { input, ..Values::default() })?).await.map(drop)
+    }
+
+    async fn store_in_parts(&self, key: &str, text: &str) -> Result<(), Error> {
+        let parts = Parts { digest: digest(&[key, text]), count: text.len().div_ceil(PART_BYTES) };
+        let start = |number: usize| text.floor_char_boundary(number * PART_BYTES);
+        let write = async |(number, key): (usize, String)| {
+            self.create(&key, Map::from_iter([(PART_TEXT.into(), text[start(number)..start(number + 1)].into())])).await
+        };
+        let writes: Vec<_> = parts.keys(key).into_iter().enumerate().map(write).collect();
+        stream::iter(writes).buffer_unordered(PARTS_AT_ONCE).try_collect::<()>().await?;
+        if !self.documents.create(key, &Stored::InParts(parts.clone())).await?
+            && !matches!(self.documents.get(key).await?, Some(Stored::InParts(theirs)) if theirs == parts)
+        {
+            delete_each(&self.documents, parts.keys(key)).await?;
+        }
+        Ok(())
+    }
+
+    /// Empty if a part is gone, since then all are being erased.
+    async fn read_parts(&self, key: &str, parts: &Parts) -> Result<Values, Error> {
+        let mut text = String::new();
+        for key in parts.keys(key) {
+            let Some(part) = self.documents.get(&key).await? else { return Ok(Values::default()) };
+            text += self.decrypt(&key, &part)?.input.get(PART_TEXT).and_then(Value::as_str).unwrap_or_default();
+        }
+        let input = serde_json::from_str(&text).map_err(|_| Error::unreadable(key))?;
+        Ok(Values { input, ..Values::default() })
     }
 
     /// The input as it was submitted. Erased user data is an error: it must never read as omitted.
@@ -114,12 +169,28 @@ impl Secrets {
     }
 
     pub async fn delete(&self, id: &RunId, fingerprint: &str) -> Result<(), Error> {
-        self.documents.delete(&key(id, fingerprint)).await
+        delete(&self.documents, &key(id, fingerprint)).await
+    }
+
+    /// For a run that never came to be. Its submitter may have died before it named its parts.
+    pub async fn delete_leftovers(&self, id: &RunId, fingerprint: &str) -> Result<(), Error> {
+        let key = key(id, fingerprint);
+        loop {
+            let found = self.documents.store.scan(&format!("{key}."), None, PARTS_AT_ONCE).await?;
+            if found.is_empty() {
+                return self.documents.delete(&key).await;
+            }
+            delete_each(&self.documents, found.into_iter().map(|entry| entry.key).collect()).await?;
+        }
     }
 
     async fn values(&self, run: &Run) -> Result<Values, Error> {
         let key = key(&run.id, &run.request.fingerprint);
-        self.documents.get(&key).await?.map_or(Ok(Values::default()), |stored| self.decrypt(&key, &stored))
+        match self.documents.get(&key).await? {
+            None => Ok(Values::default()),
+            Some(Stored::InParts(parts)) => self.read_parts(&key, &parts).await,
+            Some(stored) => self.decrypt(&key, &stored),
+        }
     }
 
     fn encrypt(&self, key: &str, values: Values) -> Result<Stored, Error> {
@@ -141,8 +212,23 @@ impl Secrets {
         match stored {
             Stored::Plain(values) => Ok(values.clone()),
             Stored::Aes256Gcm(encoded) => decrypt(encoded).ok_or_else(other_key),
+            Stored::InParts(_) => Err(Error::unreadable(key)),
         }
     }
+}
+
+/// Deletes a run's secrets with all their parts, readable or not.
+pub(super) async fn delete(documents: &Documents, key: &str) -> Result<(), Error> {
+    let Some(entry) = documents.store.get(key).await? else { return Ok(()) };
+    if let Some(Stored::InParts(parts)) = decode(&entry.value) {
+        delete_each(documents, parts.keys(key)).await?;
+    }
+    documents.delete(key).await
+}
+
+async fn delete_each(documents: &Documents, keys: Vec<String>) -> Result<(), Error> {
+    let deletions: Vec<_> = keys.iter().map(|key| documents.delete(key)).collect();
+    stream::iter(deletions).buffer_unordered(PARTS_AT_ONCE).try_collect().await
 }
 
 fn other_key() -> Error {

@@ -1,6 +1,7 @@
 //! A pool's commands on paused time. They keep the promises of the `Hooks` port, and record what ran when.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -16,10 +17,18 @@ use crate::engine::hooks::{HookCall, HookEnd, HookResult, Hooks};
 
 /// Longer than a lease, so that a process which stands still loses its run in the middle of a hook.
 const DRAIN_OR_RESTORE: Duration = Duration::from_secs(4);
+static NOT_NOW: LazyLock<HookResult> =
+    LazyLock::new(|| HookResult::Failed { reason: "failed (exit status: 75)".into(), exit_code: Some(75) });
 const READY_CHECK: Duration = Duration::from_millis(200);
 
 /// The lines of a pool's config that give it all three hooks. The programs do not exist.
 pub const ALL_HOOKS: &str = "before = ['fake-before']\nready = ['fake-ready']\nafter = ['fake-after']\n";
+
+/// Each execution prints `{"token": "<MARKER>-<n>"}`, with a new number.
+pub const SECRETS_HOOK: &str = "secrets = ['fake-secrets']\n";
+pub const MARKER: &str = "MarkerOfAFreshToken";
+/// With this in the pool, `before` says "not now" as often as [`HookLog::make_busy`] asks.
+pub const BUSY_CODE: &str = "busy_exit_code = 75\n";
 
 /// Times count from the simulator's start, like those in its ledger.
 #[derive(Clone, Debug)]
@@ -30,17 +39,29 @@ pub struct Execution {
     pub started: Duration,
     pub ended: Option<Duration>,
     pub passed: bool,
+    pub said_not_now: bool,
 }
 
 /// What all processes of a rig ran, in the order that it started.
 pub struct HookLog {
     origin: Instant,
     executions: Mutex<Vec<Execution>>,
+    /// By server name: how many more times `before` says "not now".
+    busy: Mutex<BTreeMap<String, usize>>,
 }
 
 impl HookLog {
     pub fn new(origin: Instant) -> Self {
-        Self { origin, executions: Mutex::default() }
+        Self { origin, executions: Mutex::default(), busy: Mutex::default() }
+    }
+
+    pub fn make_busy(&self, server_name: &str, times: usize) {
+        self.busy.lock().insert(server_name.to_owned(), times);
+    }
+
+    fn says_not_now(&self, server_name: &str) -> bool {
+        let mut busy = self.busy.lock();
+        busy.get_mut(server_name).filter(|left| **left > 0).map(|left| *left -= 1).is_some()
     }
 
     pub fn executions(&self) -> Vec<Execution> {
@@ -56,6 +77,7 @@ impl HookLog {
             started: self.origin.elapsed(),
             ended: None,
             passed: false,
+            said_not_now: false,
         });
         Running { log: self, index: executions.len() - 1, passed: false }
     }
@@ -95,6 +117,9 @@ impl FakeHooks {
         if call.name == HookName::Ready && !self.sim.guest_is_up(&call.server_id) {
             return HookResult::Failed { reason: "failed (exit status: 1)".into(), exit_code: Some(1) };
         }
+        if call.name == HookName::Before && self.log.says_not_now(&call.server_name) {
+            return NOT_NOW.clone();
+        }
         HookResult::Passed
     }
 }
@@ -107,7 +132,7 @@ impl Hooks for FakeHooks {
 
     async fn run(&self, call: HookCall) -> HookEnd {
         self.fuse.alive().await;
-        let mut result = HookResult::Interrupted;
+        let (mut result, mut stdout) = (HookResult::Interrupted, String::new());
         if *call.owned_until.borrow() > Instant::now() {
             let mut running = self.log.begin(&call);
             tokio::select! {
@@ -117,9 +142,13 @@ impl Hooks for FakeHooks {
                 ended = self.work(&call) => result = ended,
             }
             running.passed = result == HookResult::Passed;
+            self.log.executions.lock()[running.index].said_not_now = result == *NOT_NOW;
+            if call.name == HookName::Secrets {
+                stdout = serde_json::json!({"token": format!("{MARKER}-{}", running.index)}).to_string();
+            }
         }
         self.fuse.alive().await;
-        HookEnd { result, output: String::new() }
+        HookEnd { stdout, ..result.into() }
     }
 }
 

@@ -181,7 +181,7 @@ mod tests {
 
     fn member(server: &str, state: Option<State>, changed: bool, run_id: &str) -> Member {
         let run_id = state.map(|_| run_id.to_owned());
-        Member { server_id: server.into(), server_name: server.into(), run_id, state, changed, message: None }
+        Member { server_id: server.into(), server_name: server.into(), run_id, state, changed, ..Member::default() }
     }
 
     fn ids(servers: &[&str]) -> Vec<String> {

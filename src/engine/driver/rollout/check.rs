@@ -17,7 +17,7 @@ use crate::engine::fleet::{Membership, Slots};
 use crate::engine::intake::Preparer;
 use crate::engine::live_config::LiveConfig;
 use crate::engine::model::run::{PoolTerms, RolloutProgress, Work};
-use crate::engine::model::{Run, ServerKey};
+use crate::engine::model::{Run, ServerKey, Time};
 use crate::engine::tables::Servers;
 
 /// Keeps a rollout's record within one NATS message.
@@ -66,7 +66,16 @@ impl MemberCheck {
             return run;
         }
         let mut journal = run.journal.clone();
-        let checked = self.run(&run, request, rollout, account, &mut journal, drop).await;
+        let began = self.clock.now();
+        let checked = match self.dry_runs(&run, rollout, account, drop).await {
+            Ok(dry_runs) => {
+                // Also a preview that is refused says which servers it means.
+                let members = dry_runs.iter().map(|run| untouched_member(run, true)).collect();
+                run.work = Work::Rollout(RolloutProgress { members, ..Default::default() });
+                self.judge(dry_runs, request, rollout, &mut journal, began).await
+            }
+            Err(stop) => Err(stop),
+        };
         run.journal = journal;
         let result = checked.map(|checked| {
             checked.apply_to(&mut run);
@@ -85,6 +94,17 @@ impl MemberCheck {
         say: impl Fn(String),
     ) -> Result<Checked, Stop> {
         let began = self.clock.now();
+        let dry_runs = self.dry_runs(run, rollout, account, say).await?;
+        self.judge(dry_runs, request, rollout, journal, began).await
+    }
+
+    async fn dry_runs(
+        &self,
+        run: &Run,
+        rollout: &Rollout,
+        account: &Account,
+        say: impl Fn(String),
+    ) -> Result<Vec<Run>, Stop> {
         let ids = self.pin(run, &rollout.fleet, account).await.map_err(|error| match error {
             Error::Unavailable(reason) => Stop::Failed(format!("could not list the servers: {reason}")),
             refusal => stop(refusal),
@@ -95,13 +115,23 @@ impl MemberCheck {
         let dry_runs = new_runs
             .into_iter()
             .map(|new| async move { self.previewer.check(new.run, &new.request, account.clone()).await });
-        let mut checked = join_all(dry_runs.collect::<Vec<_>>()).await;
+        Ok(join_all(dry_runs.collect::<Vec<_>>()).await)
+    }
+
+    async fn judge(
+        &self,
+        mut checked: Vec<Run>,
+        request: &Request,
+        rollout: &Rollout,
+        journal: &mut Journal,
+        began: Time,
+    ) -> Result<Checked, Stop> {
         let refused_fields: BTreeSet<_> = checked.iter().flat_map(|run| &run.journal.refused_fields).collect();
         journal.refused_fields = refused_fields.into_iter().cloned().collect();
         refuse_unfit(&checked)?;
 
         journal.warnings.clear();
-        checked.iter().for_each(|run| take_warnings(journal, run));
+        checked.iter().for_each(|run| take_warnings(journal, rollout, run));
         let would_change = checked.iter().any(|run| run.journal.would_change());
         if request.is_dry_run() {
             journal.set_would_change(would_change);
@@ -119,7 +149,7 @@ impl MemberCheck {
         // A server that is already out goes first: it makes the best canary, and the others may need its slot.
         checked.sort_by_key(|run| !run.pinned_id().is_some_and(|id| out_of_service.contains(id)));
         Ok(Checked {
-            members: checked.iter().map(untouched_member).collect(),
+            members: checked.iter().map(|run| untouched_member(run, request.is_dry_run())).collect(),
             needs_approval: would_change && pools.iter().any(|pool| pool.approval),
             pool: pools.first().filter(|_| names.len() == 1).map(|pool| Arc::clone(pool)),
         })
@@ -159,7 +189,7 @@ impl MemberCheck {
     async fn pin_ids(&self, ids: &[String], account: &Account) -> Result<Vec<String>, Error> {
         let ids = ids.iter().map(|id| account.canonical_id(id)).collect::<Result<Vec<_>, _>>()?;
         if ids.iter().collect::<BTreeSet<_>>().len() < ids.len() {
-            return Err(Error::Invalid("`server_ids` names a server twice; list each once".into()));
+            return Err(Error::Invalid("the rollout names a server twice; list each once".into()));
         }
         for id in &ids {
             let named = ServerKey::new(account.kind, id);
@@ -172,14 +202,14 @@ impl MemberCheck {
     }
 }
 
-fn untouched_member(run: &Run) -> Member {
+fn untouched_member(run: &Run, is_for_dry_run: bool) -> Member {
+    let found = Some(&run.journal).filter(|_| is_for_dry_run);
     Member {
         server_id: run.shown_server_id().unwrap_or_default(),
         server_name: run.shown_server_name().unwrap_or_default(),
-        run_id: None,
-        state: None,
-        changed: false,
-        message: None,
+        would_change: found.filter(|_| run.state() == State::Skipped).map(Journal::would_change),
+        differences: found.map(|journal| journal.differences.clone()).unwrap_or_default(),
+        ..Member::default()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::stream::{self, BoxStream, StreamExt};
-use rekindle_actions::{Build, Rollout, Stop};
+use rekindle_actions::{Rollout, Stop};
 
 use crate::api::{Error, Member, State};
 use crate::engine::control::Controls;
@@ -14,7 +14,7 @@ use crate::engine::intake::{Intake, NewRun, Preparer};
 use crate::engine::live_config::LiveConfig;
 use crate::engine::model::pace::has_failed;
 use crate::engine::model::run::{Phase, Reason};
-use crate::engine::model::{Run, RunId, ServerKey};
+use crate::engine::model::{Run, RunId, ServerKey, Time};
 use crate::engine::tables::{Runs, unless_unreadable};
 
 const LONGEST_MESSAGE: usize = 200;
@@ -38,7 +38,7 @@ impl MemberRuns {
     }
 
     /// Takes in what happened while no process drove the rollout.
-    pub(super) async fn catch_up(&self, lease: &Lease, members: &mut [Member], wanted: &Build) -> Result<(), Stop> {
+    pub(super) async fn catch_up(&self, lease: &Lease, members: &mut [Member], input: &Rollout) -> Result<(), Stop> {
         let rollout = lease.snapshot();
         for member in members.iter_mut().filter(|member| !member.state.is_some_and(State::is_final)) {
             if let Some(run) = self.find(lease, &rollout.id.member(&member.server_id)).await? {
@@ -47,6 +47,7 @@ impl MemberRuns {
             }
             // Its own admission would refuse it too, but only after the members ahead of it had been wiped.
             let server = ServerKey::new(rollout.request.cloud, &member.server_id);
+            let wanted = input.build_of(&member.server_id);
             let overtaken = || async { unless_unreadable(self.input_order.overtaken(&rollout, &server, wanted).await) };
             member.message = lease.retry(overtaken).await?.map(|overtaken| overtaken.to_string());
             member.state = member.message.as_ref().map(|_| State::Refused);
@@ -90,6 +91,11 @@ impl MemberRuns {
         lease.retry(|| async { unless_unreadable(self.controls.cancel(id, &by, true).await.map(drop)) }).await.ok();
     }
 
+    /// Lets a busy member ask its hook again.
+    pub(super) async fn end_busy_wait(&self, lease: &Lease, id: &RunId, due: Time) {
+        lease.retry(|| async { unless_unreadable(self.controls.end_busy_wait(id, due).await) }).await.ok();
+    }
+
     fn new_run(
         &self,
         lease: &Lease,
@@ -108,6 +114,7 @@ impl MemberRuns {
                 new.run.request.start_within = parent.request.start_within;
                 new.run.set_start_by(parent.request.start_by(pool.as_deref()));
             }
+            new.run.request.rollout_start_by = parent.request.start_within.map(|_| parent.start_by());
             Ok(new)
         })
     }
@@ -130,6 +137,7 @@ pub(super) fn mirror(member: &mut Member, run: &Run) {
     member.run_id = Some(run.id.to_string());
     member.state = Some(run.state());
     member.changed = run.changed();
+    member.busy = run.is_busy();
     let is_news = has_failed(member) || matches!(run.phase(), Phase::Waiting(Reason::Lock { .. }));
     member.message =
         is_news.then(|| run.phase().message_without_advice(&run.id).chars().take(LONGEST_MESSAGE).collect());

@@ -3,6 +3,7 @@
 //! A member's run id derives from the rollout's, so after a crash it is found again and never started twice.
 //! The rollout itself holds no lock and no slot.
 
+mod busy;
 mod check;
 mod members;
 mod waves;
@@ -23,6 +24,7 @@ use crate::engine::model::pace::{Tally, has_failed};
 use crate::engine::model::{Run, RunId};
 
 const MOST_WARNINGS: usize = 20;
+const MOST_NAMED: usize = 50;
 
 pub struct RolloutDriver {
     pub check: Arc<MemberCheck>,
@@ -48,7 +50,7 @@ impl RolloutDriver {
             return Ok(check::passed(members.len()));
         }
         if lease.is_resumed() {
-            self.members.catch_up(lease, &mut members, request.build()).await?;
+            self.members.catch_up(lease, &mut members, rollout).await?;
         }
         if members.iter().all(|member| member.run_id.is_none()) {
             self.pass_limits(lease, if request.wipes() { Effect::Wipe } else { Effect::Disrupt }).await?;
@@ -59,7 +61,10 @@ impl RolloutDriver {
         self.conclude(lease, request, rollout, &members, journal).await?;
         let tally = Tally::of(&members);
         Ok(Outcome {
-            message: tally.to_string(),
+            message: match stayed_busy(&members) {
+                Some(names) => format!("{tally}. Skipped as busy: {names}"),
+                None => tally.to_string(),
+            },
             proof: proof.or((tally.succeeded > 0).then_some(Proof::Api)),
             revision: request.wipes().then(|| request.build().revision()),
         })
@@ -114,6 +119,10 @@ impl RolloutDriver {
         if lease.is_cancelled() && tally.succeeded + tally.skipped < tally.total {
             return Err(Stop::Cancelled);
         }
+        let id = lease.id();
+        let skipped =
+            |names| format!("skipped as busy, and left as before: {names}. `rekindle runs retry {id}` asks again");
+        journal.warnings.extend(stayed_busy(members).map(skipped));
         let mut failed: Vec<_> = members.iter().filter(|member| has_failed(member)).collect();
         // A member that the halt itself cancelled is not its cause.
         failed.sort_by_key(|member| member.state == Some(State::Cancelled));
@@ -126,7 +135,6 @@ impl RolloutDriver {
         let in_doubt = members.iter().find(|member| member.state == Some(State::NeedsAttention));
         let resolve = in_doubt.and_then(|member| member.run_id.as_ref());
         let resolve = resolve.map(|id| format!("After `rekindle runs resolve {id}`, ")).unwrap_or_default();
-        let id = lease.id();
         Err(Stop::Failed(format!(
             "halted with {tally}. {cause}. {resolve}`rekindle runs retry {id}` takes up the rest"
         )))
@@ -155,11 +163,22 @@ fn describe(member: &Member) -> String {
     format!("{} ({}) is {state}: {why}", member.server_name, member.server_id)
 }
 
+/// The names of the members that were skipped as busy, if there are any.
+fn stayed_busy(members: &[Member]) -> Option<String> {
+    let busy: Vec<_> = members.iter().filter(|member| member.busy).map(|member| member.server_name.as_str()).collect();
+    let more = busy.len().checked_sub(MOST_NAMED).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+    (!busy.is_empty()).then(|| busy[..busy.len().min(MOST_NAMED)].join(", ") + &more.unwrap_or_default())
+}
+
 /// Whoever starts a rollout watches it, and not its members.
-fn take_warnings(rollout: &mut Journal, member: &Run) {
+fn take_warnings(journal: &mut Journal, rollout: &Rollout, member: &Run) {
     for warning in &member.journal.warnings {
-        if rollout.warnings.len() < MOST_WARNINGS && !rollout.warnings.contains(warning) {
-            rollout.warnings.push(warning.clone());
+        let warning = match member.shown_server_name().filter(|_| rollout.has_input_per_server()) {
+            Some(name) => format!("for {name}, {warning}"),
+            None => warning.clone(),
+        };
+        if journal.warnings.len() < MOST_WARNINGS && !journal.warnings.contains(&warning) {
+            journal.warnings.push(warning);
         }
     }
 }

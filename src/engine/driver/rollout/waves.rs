@@ -8,6 +8,7 @@ use futures::stream::{BoxStream, SelectAll, StreamExt};
 use rekindle_actions::{Journal, Rollout, Stop};
 use tokio::time::{Instant, sleep_until};
 
+use super::busy::BusyMembers;
 use super::members::{MemberRuns, Report, mirror};
 use super::take_warnings;
 use crate::api::{Member, Proof, State};
@@ -15,7 +16,7 @@ use crate::engine::driver::Lease;
 use crate::engine::live_config::LiveConfig;
 use crate::engine::model::pace::{Next, Tally};
 use crate::engine::model::run::{Event, RolloutProgress, Work};
-use crate::engine::model::{Run, RunId};
+use crate::engine::model::{Run, RunId, Time};
 
 /// The members' own runs are the truth, so the rollout's copy of their states is stored only now and then.
 const SAVE_GAP: Duration = Duration::from_millis(250);
@@ -32,6 +33,7 @@ pub struct Waves<'a> {
     /// From the members at work, each with its index.
     reports: SelectAll<BoxStream<'a, (usize, Report)>>,
     cancelled: BTreeSet<RunId>,
+    busy: BusyMembers,
     is_saved: bool,
     next_save: Instant,
     next_wave: Instant,
@@ -61,6 +63,7 @@ impl<'a> Waves<'a> {
             progress: RolloutProgress { members, ..stored },
             reports: SelectAll::new(),
             cancelled: BTreeSet::new(),
+            busy: BusyMembers::default(),
             is_saved: false,
             next_save: Instant::now(),
             next_wave: Instant::now(),
@@ -75,7 +78,8 @@ impl<'a> Waves<'a> {
         let mut changes = self.lease.changes();
         loop {
             let was_cancelled = self.lease.is_cancelled();
-            let delay = self.start_or_halt(was_cancelled);
+            let now = self.lease.now();
+            let delay = self.start_or_halt(was_cancelled, now);
             let is_over = self.reports.is_empty() && delay.is_none();
             if is_over || (!self.is_saved && Instant::now() >= self.next_save) {
                 self.save(journal, delay).await?;
@@ -91,7 +95,9 @@ impl<'a> Waves<'a> {
                 Delay::NextWave => self.next_wave,
                 Delay::Pause(left) => Instant::now() + left,
             });
-            let wake_at = delayed_until.into_iter().chain((!self.is_saved).then_some(self.next_save)).min();
+            let next_due = self.busy.next_due_after(now).map(|due| Instant::now() + self.lease.clock().until(due));
+            let wake_at =
+                [delayed_until, next_due, (!self.is_saved).then_some(self.next_save)].into_iter().flatten().min();
             let first = tokio::select! {
                 biased;
                 report = self.reports.next(), if !self.reports.is_empty() => report,
@@ -107,11 +113,12 @@ impl<'a> Waves<'a> {
         }
     }
 
-    fn start_or_halt(&mut self, is_cancelled: bool) -> Option<Delay> {
+    fn start_or_halt(&mut self, is_cancelled: bool, now: Time) -> Option<Delay> {
         let tally = Tally::of(&self.progress.members);
         let pool = self.lease.read(|run| run.pool.as_ref()?.find_in(&self.config.get()));
         let batch = pool.map_or(self.rollout.batch, |pool| self.rollout.batch.min(pool.max_unavailable));
-        match tally.next(self.rollout, batch, is_cancelled) {
+        let due = self.busy.due(now);
+        match tally.next(self.rollout, batch, due.len(), is_cancelled) {
             Next::Wait => {}
             Next::Halt => self.cancel_waiting_members(),
             Next::Start { .. } if tally.at_work >= WIDE && Instant::now() < self.next_wave => {
@@ -126,6 +133,10 @@ impl<'a> Waves<'a> {
                     self.progress.members[index].state = Some(State::Queued);
                     self.is_saved = false;
                     self.follow(index, tally.untouched == tally.total);
+                }
+                // A busy member has gone to the back.
+                for (index, due) in due.into_iter().take(count.saturating_sub(tally.untouched)) {
+                    self.ask_again(index, due);
                 }
             }
         }
@@ -152,16 +163,28 @@ impl<'a> Waves<'a> {
         self.reports.push(reports.map(move |report| (index, report)).boxed());
     }
 
+    fn ask_again(&mut self, index: usize, due: Time) {
+        self.busy.end_wait(index);
+        self.progress.members[index].busy = false;
+        self.is_saved = false;
+        let (runs, lease) = (self.runs, self.lease);
+        let id = lease.id().member(&self.progress.members[index].server_id);
+        self.beside_the_reports(async move { runs.end_busy_wait(lease, &id, due).await });
+    }
+
+    /// A write to a member may have to wait for one that a report is making.
+    fn beside_the_reports(&mut self, write: impl Future<Output = ()> + Send + 'a) {
+        self.reports.push(write.into_stream().filter_map(|()| async { None }).boxed());
+    }
+
     fn cancel_waiting_members(&mut self) {
         for index in self.indexes(|state| matches!(state, Some(State::Queued | State::AwaitingApproval))) {
             let member = &self.progress.members[index];
             let own = self.lease.id().member(&member.server_id);
             // A run that the member merely joined is someone else's.
             if member.run_id.as_deref() == Some(&*own) && self.cancelled.insert(own.clone()) {
-                // Beside the reports, since the cancellation may have to wait for a write that one of them is making.
                 let (runs, lease) = (self.runs, self.lease);
-                let cancel = async move { runs.cancel_if_waiting(lease, &own).await };
-                self.reports.push(cancel.into_stream().filter_map(|()| async { None }).boxed());
+                self.beside_the_reports(async move { runs.cancel_if_waiting(lease, &own).await });
             }
         }
     }
@@ -173,9 +196,18 @@ impl<'a> Waves<'a> {
             Ok(run) => {
                 mirror(member, &run);
                 self.progress.weakest_proof = weaker(self.progress.weakest_proof, run.proof());
-                take_warnings(journal, &run);
+                take_warnings(journal, self.rollout, &run);
+                // A run that the member merely joined asks again when it likes, so it counts as at work.
+                let is_own = run.id == self.lease.id().member(&member.server_id);
+                let waits = self.busy.note(index, run.ask_again_at().filter(|_| is_own));
+                member.busy &= waits || run.has_ended();
+                if waits && !before.busy {
+                    // An earlier try to cancel it may have found its hook running.
+                    self.cancelled.remove(&run.id);
+                }
             }
             Err(Stop::Refused(reason)) => {
+                member.busy = self.busy.note(index, None);
                 member.state = Some(State::Refused);
                 member.message = Some(reason);
             }

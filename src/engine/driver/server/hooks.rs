@@ -1,15 +1,17 @@
-//! When a pool's `before`, `ready` and `after` hooks run, and what their results mean for the run.
+//! When a pool's hooks run, and what their results mean for the run.
 
+use std::num::NonZeroU8;
 use std::sync::Arc;
 
 use rekindle_actions::{Journal, NotReady, Stop};
 
+use super::secrets_hook;
 use crate::config::{Hook, HookName, Pool};
 use crate::engine::driver::{Lease, Policy};
 use crate::engine::fleet::Slots;
 use crate::engine::hooks::{HookCall, HookEnd, HookResult, Hooks};
 use crate::engine::model::Run;
-use crate::engine::model::run::{Drain, End, Event, HookReport, Verdict};
+use crate::engine::model::run::{Busy, Drain, End, Event, HookReport, Verdict};
 use crate::engine::model::slot::Condition;
 use crate::engine::node::Node;
 use crate::engine::tables::unless_unreadable;
@@ -25,13 +27,19 @@ struct Failure {
     exit_code: Option<i32>,
 }
 
+impl Failure {
+    fn has_code(&self, code: Option<NonZeroU8>) -> bool {
+        code.is_some_and(|code| self.exit_code == Some(code.get().into()))
+    }
+}
+
 /// A missing `after` would otherwise show only once the server is wiped.
 pub fn require_hooks(hooks: &dyn Hooks, run: &Run, pool: Option<&Pool>) -> Result<(), Stop> {
     pool.filter(|_| run.request.wipes()).map_or(Ok(()), |pool| hooks.find(pool)).map_err(Stop::Refused)
 }
 
 impl PoolHooks {
-    /// Runs `before` unless it has passed. True if it ran.
+    /// Runs `before` unless it has passed. True if it ran, and either passed or said "not now".
     pub(super) async fn drain(&self, lease: &Lease, policy: &Policy) -> Result<bool, Stop> {
         let Some(pool) = policy.pool().filter(|_| lease.read(Run::drain) != Drain::Drained) else { return Ok(false) };
         let Some(before) = &pool.before else {
@@ -41,6 +49,7 @@ impl PoolHooks {
             }
             return Ok(false);
         };
+        let (was_cut_short, asked_at) = (lease.read(Run::drain) == Drain::Partial, lease.now());
         let begin = Event::Work { doing: running(HookName::Before) };
         lease.apply_with(begin, |run| set_drain(run, Drain::Partial)).await?;
         let result = tokio::select! {
@@ -48,9 +57,35 @@ impl PoolHooks {
             result = self.run(lease, &pool, HookName::Before, before) => result?,
             () = lease.cancelled() => return Err(Stop::Cancelled),
         };
-        result.map_err(|Failure { reason, .. }| Stop::Refused(format!("{reason}, so the server was not wiped")))?;
-        lease.write(|run| set_drain(run, Drain::Drained)).await?;
+        match result {
+            Ok(()) => lease.write(|run| set_drain(run, Drain::Drained)).await?,
+            Err(failure) if failure.has_code(pool.busy_exit_code) => {
+                // The hook vouches only for what it did this time, and the slot may go only with the server in service.
+                if was_cut_short {
+                    let journal = lease.read(|run| run.journal.clone());
+                    self.run_after(lease, policy, &journal).await?.map_err(not_wiped)?;
+                }
+                let busy = Busy::after_answer(&lease.snapshot(), &pool, asked_at, lease.now());
+                lease.apply(Event::NotNow(busy)).await?;
+            }
+            Err(failure) => return Err(not_wiped(failure.reason)),
+        }
         Ok(true)
+    }
+
+    pub(super) async fn secrets(&self, lease: &Lease, policy: &Policy) -> Result<secrets_hook::Values, Stop> {
+        let pool = policy.pool();
+        let Some((pool, hook)) = pool.as_ref().and_then(|pool| Some((pool, pool.secrets.as_ref()?))) else {
+            return Err(Stop::Refused("the secrets hook is no longer configured".into()));
+        };
+        let name = HookName::Secrets;
+        let end = self.execute(lease, pool, name, hook).await?;
+        let values = secrets_hook::values(&end);
+        values.iter().flat_map(|values| values.values()).for_each(|value| lease.secret_filter().add(value));
+        let output = if values.is_ok() { String::new() } else { secrets_hook::complaint(&end) };
+        // Before any value leaves, so that whoever takes the run over knows that there were some.
+        report(lease, name, values.is_ok(), &output).await?;
+        values.map_err(|reason| Stop::Refused(format!("the {name} hook {reason}, so no user data was sent")))
     }
 
     pub(super) async fn ready(&self, lease: &Lease, policy: &Policy) -> Result<(), NotReady> {
@@ -58,11 +93,10 @@ impl PoolHooks {
         let Some((pool, ready)) = pool.as_ref().and_then(|pool| Some((pool, pool.ready.as_ref()?))) else {
             return Err(NotReady::Ever("the ready hook is no longer configured".into()));
         };
-        let fatal = pool.fatal_exit_code.map(|code| i32::from(code.get()));
         match self.run(lease, pool, HookName::Ready, ready).await {
             Ok(Ok(())) => Ok(()),
-            Ok(Err(Failure { reason, exit_code })) if fatal.is_some() && exit_code == fatal => {
-                Err(NotReady::Ever(format!("{reason}, which is the pool's `fatal_exit_code`")))
+            Ok(Err(failure)) if failure.has_code(pool.fatal_exit_code) => {
+                Err(NotReady::Ever(format!("{}, which is the pool's `fatal_exit_code`", failure.reason)))
             }
             Ok(Err(Failure { reason, .. })) => Err(NotReady::Yet(reason)),
             Err(_) => Err(NotReady::Yet("the run has passed to another process".into())),
@@ -77,7 +111,7 @@ impl PoolHooks {
         end: &mut End,
         journal: &mut Journal,
     ) -> Result<(), Stop> {
-        if end.verdict == Verdict::Skipped {
+        if end.verdict == Verdict::Skipped && !end.stayed_busy {
             self.inherit_drain(lease, policy).await?;
         }
         // A server that was wiped and did not come back well stays drained.
@@ -124,7 +158,7 @@ impl PoolHooks {
         let inherit = || async {
             let is_drained =
                 self.slots.slot_of(&pool, &server).await?.is_some_and(|slot| slot.condition == Condition::Drained);
-            Ok(is_drained && self.slots.take(&pool, &run.id, &server).await?)
+            Ok(is_drained && self.slots.take(&pool, &run.id, lease.epoch(), &server).await?)
         };
         if lease.retry(|| async { unless_unreadable(inherit().await) }).await? {
             lease.write(|run| set_drain(run, Drain::Partial)).await?;
@@ -133,12 +167,30 @@ impl PoolHooks {
     }
 
     /// The outer error says that the run is lost.
-    async fn run(&self, lease: &Lease, pool: &Pool, name: HookName, hook: &Hook) -> Result<Result<(), Failure>, Stop> {
+    async fn run(
+        &self,
+        lease: &Lease,
+        pool: &Arc<Pool>,
+        name: HookName,
+        hook: &Hook,
+    ) -> Result<Result<(), Failure>, Stop> {
+        let HookEnd { result, stdout, stderr } = self.execute(lease, pool, name, hook).await?;
+        report(lease, name, result == HookResult::Passed, &(stdout + &stderr)).await?;
+        Ok(match result {
+            HookResult::Failed { reason, exit_code } => {
+                Err(Failure { reason: format!("the {name} hook {reason}"), exit_code })
+            }
+            _ => Ok(()),
+        })
+    }
+
+    /// Repeats the hook until it has passed or failed.
+    async fn execute(&self, lease: &Lease, pool: &Arc<Pool>, name: HookName, hook: &Hook) -> Result<HookEnd, Stop> {
         // The gate that runs `ready` gives its own progress.
         if name != HookName::Ready {
             lease.say(running(name));
         }
-        let (result, output) = loop {
+        loop {
             // In this order, the run is certainly this process's for as long as `owned_until` says.
             let owned_until = self.node.owned_until().await;
             lease.apply(Event::BeginHook).await?;
@@ -147,30 +199,35 @@ impl PoolHooks {
             let call = HookCall {
                 name,
                 hook: hook.clone(),
-                limit: pool.hook_timeout,
+                pool: pool.clone(),
+                trigger: run.request.trigger.kind,
                 run_id: run.id.to_string(),
                 server_id: run.server().map(|server| server.id).unwrap_or_default(),
                 server_name: target.name.unwrap_or_default(),
                 address: target.address,
+                private_address: target.private_address,
+                labels: target.labels,
                 owned_until,
             };
-            let HookEnd { result, output } = self.hooks.run(call).await;
-            match result {
-                HookResult::Passed => break (Ok(()), output),
-                HookResult::Failed { reason, exit_code } => {
-                    break (Err(Failure { reason: format!("the {name} hook {reason}"), exit_code }), output);
-                }
-                HookResult::Interrupted => {}
+            let end = self.hooks.run(call).await;
+            if end.result != HookResult::Interrupted {
+                return Ok(end);
             }
-        };
-        let report = HookReport { name, passed: result.is_ok(), output: Some(output) };
-        let note = |run: &mut Run| {
-            run.hooks.retain(|earlier| earlier.name != name);
-            run.hooks.push(report.clone());
-        };
-        lease.write(note).await?;
-        Ok(result)
+        }
     }
+}
+
+async fn report(lease: &Lease, name: HookName, passed: bool, output: &str) -> Result<(), Stop> {
+    let report = HookReport { name, passed, output: Some(lease.secret_filter().hide(output)) };
+    let note = |run: &mut Run| {
+        run.hooks.retain(|earlier| earlier.name != name);
+        run.hooks.push(report.clone());
+    };
+    lease.write(note).await
+}
+
+fn not_wiped(reason: String) -> Stop {
+    Stop::Refused(format!("{reason}, so the server was not wiped"))
 }
 
 fn running(name: HookName) -> String {

@@ -3,7 +3,9 @@
 mod hooks;
 mod probe;
 mod queue;
+mod secrets_hook;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -18,6 +20,7 @@ pub use self::queue::Queue;
 use super::admission::{Admitter, Applicant, Checks};
 use super::{Lease, Policy};
 use crate::api::Progress;
+use crate::config::Pool;
 use crate::engine::fleet::{InputOrder, Membership, Slots};
 use crate::engine::keyed::{KeyedGuard, KeyedMutex};
 use crate::engine::live_config::LiveConfig;
@@ -46,7 +49,7 @@ struct ServerHost {
     lease: Arc<Lease>,
     policy: Arc<Policy>,
     wanted: Build,
-    /// Whether this driver has passed the limits once.
+    /// Whether this driver has passed the limits, and has not given up its slot since.
     admitted: AtomicBool,
     /// Held until the run is in its server's queue.
     arrival: Mutex<Option<KeyedGuard>>,
@@ -87,6 +90,14 @@ impl ServerDriver {
 impl ServerHost {
     fn applicant(&self, effect: Effect, is_starting: bool) -> Applicant<'_> {
         Applicant { lease: &self.lease, policy: &self.policy, effect, is_starting }
+    }
+
+    async fn wait_while_busy(&self) -> Result<(), Stop> {
+        if !self.driver.admitter.wait_while_busy(&self.lease, &self.policy).await? {
+            return Ok(());
+        }
+        self.admitted.store(false, Ordering::Relaxed);
+        Err(Stop::Recheck)
     }
 }
 
@@ -148,7 +159,7 @@ impl Host for ServerHost {
         if run.journal.disrupted() {
             return Ok(());
         }
-        lease.place(|placement| placement.name_and_address = Some((server.name.clone(), server.address)));
+        lease.place(|placement| placement.server = Some(server.clone()));
         let pool = lease.retry(|| driver.membership.pool_for(&run, server, policy.is_fixed())).await?;
         require_hooks(&*driver.hooks.hooks, &run, pool.as_deref())?;
         // Before any slot is taken, so that every other process knows where to look for it.
@@ -158,6 +169,7 @@ impl Host for ServerHost {
     }
 
     async fn admit(&self, effect: Effect) -> Result<(), Stop> {
+        self.wait_while_busy().await?;
         let applicant = self.applicant(effect, !self.admitted.load(Ordering::Relaxed));
         let checks = self.driver.admitter.admit(&applicant, &self.wanted).await?;
         self.admitted.store(true, Ordering::Relaxed);
@@ -165,6 +177,7 @@ impl Host for ServerHost {
         if checks == Checks::Stale
             || (effect == Effect::Wipe && self.driver.hooks.drain(&self.lease, &self.policy).await?)
         {
+            self.wait_while_busy().await?;
             return Err(Stop::Recheck);
         }
         Ok(())
@@ -202,8 +215,24 @@ impl Host for ServerHost {
         lease.write(|run| run.change_target(|target| target.new_id = Some(new.id.clone()))).await
     }
 
+    fn pool_has_user_data(&self) -> bool {
+        self.policy.has(Pool::has_user_data)
+    }
+
+    fn has_secrets_hook(&self) -> bool {
+        self.policy.has(|pool| pool.secrets.is_some())
+    }
+
+    async fn secrets(&self) -> Result<BTreeMap<String, String>, Stop> {
+        self.driver.hooks.secrets(&self.lease, &self.policy).await
+    }
+
+    fn hide_secrets(&self, text: &str) -> String {
+        self.lease.secret_filter().hide(text)
+    }
+
     fn has_ready_command(&self) -> bool {
-        self.policy.pool().is_some_and(|pool| pool.ready.is_some())
+        self.policy.has(|pool| pool.ready.is_some())
     }
 
     async fn probe(&self, probe: &Probe) -> Result<(), NotReady> {

@@ -2,7 +2,7 @@
 
 use rekindle_actions::Journal;
 
-use super::{Decision, DecisionKind, End, Notice, Owner, Phase, Reason, Run};
+use super::{Busy, Decision, DecisionKind, Drain, End, Notice, Owner, Phase, Reason, Run};
 use crate::api::{Resolution, State};
 use crate::engine::model::{NodeId, Time};
 
@@ -30,6 +30,12 @@ pub enum Event {
     Wait(Reason),
     Work {
         doing: String,
+    },
+    /// The `before` hook has said so, and has left the server in service.
+    NotNow(Busy),
+    /// Ends the wait after a "not now". `due` names that wait, so that a late event does not cut a later one short.
+    EndBusyWait {
+        due: Time,
     },
     /// The driver is about to send the call that `journal` ends in. Unless `stoppable`, a cancellation comes too late.
     Intend {
@@ -78,6 +84,8 @@ pub enum Rejection {
     Running,
     #[error("is to be cancelled")]
     Cancelled,
+    #[error("does not wait for a busy server")]
+    NotBusy,
     #[error("keeps its deadline")]
     KeepsDeadline,
 }
@@ -128,6 +136,17 @@ impl Run {
             }
 
             (Event::Wait(Reason::Approval), _) if self.approved => return Err(Rejection::Approved),
+            (Event::Wait(Reason::Busy), _) if self.ask_again_at().is_none() => return Err(Rejection::NotBusy),
+            (Event::NotNow(busy), _) => {
+                self.busy = Some(busy);
+                self.change_target(|target| target.drain = Drain::NotBegun);
+                self.enter(Phase::Waiting(Reason::Busy), now);
+            }
+            (Event::EndBusyWait { due }, _) if self.ask_again_at() != Some(due) => return Err(Rejection::NotBusy),
+            (Event::EndBusyWait { .. }, _) => {
+                self.busy = self.busy.map(|busy| Busy { ask_again_at: None, ..busy });
+                self.enter(Phase::Waiting(Reason::Start), now);
+            }
             (Event::Wait(reason), _) => self.enter(Phase::Waiting(reason), now),
             (Event::Work { doing }, _) => self.enter(Phase::Running { doing }, now),
             (Event::Intend { stoppable: true, .. }, _) if self.cancel_requested => return Err(Rejection::Cancelled),

@@ -2,6 +2,7 @@
 //!
 //! An earlier release drops the fields that it does not know when it rewrites a run, so each of those has a default.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use rekindle_actions::Journal;
@@ -9,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::phase::advice_on_doubt;
 use super::{
-    Decision, Drain, End, HookReport, Notice, Owner, Phase, PoolTerms, Reason, RolloutProgress, Run, StoredRequest,
-    Target, Verdict, Work,
+    Busy, Decision, Drain, End, HookReport, Notice, Owner, Phase, PoolTerms, Reason, RolloutProgress, Run,
+    StoredRequest, Target, Verdict, Work,
 };
 use crate::api::{Proof, State};
 use crate::config::HookName;
@@ -58,6 +59,14 @@ pub struct Format1 {
     pool_hooks: Vec<HookName>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     notices: Vec<Notice>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    private_address: Option<IpAddr>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    labels: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    busy: Option<Busy>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    stayed_busy: bool,
 }
 
 impl Format1 {
@@ -78,7 +87,13 @@ impl Format1 {
             State::Failed => Verdict::Failed,
             State::Cancelled => Verdict::Cancelled,
         };
-        Phase::Ended(End { verdict, message, proof: self.proof, revision: self.revision.clone() })
+        Phase::Ended(End {
+            verdict,
+            message,
+            proof: self.proof,
+            revision: self.revision.clone(),
+            stayed_busy: self.stayed_busy,
+        })
     }
 }
 
@@ -92,6 +107,8 @@ impl From<Format1> for Run {
                 id: stored.server_id,
                 name: stored.server_name,
                 address: stored.address,
+                private_address: stored.private_address,
+                labels: stored.labels,
                 new_id: stored.new_server_id,
                 drain: stored.drain,
             })
@@ -111,6 +128,7 @@ impl From<Format1> for Run {
             start_by: stored.start_by,
             wanted_until: stored.wanted_until,
             asked_again_at: stored.asked_again_at,
+            busy: stored.busy,
             approved: stored.approved,
             cancel_requested: stored.cancel_requested,
             abandoned: stored.abandoned,
@@ -159,6 +177,10 @@ impl From<Run> for Format1 {
             pool_identity: None,
             pool_hooks: Vec::new(),
             notices: run.notices,
+            private_address: target.private_address,
+            labels: target.labels,
+            busy: run.busy,
+            stayed_busy: false,
         };
         if let Some(pool) = run.pool {
             stored.pool = Some(pool.name);
@@ -172,6 +194,7 @@ impl From<Run> for Format1 {
             Phase::Ended(end) => {
                 stored.proof = end.proof;
                 stored.revision = end.revision;
+                stored.stayed_busy = end.stayed_busy;
             }
         }
         stored

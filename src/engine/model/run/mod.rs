@@ -1,17 +1,20 @@
 //! A run. Its phase, its owner and the decisions about it change only through [`Run::apply`].
 
+mod busy;
 mod event;
 mod format;
 mod phase;
 mod request;
 mod view;
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use rekindle_actions::Journal;
 use serde::{Deserialize, Serialize};
 
+pub use self::busy::Busy;
 pub use self::event::{Event, Rejection};
 pub use self::phase::{Blocker, End, Phase, Reason, Verdict};
 pub use self::request::StoredRequest;
@@ -41,6 +44,7 @@ pub struct Run {
     /// The latest deadline among the requests that joined the run.
     wanted_until: Option<Time>,
     asked_again_at: Option<Time>,
+    busy: Option<Busy>,
     approved: bool,
     cancel_requested: bool,
     abandoned: bool,
@@ -59,6 +63,8 @@ pub struct Target {
     pub id: Option<String>,
     pub name: Option<String>,
     pub address: Option<IpAddr>,
+    pub private_address: Option<IpAddr>,
+    pub labels: BTreeMap<String, String>,
     /// Set once the server has been recreated. The run then holds the lock of each id.
     pub new_id: Option<String>,
     pub drain: Drain,
@@ -173,6 +179,7 @@ impl Run {
             start_by: request.start_by(pool),
             wanted_until: None,
             asked_again_at: None,
+            busy: None,
             approved: false,
             cancel_requested: false,
             abandoned: false,
@@ -233,7 +240,28 @@ impl Run {
 
     /// A run that has not started by then is refused.
     pub fn start_by(&self) -> Time {
-        self.start_by.max(self.wanted_until.unwrap_or(self.start_by))
+        let own = self.busy.map_or(self.start_by, |busy| busy.give_up_at);
+        own.max(self.wanted_until.unwrap_or(own))
+    }
+
+    /// Set while the run waits after a "not now".
+    pub fn ask_again_at(&self) -> Option<Time> {
+        self.busy.filter(|_| !self.has_ended())?.ask_again_at
+    }
+
+    /// Whether the run waits after a "not now", or was skipped for that.
+    pub fn is_busy(&self) -> bool {
+        self.ask_again_at().is_some() || matches!(&self.phase, Phase::Ended(end) if end.stayed_busy)
+    }
+
+    /// Whether the time has run out, and "not now" is the last that the server's hook said.
+    pub fn has_stayed_busy(&self, now: Time) -> bool {
+        self.busy.is_some() && !self.has_begun() && now > self.start_by()
+    }
+
+    /// Succeeded, or found nothing to do.
+    pub fn is_done(&self) -> bool {
+        self.state().is_good() && !self.is_busy()
     }
 
     /// The run's own deadline moves when its pool, and so its window, becomes known.
@@ -336,10 +364,9 @@ impl Run {
         self.state().is_settled() || self.abandoned || (self.is_cancelled_in_time() && !self.has_begun())
     }
 
-    /// A rollout can succeed with tolerated failures, which a retry then takes up.
+    /// A rollout can succeed with tolerated failures and busy servers, which a retry then takes up.
     pub fn has_work_left(&self) -> bool {
-        let unfinished = |member: &Member| !member.state.is_some_and(State::is_good);
-        !self.request.dry_run && (!self.state().is_good() || self.members().iter().any(unfinished))
+        !(self.request.dry_run || (self.is_done() && self.members().iter().all(Member::is_done)))
     }
 
     /// Leaves what answers a repeat of the run's idempotency key.

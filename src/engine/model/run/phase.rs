@@ -48,6 +48,8 @@ pub enum Reason {
         pool: PoolName,
         opens: Option<Time>,
     },
+    /// For the time to ask the `before` hook again.
+    Busy,
     /// An earlier release stored only its sentence.
     Unrecorded {
         message: String,
@@ -70,6 +72,8 @@ pub struct End {
     pub message: String,
     pub proof: Option<Proof>,
     pub revision: Option<String>,
+    /// The run was skipped although there was something to do.
+    pub stayed_busy: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,7 +123,7 @@ impl Phase {
         let end = match result {
             Ok(Outcome { message, proof, revision }) => {
                 let verdict = if proof.is_some() { Verdict::Succeeded } else { Verdict::Skipped };
-                End { verdict, message, proof, revision }
+                End { proof, revision, ..End::new(verdict, message) }
             }
             Err(Stop::Refused(reason)) if !changed => End::new(Verdict::Refused, reason),
             Err(Stop::Refused(reason) | Stop::Failed(reason)) => End::new(Verdict::Failed, reason),
@@ -140,7 +144,14 @@ pub(super) fn advice_on_doubt(id: &RunId) -> String {
 
 impl End {
     pub fn new(verdict: Verdict, message: impl Into<String>) -> Self {
-        Self { verdict, message: message.into(), proof: None, revision: None }
+        Self { verdict, message: message.into(), proof: None, revision: None, stayed_busy: false }
+    }
+
+    pub fn stayed_busy(server: &str, until: Time) -> Self {
+        let until = to_the_second(until);
+        let message =
+            format!("{server} was busy until {until}, so it was left as it is; ask again, or allow more time");
+        Self { stayed_busy: true, ..Self::new(Verdict::Skipped, message) }
     }
 }
 
@@ -168,6 +179,7 @@ impl Reason {
                 let opens = opens.map_or("never".into(), |time| format!("at {}", to_the_second(time)));
                 format!("waiting for the window of pool {pool}, which opens {opens}")
             }
+            Self::Busy => "waiting: the server is busy, and will be asked again".into(),
             Self::Unrecorded { message } => message.clone(),
         }
     }

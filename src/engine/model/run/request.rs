@@ -42,6 +42,9 @@ pub struct StoredRequest {
     /// None if an earlier release wrote it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub asked_at: Option<Time>,
+    /// For a member: the end of its rollout's `start_within`, if that was given. Until then a busy server is asked again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout_start_by: Option<Time>,
     /// Why the submitter recorded the run as skipped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub skip: Option<SkipCause>,

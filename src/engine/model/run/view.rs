@@ -62,6 +62,7 @@ impl Run {
             steps: journal.steps.iter().map(step).collect(),
             output: journal.output.clone(),
             changed: self.changed(),
+            busy: self.is_busy(),
             orphaned,
             cancel_requested: self.cancel_requested,
             members: self.members().to_vec(),

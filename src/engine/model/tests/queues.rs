@@ -57,7 +57,7 @@ proptest! {
             let elsewhere = names[1 - name].clone();
             let former = names[0].with(&names[1]).slots.get(&server).map(|slot| slot.run.clone());
             let now = at(2 * number as u64);
-            let request = SlotRequest { run: &run.id, server_id: &server, pool: &pool, replaces: former.as_ref(), now };
+            let request = SlotRequest { run: &run.id, epoch: 0, server_id: &server, pool: &pool, replaces: former.as_ref(), now };
             let is_taken = names[name].take(&request, &elsewhere);
             prop_assert_eq!(is_taken, broken.len() < 2 || broken.contains(&server));
             if !is_taken {
