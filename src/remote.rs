@@ -13,7 +13,6 @@ use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
-use serde_json::json;
 use tokio::time::{Instant, sleep};
 use url::Url;
 
@@ -83,9 +82,13 @@ impl Remote {
 
     fn submission(&self, path: &str, submission: Submission) -> Result<RequestBuilder, Error> {
         let Submission { action, input, trigger, default_key, .. } = submission;
-        let body = json!(RunRequest { action, input, trigger: Client::of(trigger.kind) }).to_string();
-        if body.len() > wire::LARGEST_BODY {
-            return Err(Error::Invalid("the input is over the daemon's limit of 1 MiB: make it smaller".into()));
+        let run = RunRequest { action, input, trigger: Client::of(trigger.kind) };
+        let body = serde_json::to_vec(&run).expect("JSON has only text keys");
+        if body.len() > run.largest_body() {
+            let limit = run.largest_body() >> 20;
+            return Err(Error::Invalid(format!(
+                "the input is over the daemon's limit of {limit} MiB: make it smaller"
+            )));
         }
         let request = self.request(Method::POST, &[path])?.header(CONTENT_TYPE, "application/json").body(body);
         Ok(match default_key {

@@ -8,6 +8,10 @@ use super::{AccountStatus, Error, PoolStatus, Resolution, Run, ScheduleStatus, S
 
 /// The most bytes that a request's body may have.
 pub const LARGEST_BODY: usize = 1 << 20;
+/// The same for a rollout with `servers`: room for the most user data that it may have, escaped for JSON.
+pub const LARGEST_BODY_WITH_SERVERS: usize = 128 << 20;
+pub const TOO_LARGE: &str =
+    "the body is over the limit of 1 MiB, or of 128 MiB for a rollout with `servers`: send a smaller one";
 
 /// The header that holds a request's idempotency key, when its input has none.
 pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
@@ -23,6 +27,12 @@ pub struct RunRequest {
     pub input: Value,
     /// What the run's record names as its trigger. Default: `http`.
     pub trigger: Option<Client>,
+}
+
+impl RunRequest {
+    pub fn largest_body(&self) -> usize {
+        if self.input["servers"].is_array() { LARGEST_BODY_WITH_SERVERS } else { LARGEST_BODY }
+    }
 }
 
 /// What a caller may say that it is. The other trigger kinds are the daemon's own.

@@ -15,7 +15,17 @@ pub fn can_ask() -> bool {
 
 /// The servers whose disks `run` would erase.
 pub fn servers(run: &Run) -> Vec<String> {
-    if run.members.is_empty() { vec![show::target(run)] } else { run.members.iter().map(show::member).collect() }
+    if run.members.is_empty() {
+        return vec![show::target(run)];
+    }
+    run.members.iter().filter(|member| member.would_change != Some(false)).map(show::member).collect()
+}
+
+/// A direct request takes nothing from its pool unless it says so, which is easily missed.
+fn ignored_pool(run: &Run) -> Option<&str> {
+    let gives_user_data =
+        ["user_data", "user_data_id", "servers", "from_pool"].iter().any(|field| run.input.contains_key(*field));
+    run.pool.as_deref().filter(|_| !gives_user_data)
 }
 
 /// Names the servers and what they lose, and fails unless the person agrees.
@@ -27,13 +37,22 @@ pub async fn erase(session: &mut Session, run: &Run, servers: &[String]) -> Resu
     } else {
         format!("the disks of these {} servers", servers.len())
     };
-    note(
-        Line::from(format!("{action} will "))
-            .toned(Tone::Bad, "ERASE")
-            .text(format!(" {disks} at {cloud}, account {account}:")),
-    );
-    notes(indented(servers.iter().map(|server| Line::new(Tone::Strong, server))));
-    note("The operating system and every file stored there will be lost.");
+    if !servers.is_empty() {
+        note(
+            Line::from(format!("{action} will "))
+                .toned(Tone::Bad, "ERASE")
+                .text(format!(" {disks} at {cloud}, account {account}:")),
+        );
+        notes(indented(servers.iter().map(|server| Line::new(Tone::Strong, server))));
+        note("The operating system and every file stored there will be lost.");
+    }
+    let spared = run.members.len().saturating_sub(servers.len());
+    if spared > 0 {
+        note(format!("Unchanged, and skipped unless that changes meanwhile: {}.", text::count(spared, "server")));
+    }
+    if let Some(pool) = ignored_pool(run) {
+        note(format!("No user data was given. To start from the `input` of pool {pool}, run it with --from-pool."));
+    }
     let _ = io::stderr().write_all(b"Go on? [y/N] ");
     let read = tokio::task::spawn_blocking(|| io::stdin().lines().next());
     match session.interrupts.or(read).await {

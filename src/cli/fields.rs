@@ -12,7 +12,10 @@ use super::args::examples;
 use super::output::Failure;
 
 const USER_DATA: &str = "user_data";
+const USER_DATA_SOURCE: &str = "user_data_source";
 const USER_DATA_FILE: &str = "user_data_file";
+pub const USER_DATA_DIR: &str = "user_data_dir";
+const SERVERS: &str = "servers";
 const SERVER_IDS: &str = "server_ids";
 
 pub fn action_names() -> impl Iterator<Item = &'static str> {
@@ -61,9 +64,16 @@ pub fn run_commands() -> Vec<Command> {
 pub fn rollout_commands() -> Vec<Command> {
     let command = |action: &'static Definition| {
         let example = format!("rekindle rollout {} --pool workers --batch 2{}", action.name, example_flags(action));
-        with_fields(action, rollout_fields(action))
+        let command = with_fields(action, rollout_fields(action));
+        let command = match has_field(action, USER_DATA) {
+            true => command
+                .arg(user_data_dir())
+                .mut_group(USER_DATA_SOURCE, |sources| sources.arg(USER_DATA_DIR).required(false)),
+            false => command,
+        };
+        command
             .mut_arg(SERVER_IDS, |ids| ids.long("server-id").alias("server-ids").value_name("ID").num_args(1..))
-            .group(ArgGroup::new("members").args(["pool", "selector", SERVER_IDS]).required(true))
+            .group(ArgGroup::new("members").args(["pool", "selector", SERVER_IDS, SERVERS]).required(true))
             .after_help(examples(&[&example]))
     };
     single_actions().map(command).collect()
@@ -87,7 +97,7 @@ fn with_fields(action: &Definition, fields: impl Iterator<Item = &'static Field>
         USER_DATA => command
             .arg(argument(field).required(false))
             .arg(user_data_file())
-            .group(ArgGroup::new("user_data_source").args([USER_DATA, USER_DATA_FILE]).required(field.required)),
+            .group(ArgGroup::new(USER_DATA_SOURCE).args([USER_DATA, USER_DATA_FILE]).required(field.required)),
         _ => command.arg(argument(field)),
     })
 }
@@ -98,6 +108,15 @@ fn user_data_file() -> Arg {
         .value_name("FILE")
         .value_parser(value_parser!(PathBuf))
         .help("Read the user data from this file, which keeps it out of the process list and the shell's history")
+}
+
+fn user_data_dir() -> Arg {
+    Arg::new(USER_DATA_DIR)
+        .long(flag(USER_DATA_DIR))
+        .value_name("DIR")
+        .value_parser(value_parser!(PathBuf))
+        .conflicts_with(SERVERS)
+        .help("Read each server's user data from the file here that is named after its name or id, with any extension")
 }
 
 fn argument(field: &Field) -> Arg {
@@ -158,9 +177,11 @@ fn input<'a>(fields: impl Iterator<Item = &'a Field>, flags: &ArgMatches) -> Res
     for field in fields {
         let name = field.name.as_str();
         let value = match field.kind {
-            FieldKind::Text if name == USER_DATA && flags.contains_id(USER_DATA_FILE) => {
-                flags.get_one::<PathBuf>(USER_DATA_FILE).map(|path| read_user_data(path)).transpose()?.map(Value::from)
-            }
+            FieldKind::Text if name == USER_DATA && flags.contains_id(USER_DATA_FILE) => flags
+                .get_one::<PathBuf>(USER_DATA_FILE)
+                .map(|path| read_user_data("--user-data-file", path))
+                .transpose()?
+                .map(Value::from),
             FieldKind::Text => flags.get_one::<String>(name).cloned().map(Value::from),
             FieldKind::Bool => flags.get_one::<bool>(name).copied().map(Value::from),
             FieldKind::Integer => flags.get_one::<i64>(name).copied().map(Value::from),
@@ -177,11 +198,12 @@ fn text_list(items: Vec<String>) -> Value {
     if items == ["[]"] { Value::Array(Vec::new()) } else { items.into() }
 }
 
-fn read_user_data(path: &Path) -> Result<String, Failure> {
+/// `flag` is the one that led to the file.
+pub fn read_user_data(flag: &str, path: &Path) -> Result<String, Failure> {
     if path.to_string_lossy().contains('\n') {
-        return Err(Failure::refused("--user-data-file takes a path; give the text itself with --user-data"));
+        return Err(Failure::refused(format!("{flag} takes a path; give the text itself with --user-data")));
     }
-    let refused = |cause: String| Failure::refused(format!("--user-data-file {}: {cause}", path.display()));
+    let refused = |cause: String| Failure::refused(format!("{flag} {}: {cause}", path.display()));
     let bytes = File::open(path)
         .and_then(user_data::read_file)
         .map_err(|error| refused(format!("{error}; give the path of a readable file")))?;

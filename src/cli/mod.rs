@@ -19,6 +19,7 @@ mod store;
 mod submit;
 mod text;
 mod usage;
+mod user_data_dir;
 mod view;
 
 use std::path::PathBuf;

@@ -135,7 +135,12 @@ fn facts(run: &Run) -> Vec<Line> {
 }
 
 fn member_row(one: &Member) -> Vec<Line> {
-    let state = one.state.map_or_else(|| Line::new(Tone::Faint, "untouched"), text::state);
+    let state = match (one.state, one.would_change) {
+        (Some(state), _) => text::state(state),
+        (None, Some(true)) => Line::new(Tone::Warn, "would change"),
+        (None, Some(false)) => Line::new(Tone::Faint, "unchanged"),
+        (None, None) => Line::new(Tone::Faint, "untouched"),
+    };
     vec![member(one).into(), state, or_dash(one.run_id.as_ref()), one.message.as_deref().unwrap_or_default().into()]
 }
 

@@ -1,7 +1,7 @@
 //! `rekindle run` and `rekindle rollout`.
 
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use super::args::Submit;
 use super::output::{Exit, Failure, Outcome, note, notes};
 use super::session::{Part, Session, trigger};
 use super::text::{self, Line, Tone, labelled};
+use super::user_data_dir::Folder;
 use super::{confirm, fields};
 use crate::api::{Run, RunQuery, Submission, Submitted};
 
@@ -22,23 +23,35 @@ const HANDOVER: Duration = Duration::from_secs(20);
 /// A request whose input has parsed. Nothing has been opened or called yet.
 pub struct Request {
     submission: Submission,
+    user_data_dir: Option<Folder>,
     ask_first: bool,
 }
 
 impl Request {
     pub fn run(matches: &ArgMatches, options: Submit) -> Result<Self, Failure> {
         let (action, flags) = chosen_action(matches)?;
-        Self::new(action, fields::run_input(action, flags)?, options)
+        Self::new(action, fields::run_input(action, flags)?, None, options)
     }
 
     pub fn rollout(matches: &ArgMatches, options: Submit) -> Result<Self, Failure> {
         let (action, flags) = chosen_action(matches)?;
         let rollout = fields::rollout_action().ok_or_else(|| Failure::refused("the catalog has no rollout"))?;
-        Self::new(rollout, fields::rollout_input(action, flags)?, options)
+        let folder = flags.try_get_one::<PathBuf>(fields::USER_DATA_DIR).ok().flatten();
+        let folder = folder.map(|path| Folder::open(path)).transpose()?;
+        Self::new(rollout, fields::rollout_input(action, flags)?, folder, options)
     }
 
-    fn new(action: &'static Definition, input: Value, options: Submit) -> Result<Self, Failure> {
-        let wipes = action.parse(input.clone()).map_err(Failure::refused)?.wipes();
+    fn new(
+        action: &'static Definition,
+        input: Value,
+        user_data_dir: Option<Folder>,
+        options: Submit,
+    ) -> Result<Self, Failure> {
+        let mut sample = input.clone();
+        if user_data_dir.is_some() {
+            sample["user_data"] = "(from the folder)".into();
+        }
+        let wipes = action.parse(sample).map_err(Failure::refused)?.wipes();
         let ask_first = wipes && input["dry_run"] != true && !options.yes;
         if ask_first && !confirm::can_ask() {
             return Err(Failure::refused(format!(
@@ -47,11 +60,14 @@ impl Request {
             )));
         }
         let submission = Submission { detach: options.detach, ..Submission::new(action.name, input, trigger()) };
-        Ok(Self { submission, ask_first })
+        Ok(Self { submission, user_data_dir, ask_first })
     }
 
     pub async fn submit(self, session: &mut Session, config_file: Option<&Path>) -> Outcome {
-        let Self { mut submission, ask_first } = self;
+        let Self { mut submission, user_data_dir, ask_first } = self;
+        if let Some(folder) = user_data_dir {
+            folder.fill_in(session, &mut submission).await?;
+        }
         if ask_first && let Some(objection) = ask(session, &submission).await? {
             session.report(&objection)?;
             return Ok(Exit::of(objection.state));
@@ -102,7 +118,7 @@ async fn ask(session: &mut Session, submission: &Submission) -> Result<Option<Ru
     let servers = confirm::servers(&preview);
     confirm::erase(session, &preview, &servers).await?;
     // The question may have stood for hours, and a name or a selector can come to mean other servers.
-    if ["server_id", "server_ids"].iter().all(|field| submission.input.get(field).is_none()) {
+    if ["server_id", "server_ids", "servers"].iter().all(|field| submission.input.get(field).is_none()) {
         let again = session.call(async |service| service.preview(submission.clone()).await).await?;
         if !again.state.is_good() && ahead.is_empty() {
             return Ok(Some(again));

@@ -102,6 +102,12 @@ fn a_mistake_names_file_line_key_and_the_way_out_but_no_value() {
         (format!("{POOL}cooldown = '999999y'"), "3: pools.web.cooldown: must be at most 100 years"),
         (format!("{POOL}before = 's3cret.sh'"), "3: pools.web.before: expected a list"),
         (format!("{POOL}before = []"), "3: pools.web.before: expected a program"),
+        (format!("{POOL}busy_exit_code = 75"), "3: pools.web.busy_exit_code: is an exit code of the `before` hook"),
+        (format!("{POOL}busy_retry = '5s'"), "3: pools.web.busy_retry: has an effect only with `busy_exit_code`"),
+        (
+            format!("{POOL}hook_env = ['A', 'TOKEN=s3cret']"),
+            "3: pools.web.hook_env[1]: expected only a variable's name",
+        ),
         (format!("{POOL}fatal_exit_code = 3"), "3: pools.web.fatal_exit_code: is an exit code of the `ready` hook"),
         (format!("{POOL}fatal_exit_code = 0\nready = ['a']"), "3: pools.web.fatal_exit_code: expected a number from 1"),
         (format!("{POOL}input.ssh_user = '-oProxyCommand=s3cret'\n{hook}"), "3: pools.web.input.ssh_user: "),

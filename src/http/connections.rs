@@ -23,6 +23,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::api::wire::LARGEST_BODY;
+
 /// For a request's headers, and as long again for its body.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(15);
 /// Before this, a connection does not lose its place: its request is probably on the way.
@@ -143,7 +145,7 @@ async fn answer(
     phase.send_replace(Phase::Receiving(Instant::now()));
     // A handler drops the body once it has read all of it, or at once if it takes none.
     let received = |phase| if let Phase::Receiving(_) = phase { Phase::Answering } else { phase };
-    let request = request.map(|body| when_dropped(Body::new(body), &phase, received));
+    let request = request.map(|body| when_dropped(with_time_for_each_part(body, phase.clone()), &phase, received));
     let response = TowerToHyperService::new(router).call(request).await?;
     let is_stream = response.body().size_hint().exact().is_none();
     if is_stream {
@@ -151,6 +153,19 @@ async fn answer(
     }
     phase.send_replace(Phase::Idle(Instant::now()));
     Ok(response)
+}
+
+/// A large body gets [`CLIENT_PATIENCE`] anew for each [`LARGEST_BODY`] that arrives.
+fn with_time_for_each_part(body: Incoming, phase: watch::Sender<Phase>) -> Body {
+    let mut received = 0;
+    Body::new(body.map_frame(move |frame| {
+        received += frame.data_ref().map_or(0, |data| data.len());
+        if received > LARGEST_BODY {
+            received = 0;
+            phase.send_replace(Phase::Receiving(Instant::now()));
+        }
+        frame
+    }))
 }
 
 /// The same body, which moves `phase` on by `next` when it is dropped.

@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::api::wire::Problem;
+use crate::api::wire::{Problem, TOO_LARGE};
 
 pub type Reply<T> = Result<Json<T>, Problem>;
 
@@ -52,7 +52,7 @@ pub async fn always_answer(request: Request, next: Next) -> Response {
     let detail = match status {
         StatusCode::NOT_FOUND => "there is no such route: /openapi.json lists them",
         StatusCode::METHOD_NOT_ALLOWED => "this route does not take that method: see the Allow header",
-        StatusCode::PAYLOAD_TOO_LARGE => "the body is over the limit of 1 MiB: send a smaller one",
+        StatusCode::PAYLOAD_TOO_LARGE => TOO_LARGE,
         _ if status.is_client_error() => "the request's path or body could not be read: check its encoding",
         _ => "the daemon failed while it handled this request, which may have taken effect: see its log",
     };

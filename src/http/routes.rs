@@ -1,5 +1,6 @@
 //! The API's routes: each one's handler, who may call it, and what it takes and gives.
 
+use axum::extract::DefaultBodyLimit;
 use axum::handler::Handler;
 use axum::http::Method;
 use axum::routing::{MethodRouter, delete, get, post, put};
@@ -9,7 +10,9 @@ use serde_json::{Map, Value};
 use super::auth::{Caller, needs_token};
 use super::fleet::{self, Actions, Health};
 use super::{App, openapi, runs};
-use crate::api::wire::{Accounts, Pools, ResolveRequest, RunRequest, Runs, Schedules, Servers, StatusQuery};
+use crate::api::wire::{
+    Accounts, LARGEST_BODY_WITH_SERVERS, Pools, ResolveRequest, RunRequest, Runs, Schedules, Servers, StatusQuery,
+};
 use crate::api::{Freeze, PoolStatus, Run, RunPage, RunQuery};
 
 pub fn all() -> Vec<Route> {
@@ -17,7 +20,7 @@ pub fn all() -> Vec<Route> {
     vec![
         Route::post("/v1/runs", runs::submit)
             .named("submitRun", "Start a run, or find the one that this request repeats or joins")
-            .takes::<RunRequest>()
+            .takes_run_request()
             .creates::<Run>(),
         Route::get("/v1/runs", runs::list)
             .named("listRuns", "List runs, newest first")
@@ -48,7 +51,7 @@ pub fn all() -> Vec<Route> {
             .gives::<Runs>(),
         Route::post("/v1/preview", runs::preview)
             .named("previewRun", "Make every check of a run, with no write and no record")
-            .takes::<RunRequest>()
+            .takes_run_request()
             .gives::<Run>(),
         Route::post("/hooks/{rule}", runs::hook)
             .named("receiveWebhook", "Start a run for each event that a rule matches")
@@ -159,6 +162,12 @@ impl Route {
 
     fn takes<T: JsonSchema>(self) -> Self {
         Self { body: Some(SchemaGenerator::subschema_for::<T>), ..self }
+    }
+
+    /// Only an operator's body is read, so nobody else can make the daemon hold this much.
+    fn takes_run_request(self) -> Self {
+        let handler = self.handler.layer(DefaultBodyLimit::max(LARGEST_BODY_WITH_SERVERS));
+        Self { handler, ..self }.takes::<RunRequest>()
     }
 
     fn gives<T: JsonSchema>(self) -> Self {

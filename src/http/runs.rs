@@ -15,7 +15,7 @@ use serde_json::json;
 use super::App;
 use super::auth::Caller;
 use super::problem::{Reply, bad_request, parse};
-use crate::api::wire::{Client, IDEMPOTENCY_KEY, Problem, ResolveRequest, RunRequest, Runs};
+use crate::api::wire::{Client, IDEMPOTENCY_KEY, LARGEST_BODY, Problem, ResolveRequest, RunRequest, Runs, TOO_LARGE};
 use crate::api::{Control, Run, RunPage, RunQuery, Service, Submission, Submitted, Trigger};
 use crate::trigger::webhook;
 
@@ -29,9 +29,13 @@ fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, Problem> {
     }
 }
 
-fn submission(caller: Caller, headers: &HeaderMap, body: &[u8]) -> Result<Submission, Problem> {
+fn submission(caller: Caller, headers: &HeaderMap, body: Bytes) -> Result<Submission, Problem> {
     let shape = r#"{"action": "NAME", "input": {...}}, and at most a "trigger" of "http", "cli" or "terraform""#;
-    let RunRequest { action, input, trigger } = parse(body, shape)?;
+    let request = parse(&body, shape);
+    if body.len() > request.as_ref().map_or(LARGEST_BODY, RunRequest::largest_body) {
+        return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, TOO_LARGE));
+    }
+    let RunRequest { action, input, trigger } = request?;
     let trigger = Trigger { by: Some(caller.name), ..Trigger::new(trigger.unwrap_or(Client::Http).kind()) };
     let default_key = idempotency_key(headers)?.map(str::to_owned);
     Ok(Submission { default_key, ..Submission::new(action, input, trigger) })
@@ -47,14 +51,15 @@ pub async fn submit(
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<Response, Problem> {
-    let Submitted { run, created, .. } = app.engine.submit(submission(caller, &headers, &body)?).await?;
+    let submission = submission(caller, &headers, body)?;
+    let Submitted { run, created, .. } = app.engine.submit(submission).await?;
     // Relative, so that it also holds under a proxy's prefix.
     let location = [(header::LOCATION, format!("runs/{}", run.id))];
     Ok((created_or_ok(created), location, Json(run)).into_response())
 }
 
 pub async fn preview(State(app): State<App>, Extension(caller): Who, headers: HeaderMap, body: Bytes) -> Reply<Run> {
-    Ok(Json(app.engine.preview(submission(caller, &headers, &body)?).await?))
+    Ok(Json(app.engine.preview(submission(caller, &headers, body)?).await?))
 }
 
 pub async fn hook(

@@ -11,6 +11,7 @@ use super::sweep::{Case, sweep};
 use super::vultr;
 
 const USER_DATA: &str = "#cloud-config\nruncmd: [sweep]\n";
+const OTHER: &str = "#cloud-config\nruncmd: [other]\n";
 
 macro_rules! rows {
     ($($name:ident: $case:expr,)*) => {
@@ -185,6 +186,21 @@ rows! {
             assert_eq!((sim.wipes_of("43"), sim.ledger().most_out_at_once()), (1, 1));
         },
     ),
+    hetzner_rollout_with_input_per_server: Case {
+        busy: Some("web-1"),
+        ..Case::new(
+            Cloud::Hetzner,
+            "server_rollout",
+            |_| {
+                let servers = json!([{"server_id": "42", "user_data": USER_DATA}, {"server_id": "43", "user_data": OTHER}]);
+                json!({"action": "server_rebuild", "servers": servers, "image": "debian-12"})
+            },
+            |sim| {
+                rebuilt_42(sim);
+                assert_eq!((sim.wipes_of("43"), sim.server("43").unwrap().user_data.as_deref()), (1, Some(OTHER)));
+            },
+        )
+    },
     hetzner_networks: Case::new(
         Cloud::Hetzner,
         "server_networks",
@@ -249,6 +265,11 @@ mod in_a_pool {
     #[test]
     fn hetzner_rollout() {
         sweep_lightly(&named("hetzner_rollout"));
+    }
+
+    #[test]
+    fn hetzner_rollout_with_input_per_server_and_a_busy_canary() {
+        sweep_lightly(&named("hetzner_rollout_with_input_per_server"));
     }
 
     #[test]

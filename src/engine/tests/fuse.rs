@@ -12,6 +12,7 @@ use tokio::sync::broadcast;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use super::fake_hooks::MARKER;
 use crate::store::{Change, Entry, Revision, Store, StoreError};
 use crate::transport::Wire;
 
@@ -155,6 +156,7 @@ impl Store for Fuse {
     }
 
     async fn put(&self, key: &str, value: Bytes, expected: Option<Revision>) -> Result<Revision, StoreError> {
+        assert!(!String::from_utf8_lossy(&value).contains(MARKER), "a value of the secrets hook is written to {key}");
         self.pass(format!("put {key}"), self.store.put(key, value, expected), outage()).await
     }
 

@@ -1,6 +1,7 @@
 //! The engine, the actions and the transport against the simulator: in process, on paused time.
 
 mod boot;
+mod busy;
 mod cases;
 mod cost;
 mod fake_hooks;
@@ -16,12 +17,14 @@ mod networks;
 mod outside_text;
 mod overtaken;
 mod pool_sweep;
+mod pool_ties;
 mod promises;
 mod receiver;
 mod reloads;
 mod replay;
 mod rig;
 mod runs;
+mod servers;
 mod shared_pools;
 mod soak;
 mod stackit;

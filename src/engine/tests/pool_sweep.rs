@@ -11,13 +11,14 @@ use rekindle_sim::{EffectKind, Server};
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::fake_hooks::ALL_HOOKS;
+use super::fake_hooks::{ALL_HOOKS, BUSY_CODE, SECRETS_HOOK};
 use super::fuse::Mishap;
 use super::promises;
 use super::receiver::Receiver;
 use super::rig::{Process, Rig};
 use super::sweep::{self, Case, Counts, LONG_FREEZE};
 use crate::api::{Control, Error, Run, RunQuery, Service, State, Submission, Trigger, TriggerKind};
+use crate::config::HookName;
 use crate::engine::Role;
 
 /// A crash before a write is one after the write before it.
@@ -83,6 +84,13 @@ async fn trial(case: &Case, plan: Option<(usize, Mishap)>) -> (Vec<String>, Coun
         rig.sim.servers(case.cloud).into_iter().map(|server| (server.id, server.name)).collect();
     let ids = json!(names.keys().collect::<Vec<_>>());
     rig.config = format!("[pools.all]\nserver_ids = {ids}\nmax_unavailable = 1\napproval = true\n{ALL_HOOKS}");
+    if case.has_secrets {
+        rig.config += SECRETS_HOOK;
+    }
+    if let Some(name) = case.busy {
+        rig.config += &format!("{BUSY_CODE}busy_retry = '2s'\n");
+        rig.make_busy(name, 1);
+    }
     let receiver = Receiver::add_to(&mut rig);
     let trial = Trial {
         first: rig.start(Role::Daemon, plan),
@@ -107,6 +115,9 @@ async fn trial(case: &Case, plan: Option<(usize, Mishap)>) -> (Vec<String>, Coun
     (case.check)(&trial.rig.sim);
     let runs = trial.second.runs(RunQuery::default()).await.unwrap().runs;
     trial.assert_limits_held(&id, &runs);
+    if case.has_secrets {
+        trial.assert_secrets_were_fresh(plan.is_none());
+    }
     trial.assert_notified(&runs);
     for prefix in ["lock.", "open.", "join.", "outbox."] {
         assert_eq!(trial.rig.keys(prefix).await, NONE, "left in the store");
@@ -214,6 +225,19 @@ impl Trial {
             let run = runs.iter().find(|run| run.id == hook.run_id).unwrap();
             let approved = approvals.get(run.parent.as_ref().unwrap_or(&run.id));
             assert!(approved.is_some_and(|at| *at <= hook.started), "{hook:?} ran unapproved");
+        }
+    }
+
+    /// The store's fuse sees to it that no token is ever written.
+    fn assert_secrets_were_fresh(&self, is_clean: bool) {
+        let ledger = self.rig.sim.ledger();
+        let hooks = self.rig.hook_executions();
+        assert_eq!(
+            promises::installs_without_fresh_token(&promises::changes(&ledger.effects, &self.names), &hooks),
+            NONE
+        );
+        if is_clean {
+            assert_eq!(hooks.iter().filter(|hook| hook.name == HookName::Secrets).count(), ledger.wipes().len());
         }
     }
 

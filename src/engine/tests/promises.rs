@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rekindle_sim::{Effect, EffectKind};
 
-use super::fake_hooks::Execution;
+use super::fake_hooks::{Execution, MARKER};
 use crate::api::{Run, State};
 use crate::config::HookName;
 
@@ -26,7 +26,7 @@ pub fn changes<'a>(effects: &'a [Effect], names: &'a BTreeMap<String, String>) -
     effects.iter().filter(|effect| effect.request.is_some()).filter_map(change).collect()
 }
 
-/// A server is out while the cloud has it down, and from the first hook of a run to its last.
+/// A server is out while the cloud has it down, and from the first hook of a run to its last, or to a "not now".
 pub fn most_out_at_once(changes: &[Change], hooks: &[Execution]) -> usize {
     use EffectKind::{Create, Delete, PowerOff, Reboot, Wipe};
     let mut spans = Vec::new();
@@ -36,9 +36,14 @@ pub fn most_out_at_once(changes: &[Change], hooks: &[Execution]) -> usize {
         }
     }
     let mut runs = BTreeMap::new();
+    let mut was_busy = BTreeSet::new();
     for hook in hooks {
+        if hook.name == HookName::Before && was_busy.remove(&hook.run_id) {
+            spans.extend(runs.remove(&hook.run_id));
+        }
         let (_, span) = runs.entry(&hook.run_id).or_insert((hook.server_name.as_str(), hook.started..hook.started));
         span.end = span.end.max(hook.ended.unwrap_or(Duration::MAX));
+        was_busy.extend(hook.said_not_now.then_some(&hook.run_id));
     }
     spans.extend(runs.into_values());
     let out_at = |moment: &Duration| {
@@ -53,12 +58,33 @@ pub fn wipes_without_drain(changes: &[Change], hooks: &[Execution]) -> Vec<Strin
     let mut breaches = Vec::new();
     for Change { server_name, effect } in changes.iter().filter(|change| change.effect.kind.wipes()) {
         let at = effect.started.elapsed;
-        let latest = hooks
-            .iter()
-            .rfind(|hook| hook.server_name == *server_name && hook.name != HookName::Ready && hook.started <= at);
+        let moves_load = |hook: &&Execution| matches!(hook.name, HookName::Before | HookName::After);
+        let latest =
+            hooks.iter().filter(moves_load).rfind(|hook| hook.server_name == *server_name && hook.started <= at);
         let is_drain = |hook: &Execution| hook.name == HookName::Before && hook.passed && hook.ended <= Some(at);
         if !latest.is_some_and(is_drain) {
             breaches.push(format!("{server_name} was wiped at {at:?}, after {latest:?}"));
+        }
+    }
+    breaches
+}
+
+/// The installs whose token is not from a `secrets` hook that passed for their server after its latest `before`.
+pub fn installs_without_fresh_token(changes: &[Change], hooks: &[Execution]) -> Vec<String> {
+    let mut breaches = Vec::new();
+    for Change { server_name, effect } in changes {
+        if !matches!(effect.kind, EffectKind::Wipe | EffectKind::Create) {
+            continue;
+        }
+        let earlier = hooks
+            .iter()
+            .enumerate()
+            .filter(|(_, hook)| hook.server_name == *server_name && hook.started <= effect.started.elapsed);
+        let mut since_drain = earlier.rev().take_while(|(_, hook)| hook.name != HookName::Before);
+        let holds =
+            |number: usize| effect.user_data.as_ref().is_some_and(|text| text.contains(&format!("{MARKER}-{number} ")));
+        if !since_drain.any(|(number, hook)| hook.name == HookName::Secrets && hook.passed && holds(number)) {
+            breaches.push(format!("{server_name} got {:?}", effect.user_data));
         }
     }
     breaches

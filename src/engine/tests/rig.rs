@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use rekindle_sim::{Cloud, Options, Sim};
+use rekindle_sim::{Cloud, Options, Server, Sim};
 use serde_json::Value;
 
 use super::fake_hooks::{Execution, FakeHooks, HookLog};
@@ -72,6 +72,21 @@ impl Rig {
 
     pub fn hook_executions(&self) -> Vec<Execution> {
         self.hook_log.as_ref().expect("only fake hooks are recorded").executions()
+    }
+
+    pub fn make_busy(&self, server_name: &str, times: usize) {
+        self.hook_log.as_ref().expect("only fake hooks can be made busy").make_busy(server_name, times);
+    }
+
+    /// Adds `node-1` and so on to the Hetzner fleet, with the label `role=node`. Returns their ids.
+    pub fn add_nodes(&self, count: usize) -> Vec<String> {
+        let node = |number| Server::on(Cloud::Hetzner).named(format!("node-{number}")).label("role", "node");
+        (1..=count).map(|number| self.sim.add_server(node(number))).collect()
+    }
+
+    /// The names of the servers, in the order that they were wiped.
+    pub fn wiped(&self) -> Vec<String> {
+        self.sim.ledger().wipes().iter().map(|wipe| self.sim.server(&wipe.server_id).unwrap().name).collect()
     }
 
     /// The time as the simulator's ledger counts it.

@@ -42,11 +42,15 @@ pub struct Case {
     pub check: fn(&Sim),
     /// How the clean run ends.
     pub ends: State,
+    /// In a pool: it has a `secrets` hook, whose token the user data holds before a space.
+    pub has_secrets: bool,
+    /// In a pool: the server whose `before` hook first says "not now".
+    pub busy: Option<&'static str>,
 }
 
 impl Case {
     pub fn new(cloud: Cloud, action: &'static str, input: fn(&Sim) -> Value, check: fn(&Sim)) -> Self {
-        Self { cloud, action, input, check, ends: State::Succeeded }
+        Self { cloud, action, input, check, ends: State::Succeeded, has_secrets: false, busy: None }
     }
 }
 

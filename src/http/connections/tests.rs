@@ -154,3 +154,15 @@ async fn a_stop_waits_for_the_requests_in_hand_and_not_for_idle_clients() {
     server.task.await.unwrap();
     assert!(read_all(&mut slow).await.starts_with("HTTP/1.1 200"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_large_body_may_take_longer_as_long_as_it_keeps_coming() {
+    let server = Server::start(9);
+    let mut connection =
+        server.send(&format!("POST /slow HTTP/1.1\r\ncontent-length: {}\r\n\r\n", LARGEST_BODY + 2)).await;
+    for part in [vec![b'x'; LARGEST_BODY + 1], vec![b'x']] {
+        sleep(CLIENT_PATIENCE - Duration::from_secs(1)).await;
+        connection.write_all(&part).await.unwrap();
+    }
+    assert!(read_all(&mut connection).await.ends_with("at last"));
+}

@@ -132,9 +132,9 @@ const resolve = (run, session) => {
   };
 };
 
-/** @param {{state: string | null}} runOrMember */
-function wentWell({ state }) {
-  return state === "succeeded" || state === "skipped";
+/** @param {{state: string | null, busy?: boolean}} runOrMember */
+function wentWell({ state, busy }) {
+  return state === "succeeded" || (state === "skipped" && !busy);
 }
 
 /**

@@ -130,9 +130,10 @@ export function runTable(runs) {
  * @param {Member} member
  * @param {Run} rollout
  */
-function tile({ server_id, server_name, run_id, state, message }, rollout) {
+function tile({ server_id, server_name, run_id, state, message, busy }, rollout) {
   const unreached = rollout.finished_at ? "Not touched" : "Waiting";
-  const content = [h("strong", {}, server_name || server_id), h("span", {}, state ? STATES[state] : unreached)];
+  const label = state ? STATES[state] : unreached;
+  const content = [h("strong", {}, server_name || server_id), h("span", {}, busy ? `${label}: busy` : label)];
   const title = [server_name, message].filter(Boolean).join(": ");
   const attributes = { class: "tile", "data-state": state ?? "waiting", title };
   return h(

@@ -8,7 +8,7 @@
  *   started_at: string, finished_at: string | null}} Step
  * @typedef {{status: string, errors: string[], warnings: string[], log: string}} Boot
  * @typedef {{server_id: string, server_name: string, run_id: string | null, state: State | null,
- *   changed: boolean, message: string | null}} Member
+ *   changed: boolean, message: string | null, busy?: boolean}} Member
  */
 
 /**
@@ -32,6 +32,7 @@
  * @property {Record<string, unknown>} output
  * @property {{message: string, percent: number | null} | null} progress
  * @property {boolean} changed
+ * @property {boolean} [busy]
  * @property {boolean} orphaned
  * @property {boolean} cancel_requested
  * @property {Member[]} members

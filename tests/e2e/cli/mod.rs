@@ -11,7 +11,9 @@ mod ready_hook;
 mod rebuild;
 mod revisions;
 mod rollout;
+mod secrets_hook;
 mod terminal;
+mod user_data_dir;
 
 use std::time::Duration;
 

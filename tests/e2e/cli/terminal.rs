@@ -91,6 +91,22 @@ fn a_server_that_joins_the_selector_while_the_question_stands_is_not_wiped_unsee
 }
 
 #[test]
+fn the_question_points_to_from_pool_and_names_only_the_servers_that_would_change() {
+    let world = World::new();
+    world.config("[pools.web]\naccount = 'prod'\nselector = 'role=web'\ninput.user_data = '#!/bin/true'");
+    Terminal::open(&world, "rollout server_rebuild --pool web")
+        .shows("[y/N]")
+        .shows("--from-pool")
+        .shows("`from_pool`");
+    world.run("run server_rebuild --server-id 43 --from-pool --yes").exits(0);
+
+    let terminal = Terminal::open(&world, "rollout server_rebuild --pool web --from-pool --if-changed");
+
+    let screen = terminal.shows("these 2 servers").shows("skipped unless that changes meanwhile: 1 server").screen();
+    assert!(!screen.contains("web-2") && !screen.contains("--from-pool"), "{screen}");
+}
+
+#[test]
 fn a_progress_bar_shows_until_ctrl_c_which_says_how_to_rejoin() {
     let world = World::new();
     world.wipes_last(600);

@@ -33,6 +33,19 @@ on_both_servers! {
         site.assert_wiped(&[("47", 1), ("48", 1), ("49", 1)]);
     }
 
+    fn a_rollout_gives_each_of_its_servers_its_own_user_data(version) {
+        let site = Site::new(version);
+        let script = |id: &str| format!("#!/bin/sh\necho {id}\n");
+        let servers = ["48", "47"].map(|id| json!({"server_id": id, "user_data": script(id)}));
+        let input = json!({"action": "server_rebuild", "servers": servers, "from_pool": true});
+        site.bus.store("rekindle.requests.server_rollout", None, input);
+        assert_all(&finished(&site.daemon, 3), "succeeded");
+        for id in ["47", "48"] {
+            let server = site.world.sim.server(id).unwrap();
+            assert_eq!((server.image.as_str(), server.user_data), ("debian-13", Some(script(id))));
+        }
+    }
+
     fn a_message_published_while_the_daemon_is_down_runs_unless_it_is_past_its_start_within(version) {
         let mut site = Site::new(version);
         site.daemon.stop();

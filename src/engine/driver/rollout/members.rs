@@ -139,6 +139,9 @@ pub(super) fn mirror(member: &mut Member, run: &Run) {
     member.changed = run.changed();
     member.busy = run.is_busy();
     let is_news = has_failed(member) || matches!(run.phase(), Phase::Waiting(Reason::Lock { .. }));
-    member.message =
-        is_news.then(|| run.phase().message_without_advice(&run.id).chars().take(LONGEST_MESSAGE).collect());
+    member.message = match member.busy {
+        // Short, since all 2,000 may say so.
+        true => Some("the server is busy".into()),
+        false => is_news.then(|| run.phase().message_without_advice(&run.id).chars().take(LONGEST_MESSAGE).collect()),
+    };
 }

@@ -82,3 +82,17 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_driver_that_has_lost_its_run_cannot_give_up_the_slot_that_its_successor_took() {
+    let (pool, run) = (pool(""), new_run("r", TriggerKind::Cli));
+    let mut state = PoolState::default();
+    for epoch in [0, 1, 0] {
+        let request = SlotRequest { run: &run.id, epoch, server_id: "1", pool: &pool, replaces: None, now: at(0) };
+        assert!(state.take(&request, &PoolState::default()));
+    }
+    state.give_up(&run);
+    assert_eq!(state.slots.len(), 1);
+    state.give_up(&run.seen_at_epoch(1));
+    assert_eq!(state.slots.len(), 0);
+}

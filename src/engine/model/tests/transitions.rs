@@ -7,13 +7,14 @@ use serde_json::Value;
 use super::{at, intending, new_run, seeded};
 use crate::api::{Resolution, State, TriggerKind};
 use crate::engine::model::Run;
-use crate::engine::model::run::{Blocker, End, Event, Owner, Reason, Verdict};
+use crate::engine::model::run::{Blocker, Busy, End, Event, Owner, Phase, Reason, Verdict};
 
 fn event() -> impl Strategy<Value = Event> {
     let by = || "someone".to_owned();
     let reason = prop::sample::select(vec![
         Reason::Approval,
         Reason::Approval,
+        Reason::Busy,
         Reason::Freeze { by: by() },
         Reason::Slot { pool: "p".into() },
         Reason::Window { pool: "p".into(), opens: Some(at(60)) },
@@ -31,6 +32,8 @@ fn event() -> impl Strategy<Value = Event> {
         1 => (0..9000u64).prop_map(|until| Event::Join { until: at(until) }),
         1 => (0..9000u64).prop_map(|asked_at| Event::AskAgain { asked_at: at(asked_at) }),
         4 => reason.prop_map(Event::Wait),
+        2 => (0..2u64).prop_map(|due| Event::NotNow(Busy { ask_again_at: Some(at(due)), give_up_at: at(3600) })),
+        2 => (0..2u64).prop_map(|due| Event::EndBusyWait { due: at(due) }),
         1 => Just(Event::Work { doing: "working".into() }),
         3 => any::<bool>().prop_map(|stoppable| Event::Intend { journal: Box::new(intending(Effect::Wipe)), stoppable }),
         2 => Just(Event::Doubt { cause: "unclear".into() }),
@@ -147,6 +150,16 @@ proptest! {
             prop_assert!(before.notices.iter().all(|old| after.notices.iter().any(|new| new.state == old.state)));
             if before.state() != after.state() && !after.has_ended() {
                 prop_assert_eq!(after.notices.last(), Some(&after.notice()));
+            }
+        }
+    }
+
+    #[test]
+    fn a_run_says_that_it_waits_for_a_busy_server_only_while_something_can_end_that_wait(history in history()) {
+        for Transition { before, event, is_accepted, after, .. } in history {
+            prop_assert!(*after.phase() != Phase::Waiting(Reason::Busy) || after.ask_again_at().is_some());
+            if let (Event::EndBusyWait { due }, true) = (event, is_accepted) {
+                prop_assert_eq!((before.ask_again_at(), after.ask_again_at()), (Some(due), None));
             }
         }
     }
