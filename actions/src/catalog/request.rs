@@ -89,6 +89,7 @@ impl Request {
             let cloud = if let [only] = self.definition.clouds { Some(*only) } else { cloud };
             let checked = user_data.check(delivery(cloud));
             warnings.extend(checked.map_err(|reason| InputError::new(reason).about(&["user_data"]))?);
+            server::check_placeholders(user_data, self.definition.wipes, self.definition.changes_id)?;
         }
         Ok(warnings)
     }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{CloudError, Server, Stop};
+use crate::model::{Build, CloudError, Server, Stop};
 use crate::run::{Context, Permit};
 
 /// One wiping action on one cloud.
@@ -65,10 +65,16 @@ pub(crate) struct Comparison {
 
 impl Comparison {
     pub(crate) fn report(&mut self, field: &str, same: bool) {
-        self.reported.insert(field.to_owned(), same);
+        self.reported.extend(shown_by(field).map(|field| (field, same)));
     }
 
     pub(crate) fn suggest(&mut self, field: &str, same: bool) {
-        self.suggested.insert(field.to_owned(), same);
+        self.suggested.extend(shown_by(field).map(|field| (field, same)));
     }
+}
+
+/// A cloud holds user data with its values filled in, so one comparison answers for both fields.
+fn shown_by(field: &str) -> impl Iterator<Item = String> {
+    let values = (field == Build::USER_DATA).then_some(Build::PLACEHOLDER_VALUES);
+    [field].into_iter().chain(values).map(str::to_owned)
 }

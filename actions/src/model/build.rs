@@ -10,6 +10,11 @@ use sha2::{Digest, Sha256};
 pub struct Build(BTreeMap<String, String>);
 
 impl Build {
+    /// The digest of the text as it was given, with its placeholders.
+    pub(crate) const USER_DATA: &str = "user_data";
+    /// The server's own values that went into its user data. Only a run adds this field, since it needs the server.
+    pub(crate) const PLACEHOLDER_VALUES: &str = "placeholder_values";
+
     /// Adds a field if it was given. The caller normalises it first, for instance by sorting a set.
     pub(crate) fn field(mut self, name: &str, value: Option<impl Into<Value>>) -> Self {
         if let Some(value) = value {
@@ -44,6 +49,11 @@ impl Build {
     /// The fields that are certain whether or not `attempt` took effect.
     pub fn despite(&self, attempt: &Self) -> Self {
         self.clone().without(|name| attempt.get(name).is_some_and(|digest| Some(digest) != self.get(name)))
+    }
+
+    /// Drops the placeholders' values if `newer` replaces the user data that they were for.
+    pub(crate) fn without_values_replaced_by(self, newer: &Self) -> Self {
+        self.without(|name| name == Self::PLACEHOLDER_VALUES && newer.get(Self::USER_DATA).is_some())
     }
 
     /// This build after `newer` is applied: omitted fields carry forward.

@@ -28,6 +28,14 @@ pub struct Server {
     pub address: Option<IpAddr>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub private_address: Option<IpAddr>,
+    /// Public.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) ipv4: Option<IpAddr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) ipv6: Option<IpAddr>,
+    /// The cloud's short name for where it stands, such as `fsn1`. Empty if the cloud does not say.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) location: String,
     /// In the cloud's own words.
     pub(crate) status: String,
     pub(crate) power: Power,

@@ -26,6 +26,8 @@ pub(crate) struct Rules {
     pub reports_user_data: bool,
     /// Whether the cloud fills in variables of its own, so that a server holds other text than was sent.
     pub fills_in_user_data: bool,
+    /// Whether a server has no other name than its hostname, so that a new hostname renames it.
+    pub name_is_hostname: bool,
 }
 
 /// How to find and read servers, on any cloud.

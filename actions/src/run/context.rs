@@ -15,7 +15,7 @@ use crate::input::{Common, Target, Wiping};
 use crate::model::journal::{Json, Kind, Status};
 use crate::model::{CloudError, CloudKind, Journal, Progress, Server, Step, StepName, Stop, Wanted, WantedForServer};
 use crate::ports::{Host, Reply};
-use crate::user_data::{Format, Redactor, UserData};
+use crate::user_data::{Filled, Format, Redactor};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20 * 60);
 const BARE_METAL_TIMEOUT: Duration = Duration::from_secs(60 * 60);
@@ -93,12 +93,12 @@ impl Context {
         self.server.get().expect("a handler runs only after its target was acquired")
     }
 
-    pub(crate) fn user_data(&self) -> Option<&UserData> {
+    pub(crate) fn user_data(&self) -> Option<&Filled> {
         self.wanted().user_data.as_ref()
     }
 
     pub(crate) fn user_data_to_send(&self) -> Option<&str> {
-        self.wanted().user_data_to_send.as_deref()
+        self.user_data().map(Filled::to_send)
     }
 
     /// The refusal for a cloud that an action's `clouds` list should have kept out.

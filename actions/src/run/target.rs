@@ -29,13 +29,11 @@ impl Context {
         };
         if let Some(server) = server {
             self.host.place(&server).await?;
-            let wanted = self.given.wanted.for_server(&server, self.rules().delivery)?;
-            if let (Some(user_data), Some(to_send)) = (&wanted.user_data, &wanted.user_data_to_send) {
-                let mut redactor = self.redactor.lock();
-                user_data.hide_with(&mut redactor);
-                if to_send != user_data.text() {
-                    redactor.add(to_send.as_str());
-                }
+            let wanted = self.given.wanted.for_server(&server, self.rules().delivery, self.rules().name_is_hostname)?;
+            if let Some(user_data) = &wanted.user_data {
+                user_data.hide_with(&mut self.redactor.lock());
+                user_data.warnings().iter().for_each(|warning| self.warn(warning));
+                self.require_secrets_hook(user_data, &server)?;
             }
             self.wanted.get_or_init(|| wanted);
             self.server.get_or_init(|| server);
@@ -45,6 +43,13 @@ impl Context {
             Lock::Queued => self.host.wait_for_lock().await.and(Err(Stop::Recheck)),
             Lock::HeldBy(_) => Ok(Some(Outcome::skipped("dry run: the server is busy, so only the input was checked"))),
         }
+    }
+
+    fn require_secrets_hook(&self, user_data: &crate::user_data::Filled, server: &Server) -> Result<(), Stop> {
+        if user_data.needs_secrets() {
+            return Err(Stop::Refused(format!("{} is in no pool that has a `secrets` hook", server.title())));
+        }
+        Ok(())
     }
 
     pub(crate) async fn read_server(&self, id: &str) -> Result<Server, CloudError> {

@@ -181,7 +181,10 @@ impl Action for Reinstall {
             .field("disks", self.disks().map(|disks| json!(disks)))
             .field("ipxe_url", self.ipxe_url.clone());
         let user_data = |text| UserData::new(text, self.user_data_format, self.user_data_strict);
-        Wanted::built_from(build, self.user_data.as_deref().map(user_data))
+        Wanted {
+            hostname: self.hostname.clone(),
+            ..Wanted::built_from(build, self.user_data.as_deref().map(user_data))
+        }
     }
 
     fn check(&self, cloud: Option<CloudKind>) -> Result<Vec<String>, InputError> {

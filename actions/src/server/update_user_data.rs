@@ -43,9 +43,9 @@ impl Action for UpdateUserData {
     }
 
     async fn run(&self, ctx: &Context, cloud: &Cloud) -> Result<Outcome, Stop> {
-        let (Cloud::Vultr(cloud), Some(text)) = (cloud, ctx.user_data_to_send()) else { return Err(ctx.unsupported()) };
+        let (Cloud::Vultr(cloud), Some(wanted)) = (cloud, ctx.user_data()) else { return Err(ctx.unsupported()) };
         let (server, title) = (ctx.server(), ctx.server().title());
-        if ctx.read(step!("compare", "compare"), || cloud.has_user_data(server, text)).await? {
+        if ctx.read(step!("compare", "compare"), || cloud.has_user_data(server, wanted)).await? {
             let rest = if self.reboot { ", so it was not restarted; server_power does that" } else { "" };
             return Ok(Outcome::skipped(format!("{title} already has this user data{rest}")));
         }
@@ -58,7 +58,7 @@ impl Action for UpdateUserData {
             Admission::Granted(permit) => permit,
             Admission::DryRun(outcome) => return Ok(outcome),
         };
-        cloud.store_user_data(permit, text, false).await?;
+        cloud.store_user_data(permit, wanted.to_send(), false).await?;
         let proof = if restart { cloud.power(permit, Operation::Reboot).await? } else { Proof::Api };
         let restarted = if restart { "was restarted" } else { "was not restarted" };
         let message = format!("{title} has the new user data and {restarted}; its first-boot parts need a reinstall");

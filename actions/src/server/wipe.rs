@@ -36,7 +36,7 @@ pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop
     } else {
         Comparison::default()
     };
-    let build = drift::carried_forward(&known, &comparison).with(wanted);
+    let build = drift::carried_forward(&known, &comparison).without_values_replaced_by(wanted).with(wanted);
     if ctx.wiping().if_changed {
         ctx.journal().differences = drift::seen_differences(&known, wanted, &comparison);
         match drift::judge(&known, wanted, &comparison) {

@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::merging;
 use super::payload::{self, Kind};
 use super::review::{Piece, Review};
 use super::yaml::{self, Document, Node, Type};
+use super::{merging, placeholders};
 
 pub(super) fn check(review: &mut Review, text: &str) {
     let root = match yaml::load(review, text) {
@@ -36,7 +36,10 @@ pub(super) fn check(review: &mut Review, text: &str) {
                 _ if content_type.is_some_and(|name| !name.contains('/')) => review.refuse(
                     "has a `type` with no slash, on which cloud-init fails. Use one such as `text/cloud-config`",
                 ),
-                (Type::Binary, _) => review.has_effect = true,
+                (Type::Binary, _) => {
+                    placeholders::refuse_if_hidden(review, 0, inner);
+                    review.has_effect = true;
+                }
                 // cloud-init expands these two before it opens an archive, and not again.
                 (Type::Text, None | Some(Kind::Archive | Kind::Include)) => payload::unhandled(review, inner),
                 (Type::Text, Some(kind)) => payload::by_kind(review, kind, inner),

@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::commands;
 use super::review::Review;
 use super::yaml::{self, Node, Type};
+use super::{commands, placeholders};
 
 /// The users and groups that the cloud images of Debian, Ubuntu and Red Hat come with.
 const SYSTEM_NAMES: &str = "\
@@ -27,13 +27,22 @@ pub(super) fn check(review: &mut Review, config: &Node) {
         note_early_command(review, &commands::line_of(command));
     }
     // An alias or a `<<` repeats a value, and should not repeat its warning.
-    let mut warned = HashSet::new();
+    let (mut warned, mut decoded) = (HashSet::new(), HashSet::new());
     for file in list("write_files") {
         let slips = [owner_slip(review, file), encoding_slip(file), folded_script(file)];
         for (at, what, rest) in slips.into_iter().flatten().filter(|(at, ..)| warned.insert(*at)) {
             review.warn_at(at, what, rest);
         }
+        if let Some(content) = file.get("content").filter(|content| is_base64(file, content))
+            && decoded.insert(content.start())
+        {
+            placeholders::refuse_if_hidden(review, content.start(), content.text().unwrap_or_default());
+        }
     }
+}
+
+fn is_base64(file: &Node, content: &Node) -> bool {
+    content.kind == Type::Binary || file.get("encoding").and_then(Node::text).is_some_and(|name| name.ends_with("64"))
 }
 
 /// cloud-init writes files before it creates users, even the image's default one, and before it installs packages.

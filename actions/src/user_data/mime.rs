@@ -8,8 +8,9 @@ use mailparse::{MailHeaderMap, ParsedMail};
 
 use super::payload::{self, Kind};
 use super::review::{Piece, Review};
+use super::template::UNKNOWN;
 use super::wrapping::{self, BOM};
-use super::{MAX_BYTES, merging, yaml};
+use super::{MAX_BYTES, merging, placeholders, yaml};
 
 /// Also bounds the nesting, which the MIME parser follows by recursion.
 const MAX_PARTS: usize = 200;
@@ -34,50 +35,74 @@ pub(super) fn is_read_as_mime(text: &str) -> bool {
 pub(super) fn check(review: &mut Review, text: &str) {
     if !starts_with_header(text) {
         // Python then takes all of it as a body, but drops indented first lines and garbles what is not ASCII.
-        if Kind::from_header(text).is_some() && (text.starts_with([' ', '\t']) || !text.is_ascii()) {
+        if Kind::from_header(text).is_some() && (text.starts_with([' ', '\t']) || !text.replace(UNKNOWN, "").is_ascii())
+        {
             return review.refuse(
                 "mentions `MIME-Version:` in its first 4096 bytes, so cloud-init would read it as MIME and garble \
                  non-ASCII or indented text. Move or encode that passage",
             );
         }
-        return payload::by_header(review, text);
+        return placeholders::with_values_open(review, text, payload::by_header);
     }
-    let too_many = format!("has over {MAX_PARTS} MIME parts. Combine some of them");
-    if text.to_ascii_lowercase().matches("\ncontent-type").count() > MAX_PARTS {
-        return review.refuse(too_many);
-    }
-    let Ok(message) = mailparse::parse_mail(text.as_bytes()) else {
-        return review.refuse("has a malformed MIME header. Start each header at the start of its line");
+    let message = match parse(text) {
+        Ok(message) => message,
+        Err(complaint) => return review.refuse(complaint),
     };
-    let parts: Vec<_> = message.parts().filter(|part| part.subparts.is_empty()).collect();
-    if parts.len() > MAX_PARTS {
-        return review.refuse(too_many);
-    }
     let mut reader = PartReader { unpack_room: MAX_BYTES, script_files: HashSet::new() };
-    for (number, part) in (1..).zip(parts) {
-        // The parser hands out slices of the text.
-        let offset = |slice: &[u8]| slice.as_ptr().addr().saturating_sub(text.as_ptr().addr());
-        let name = Some(format!("MIME part {number}"));
+    for (number, part) in (1..).zip(leaves(&message)) {
+        let name = Some(part_name(number));
         match reader.read(part) {
             Ok(content) => {
                 let raw = raw_body(part);
-                let start = offset(if raw.is_empty() { part.raw_bytes } else { raw });
+                let start = offset_in(text, if raw.is_empty() { part.raw_bytes } else { raw });
                 let pieces = vec![Piece::new(0, start, raw == content.as_bytes())];
-                review.within(name, &content, pieces, |review| reader.check(review, part, &content));
+                review.within(name, &content, pieces, |review| {
+                    placeholders::with_values_open(review, &content, |review, text| reader.check(review, part, text));
+                });
             }
             Err(complaint) => {
-                let pieces = vec![Piece::new(0, offset(part.raw_bytes), false)];
+                let pieces = vec![Piece::new(0, offset_in(text, part.raw_bytes), false)];
                 review.within(name, "", pieces, |review| review.refuse(complaint));
             }
         }
     }
 }
 
+/// None unless cloud-init would read `text` as MIME, and can.
+pub(super) fn message(text: &str) -> Option<ParsedMail<'_>> {
+    if is_read_as_mime(text) && starts_with_header(text) { parse(text).ok() } else { None }
+}
+
+/// An error is a complaint about `text`.
+fn parse(text: &str) -> Result<ParsedMail<'_>, String> {
+    let too_many = || format!("has over {MAX_PARTS} MIME parts. Combine some of them");
+    if text.to_ascii_lowercase().matches("\ncontent-type").count() > MAX_PARTS {
+        return Err(too_many());
+    }
+    let message = mailparse::parse_mail(text.as_bytes())
+        .map_err(|_| "has a malformed MIME header. Start each header at the start of its line")?;
+    if leaves(&message).count() > MAX_PARTS { Err(too_many()) } else { Ok(message) }
+}
+
+/// The parts that have content, in order.
+pub(super) fn leaves<'a>(message: &'a ParsedMail<'a>) -> impl Iterator<Item = &'a ParsedMail<'a>> {
+    message.parts().filter(|part| part.subparts.is_empty())
+}
+
+pub(super) fn part_name(number: usize) -> String {
+    format!("MIME part {number}")
+}
+
+/// The parser hands out slices of the text.
+pub(super) fn offset_in(text: &str, slice: &[u8]) -> usize {
+    slice.as_ptr().addr().saturating_sub(text.as_ptr().addr())
+}
+
 fn starts_with_header(text: &str) -> bool {
     text.split_once(':').is_some_and(|(name, _)| name.bytes().all(|byte| byte.is_ascii_graphic()))
 }
 
-fn raw_body<'a>(part: &'a ParsedMail) -> &'a [u8] {
+pub(super) fn raw_body<'a>(part: &'a ParsedMail) -> &'a [u8] {
     match part.get_body_encoded() {
         Body::Base64(body) | Body::QuotedPrintable(body) => body.get_raw(),
         Body::SevenBit(body) | Body::EightBit(body) => body.get_raw(),
@@ -85,7 +110,7 @@ fn raw_body<'a>(part: &'a ParsedMail) -> &'a [u8] {
     }
 }
 
-fn is_gzip(part: &ParsedMail) -> bool {
+pub(super) fn is_gzip(part: &ParsedMail) -> bool {
     GZIP_TYPES.contains(&part.ctype.mimetype.as_str())
 }
 
@@ -96,6 +121,17 @@ fn is_untyped(part: &ParsedMail) -> bool {
 
 fn is_handled(part: &ParsedMail) -> bool {
     is_untyped(part) || Kind::from_content_type(&part.ctype.mimetype).is_some()
+}
+
+fn content_type<'a>(part: &'a ParsedMail) -> &'a str {
+    if is_untyped(part) { "text/x-shellscript" } else { &part.ctype.mimetype }
+}
+
+/// What cloud-init takes a part with the content `text` for.
+pub(super) fn kind_of(part: &ParsedMail, text: &str) -> Option<Kind> {
+    // A header overrides this one content type, and no other.
+    let sniffed = Kind::from_header(text).filter(|_| content_type(part) == "text/x-shellscript");
+    sniffed.or(Kind::from_content_type(&part.ctype.mimetype))
 }
 
 struct PartReader {
@@ -141,11 +177,7 @@ impl PartReader {
             }
             return;
         }
-        let content_type = if is_untyped(part) { "text/x-shellscript" } else { part.ctype.mimetype.as_str() };
-        // A header overrides this one content type, and no other.
-        let sniffed = Kind::from_header(text).filter(|_| content_type == "text/x-shellscript");
-        let kind = sniffed.or(Kind::from_content_type(&part.ctype.mimetype));
-
+        let kind = kind_of(part, text);
         let is_encoded = matches!(part.get_body_encoded(), Body::Base64(_) | Body::QuotedPrintable(_));
         if !text.is_ascii() && (is_gzip(part) || !is_encoded) && !survives_garbling(review, kind, text) {
             return;
@@ -153,7 +185,7 @@ impl PartReader {
         let Some(kind) = kind else { return payload::by_header(review, text) };
         if kind == Kind::Script
             && let Some(name) = part.get_content_disposition().params.remove("filename")
-            && !self.script_files.insert((content_type.into(), name))
+            && !self.script_files.insert((content_type(part).into(), name))
         {
             review.refuse("has the file name of an earlier script, which would never run. Rename one of them");
         }
@@ -178,7 +210,7 @@ fn survives_garbling(review: &mut Review, kind: Option<Kind>, text: &str) -> boo
     let is_in_comment = |offset: &usize| {
         comments.get(comments.partition_point(|range| range.end <= *offset)).is_some_and(|range| range.contains(offset))
     };
-    let mut offsets = text.match_indices(|character: char| !character.is_ascii()).map(|(offset, _)| offset);
+    let mut offsets = text.match_indices(|it: char| !it.is_ascii() && it != UNKNOWN).map(|(offset, _)| offset);
     if let Some(offset) = offsets.find(|offset| !is_in_comment(offset)) {
         let rest = format!(", which cloud-init turns into an escape such as `\\u2014`. {WAY_OUT}");
         review.warn_at(offset, "has non-ASCII text", rest);

@@ -7,10 +7,12 @@ mod archive;
 mod cloud_config;
 mod commands;
 mod files;
+mod filled;
 mod merging;
 mod mime;
 mod modules;
 mod payload;
+mod placeholders;
 mod problem;
 mod redact;
 mod review;
@@ -29,6 +31,9 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use filled::Filled;
+use placeholders::Template;
+pub(crate) use placeholders::{ServerValues, Source, Values};
 pub use problem::{Position, Problem, Problems};
 pub(crate) use redact::Redactor;
 pub(crate) use revision::{content, revision};
@@ -74,32 +79,43 @@ pub fn decode_file(bytes: &[u8]) -> Result<String, Problem> {
     if wrapping::is_gzip(bytes) { Ok(wrapping::to_base64(bytes)) } else { wrapping::to_text(bytes) }
 }
 
-/// Refuses user data that would not do its job on the server. Returns warnings.
+/// Refuses user data that would not do its job on the server, whatever its placeholders stand for. Returns warnings.
 fn check(text: &str, format: Format, delivery: Delivery) -> Result<Vec<String>, Problem> {
-    let content = open(text, format)?;
-    let (_, warning) = fit(&content, format, delivery)?;
-    let mut problems = if format == Format::CloudInit { payload::check(&content.text) } else { Problems::default() };
-    problems.shorten(MAX_WARNINGS);
-    match problems.errors.into_iter().next() {
-        Some(error) => Err(error),
-        None => Ok(warning.iter().chain(&problems.warnings).map(Problem::to_string).collect()),
-    }
-}
-
-/// The form to send, of user data that has passed [`check`].
-fn to_send(text: &str, format: Format, delivery: Delivery) -> Result<String, Problem> {
-    fit(&open(text, format)?, format, delivery).map(|(text, _)| text)
+    let warnings = judge(find_problems(&open(text, format)?, format, delivery))?;
+    Ok(warnings.iter().map(Problem::to_string).collect())
 }
 
 /// All that [`check`] finds in a file for cloud-init, and not only the first error.
 pub(crate) fn lint(file: &[u8], delivery: Delivery) -> Problems {
-    let content = match decode_file(file).and_then(|text| open(&text, Format::CloudInit)) {
-        Ok(content) => content,
+    let mut problems = match decode_file(file).and_then(|text| open(&text, Format::CloudInit)) {
+        Ok(content) => find_problems(&content, Format::CloudInit, delivery),
         Err(error) => return error.into(),
     };
-    let mut problems = payload::check(&content.text);
-    problems.errors.splice(..0, fit(&content, Format::CloudInit, delivery).err());
     problems.shorten(problem::MAX_PROBLEMS);
+    problems
+}
+
+/// The first error, or else the warnings that a run keeps.
+fn judge(mut problems: Problems) -> Result<Vec<Problem>, Problem> {
+    problems.shorten(MAX_WARNINGS);
+    problems.errors.into_iter().next().map_or(Ok(problems.warnings), Err)
+}
+
+fn find_problems(content: &Content, format: Format, delivery: Delivery) -> Problems {
+    let fitted = match Template::read(&content.text, format) {
+        Ok(None) => fit(content, format, delivery),
+        // A placeholder is longer than many a value, so it must not count towards the size.
+        Ok(Some(template)) => {
+            template.fill(&Values::default()).and_then(|text| fit(&content.with_text(text), format, delivery))
+        }
+        // Anything else that the checks found would follow from these.
+        Err(slips) => return slips,
+    };
+    let mut problems = if format == Format::CloudInit { payload::check(&content.text) } else { Problems::default() };
+    match fitted {
+        Ok((_, warning)) => _ = problems.warnings.splice(..0, warning),
+        Err(error) => problems.errors.insert(0, error),
+    }
     problems
 }
 

@@ -4,7 +4,7 @@
 
 use super::problem::Problems;
 use super::review::Review;
-use super::{archive, cloud_config, files, mime, script, template};
+use super::{archive, cloud_config, files, mime, placeholders, script, template};
 
 const BOOTHOOK: &str = "#cloud-boothook";
 const JSON_PATCH: &str = "#cloud-config-jsonp";
@@ -60,7 +60,7 @@ pub(super) fn check(text: &str) -> Problems {
     } else if mime::is_read_as_mime(text) {
         mime::check(&mut review, text);
     } else {
-        by_header(&mut review, text);
+        placeholders::with_values_open(&mut review, text, by_header);
     }
     if !review.has_effect && review.problems.errors.is_empty() {
         // They say no more than the error does.

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-use super::{Delivery, Format, Problem, Redactor, revision};
+use super::placeholders::{Source, Template};
+use super::{Delivery, Format, revision};
 
-/// User data with the fields that say how to read it. It holds secrets, so it has no `Debug`.
+/// User data as it was given, with the fields that say how to read it. It holds secrets, so it has no `Debug`.
 #[derive(Clone)]
 pub(crate) struct UserData {
-    text: Arc<str>,
-    format: Format,
+    pub(super) text: Arc<str>,
+    pub(super) format: Format,
     /// Whether a warning refuses it.
     strict: bool,
 }
@@ -20,47 +21,33 @@ impl UserData {
         Self { text: text.into(), format: format.unwrap_or_default(), strict }
     }
 
-    /// As it was given.
-    pub(crate) fn text(&self) -> &str {
-        &self.text
-    }
-
     /// Returns the warnings, or else the reason to refuse it.
     pub(crate) fn check(&self, delivery: Delivery) -> Result<Vec<String>, String> {
         let checked = off_the_runtime(|| super::check(&self.text, self.format, delivery));
-        let warnings = checked.map_err(|problem| problem.to_string())?;
+        self.unless_strict(checked.map_err(|problem| problem.to_string())?)
+    }
+
+    pub(super) fn unless_strict(&self, warnings: Vec<String>) -> Result<Vec<String>, String> {
         if self.strict && !warnings.is_empty() {
             return Err(format!("{}. With `user_data_strict`, a warning refuses the run", warnings.join(". Also, ")));
         }
         Ok(warnings)
     }
 
-    /// The form to send, once it has passed [`Self::check`].
-    pub(crate) fn to_send(&self, delivery: Delivery) -> Result<String, Problem> {
-        super::to_send(&self.text, self.format, delivery)
+    /// The source and key of each placeholder, once it has passed [`Self::check`].
+    pub(crate) fn placeholders(&self) -> Vec<(Source, String)> {
+        let template = Template::read(&super::content(&self.text, self.format), self.format);
+        template.ok().flatten().iter().flat_map(Template::keys).map(|(source, key)| (source, key.to_owned())).collect()
     }
 
-    pub(crate) fn hide_with(&self, redactor: &mut Redactor) {
-        redactor.add(self.text.clone());
-    }
-
+    /// Of the text with its placeholders, so that it is the same for every server.
     pub(crate) fn revision(&self) -> String {
         revision(&self.text, self.format)
-    }
-
-    /// Whether `text` has the same content, however either was saved.
-    pub(crate) fn is_same_as(&self, text: &str) -> bool {
-        revision(text, self.format) == self.revision()
-    }
-
-    /// Like [`Self::is_same_as`], but `created_with` may also be the hcloud provider's digest.
-    pub(crate) fn matches_created_with(&self, created_with: &str) -> bool {
-        revision::matches_created_with(created_with, &self.text, self.format)
     }
 }
 
 /// A megabyte of YAML keeps a thread busy for a while, so the runtime first moves its other tasks elsewhere.
-fn off_the_runtime<T>(work: impl FnOnce() -> T) -> T {
+pub(super) fn off_the_runtime<T>(work: impl FnOnce() -> T) -> T {
     match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
         Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
         _ => work(),

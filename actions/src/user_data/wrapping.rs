@@ -11,12 +11,14 @@ use super::{Format, MAX_BYTES, Problem};
 
 pub(super) const BOM: char = '\u{feff}';
 
+#[derive(Clone)]
 pub(super) struct Content {
     /// Plain text without a BOM. A file saved with CRLF has LF here.
     pub text: String,
     wrapping: Wrapping,
 }
 
+#[derive(Clone)]
 enum Wrapping {
     None,
     Base64,
@@ -51,6 +53,15 @@ impl Content {
             Some(unpacked) => Wrapping::GzipInBase64((unpacked == text.as_bytes()).then_some(bytes)),
         };
         Ok(Self { text, wrapping })
+    }
+
+    /// Other text in the same wrapping.
+    pub fn with_text(&self, text: String) -> Self {
+        let wrapping = match &self.wrapping {
+            Wrapping::GzipInBase64(_) => Wrapping::GzipInBase64(None),
+            other => other.clone(),
+        };
+        Self { text, wrapping }
     }
 
     /// If it came in base64: the text in the same wrapping, on one line, since cloud-init decodes no other base64.

@@ -37,6 +37,7 @@ pub(super) const RULES: Rules = Rules {
     delivery: Delivery { max_bytes: Some(32 * 1024), unwraps_base64: true },
     reports_user_data: false,
     fills_in_user_data: false,
+    name_is_hostname: false,
 };
 
 pub(crate) struct Hetzner {

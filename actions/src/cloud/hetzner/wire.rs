@@ -69,6 +69,7 @@ pub(super) struct Server {
     iso: Option<Iso>,
     server_type: ServerType,
     primary_disk_size: f64,
+    location: Option<Location>,
     public_net: Option<PublicNet>,
     private_net: Option<Vec<PrivateNet>>,
     labels: Option<BTreeMap<String, String>>,
@@ -78,6 +79,11 @@ pub(super) struct Server {
 #[derive(Deserialize)]
 struct Protection {
     rebuild: bool,
+}
+
+#[derive(Deserialize)]
+struct Location {
+    name: String,
 }
 
 #[derive(Deserialize)]
@@ -142,15 +148,17 @@ impl From<Server> for model::Server {
     fn from(server: Server) -> Self {
         let (public, private) = (server.public_net.unwrap_or_default(), server.private_net.unwrap_or_default());
         let private_address = private.iter().find_map(|net| net.ip.as_ref()?.parse().ok());
-        let address = (public.ipv4.as_ref().and_then(|v4| v4.ip.parse().ok()))
-            .or_else(|| first_host(&public.ipv6.as_ref()?.ip))
-            .or(private_address);
+        let ipv4 = public.ipv4.as_ref().and_then(|v4| v4.ip.parse().ok());
+        let ipv6 = public.ipv6.as_ref().and_then(|v6| first_host(&v6.ip));
         let floating = public.floating_ips.into_iter().flatten().map(|id| format!("floating IP {id}"));
         Self {
             id: server.id.to_string(),
             name: server.name,
-            address,
+            address: ipv4.or(ipv6).or(private_address),
             private_address,
+            ipv4,
+            ipv6,
+            location: server.location.map(|location| location.name).unwrap_or_default(),
             power: match server.status.as_str() {
                 "running" => Power::On,
                 "off" => Power::Off,

@@ -42,6 +42,7 @@ pub(super) const RULES: Rules = Rules {
     delivery: Delivery { max_bytes: None, unwraps_base64: false },
     reports_user_data: true,
     fills_in_user_data: true,
+    name_is_hostname: true,
 };
 
 pub(crate) struct Latitude {

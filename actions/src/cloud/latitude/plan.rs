@@ -196,6 +196,11 @@ impl Planner<'_> {
             let stored = UserData::new(&text, Some(self.ctx.user_data_format()), input.user_data_strict);
             let warnings =
                 stored.check(self.ctx.rules().delivery).or_else(|problem| refuse(format!("in {id}, {problem}")))?;
+            if !stored.placeholders().is_empty() {
+                return refuse(format!(
+                    "{id} has placeholders, which would stay unfilled; give its text as `user_data`"
+                ));
+            }
             warnings.into_iter().for_each(|warning| self.ctx.warn(warning));
         }
         let mark = mark(&id, &text);

@@ -40,7 +40,7 @@ impl<T> Many<T> {
 #[derive(Deserialize)]
 pub(super) struct Nothing {}
 
-/// A tag, or the plan, project or system that a server refers to.
+/// A tag, or the plan, project, site or system that a server refers to.
 #[derive(Default, Deserialize)]
 pub(super) struct Named {
     id: Option<String>,
@@ -59,6 +59,12 @@ pub(super) struct Server {
     operating_system: Option<Named>,
     plan: Option<Named>,
     project: Option<Named>,
+    region: Option<Region>,
+}
+
+#[derive(Deserialize)]
+struct Region {
+    site: Option<Named>,
 }
 
 /// [`model::Server::details`] on Latitude.
@@ -75,11 +81,15 @@ pub(super) struct Details {
 impl From<Resource<Server>> for model::Server {
     fn from(Resource { id, attributes: server }: Resource<Server>) -> Self {
         let status = given(server.status).unwrap_or_else(|| "unknown".to_owned());
+        let [ipv4, ipv6] = [&server.primary_ipv4, &server.primary_ipv6].map(|text| text.as_ref()?.parse().ok());
         let addresses: Vec<_> = [server.primary_ipv4, server.primary_ipv6].into_iter().filter_map(given).collect();
         Self {
             id,
             name: server.hostname.unwrap_or_default(),
-            address: addresses.iter().find_map(|address| address.parse().ok()),
+            address: ipv4.or(ipv6),
+            ipv4,
+            ipv6,
+            location: server.region.and_then(|region| region.site?.slug).unwrap_or_default(),
             power: match status.as_str() {
                 "on" | "rescue_mode" => Power::On,
                 "off" => Power::Off,

@@ -37,6 +37,7 @@ pub(super) const RULES: Rules = Rules {
     delivery: Delivery { max_bytes: Some(65_535 / 4 * 3), unwraps_base64: false },
     reports_user_data: true,
     fills_in_user_data: false,
+    name_is_hostname: false,
 };
 
 pub(crate) struct Stackit {

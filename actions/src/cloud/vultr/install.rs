@@ -42,8 +42,8 @@ impl Wipe for Install<'_> {
         {
             comparison.report(image::field(ctx.server()), same);
         }
-        if let Some(text) = ctx.user_data_to_send() {
-            comparison.report("user_data", self.cloud.has_user_data(ctx.server(), text).await?);
+        if let Some(wanted) = ctx.user_data() {
+            comparison.report("user_data", self.cloud.has_user_data(ctx.server(), wanted).await?);
         }
         Ok(comparison)
     }

@@ -36,6 +36,7 @@ pub(super) const RULES: Rules = Rules {
     delivery: Delivery { max_bytes: None, unwraps_base64: false },
     reports_user_data: true,
     fills_in_user_data: false,
+    name_is_hostname: false,
 };
 
 pub(crate) struct Vultr {

@@ -8,7 +8,7 @@ use super::servers::path;
 use super::{Vultr, wire};
 use crate::model::{CloudError, Effect, Server, Stop, step};
 use crate::run::{Permit, Write};
-use crate::user_data::{self, Format};
+use crate::user_data::{self, Filled, Format};
 
 impl Vultr {
     /// None if there is none, or if it is not base64.
@@ -17,12 +17,11 @@ impl Vultr {
         Ok(stored.item.and_then(|stored| BASE64_STANDARD.decode(stored.data?).ok()))
     }
 
-    /// Whether the server has this content, however it was saved. `text` has passed the checks.
-    pub(crate) async fn has_user_data(&self, server: &Server, text: &str) -> Result<bool, CloudError> {
+    /// Whether the server has this content, however it was saved.
+    pub(crate) async fn has_user_data(&self, server: &Server, wanted: &Filled) -> Result<bool, CloudError> {
         let stored = self.stored_user_data(server).await?.and_then(|bytes| user_data::decode_file(&bytes).ok());
         // As raw, so that a stored layer of base64, which cloud-init would ignore, is a difference.
-        let revision = |text: &str| user_data::revision(text, Format::Raw);
-        Ok(stored.is_some_and(|stored| revision(&stored) == revision(text)))
+        Ok(stored.is_some_and(|stored| wanted.has_content(&user_data::content(&stored, Format::Raw))))
     }
 
     pub(super) async fn has_exact_user_data(&self, server: &Server, text: &str) -> Result<bool, CloudError> {

@@ -63,6 +63,7 @@ pub(super) struct Server {
     status: String,
     label: Option<String>,
     tags: Option<Vec<String>>,
+    region: Option<String>,
     /// Bare metal may lack it.
     power_status: Option<String>,
     /// Instances only.
@@ -143,6 +144,9 @@ impl Server {
             name: self.label.unwrap_or_default(),
             address: v4.or(v6).or(private),
             private_address: private,
+            ipv4: v4,
+            ipv6: v6,
+            location: self.region.unwrap_or_default(),
             status: [Some(self.status), power_status, server_status]
                 .into_iter()
                 .flatten()

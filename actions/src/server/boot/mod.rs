@@ -18,7 +18,7 @@ use super::gate::{Deadline, not_ready};
 use crate::model::{Boot, Stop};
 use crate::ports::{Login, LoginError, Shell};
 use crate::run::Context;
-use crate::user_data::{Format, UserData};
+use crate::user_data::Format;
 
 /// How long one login waits on the server for cloud-init to move on. That is sooner seen, and cheaper, than polling.
 const LOOK_PATIENCE: Duration = Duration::from_secs(8);
@@ -131,7 +131,7 @@ impl Watch<'_> {
         let wiped_at = ctx.journal().wiped_at();
         let expected = Expected {
             since_wipe: wiped_at.and_then(|at| (ctx.host.now() - at).to_std().ok()).unwrap_or_default(),
-            user_data: ctx.user_data().map(UserData::text),
+            user_data: ctx.user_data(),
             has_variables: ctx.rules().fills_in_user_data,
         };
         let (verdict, boot) = verdict::judge(&facts, &expected);

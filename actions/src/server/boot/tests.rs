@@ -13,7 +13,9 @@ use super::facts::{Facts, host_key};
 use super::log::excerpt;
 use super::status::Stage;
 use super::verdict::{Caveat, Expected, Failure, Verdict, Wait, judge};
+use crate::cloud::delivery;
 use crate::model::{Boot, BootStatus};
+use crate::user_data::{Filled, UserData, Values};
 
 const SENT: &str = "#cloud-config\nruncmd: [go]\n";
 const STAGES: [&str; 4] = ["init-local", "init", "modules-config", "modules-final"];
@@ -79,7 +81,9 @@ impl Server {
     }
 
     fn judged(&self, user_data: Option<&str>, has_variables: bool) -> (Verdict, Boot) {
-        let expected = Expected { since_wipe: Duration::from_secs(100), user_data, has_variables };
+        let given = user_data.map(|text| UserData::new(text, None, false));
+        let filled = given.map(|given| Filled::new(&given, Values::default(), delivery(None)).unwrap());
+        let expected = Expected { since_wipe: Duration::from_secs(100), user_data: filled.as_ref(), has_variables };
         judge(&Facts::parse(&self.printed()).unwrap(), &expected)
     }
 

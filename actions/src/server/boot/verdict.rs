@@ -7,11 +7,11 @@ use super::facts::Facts;
 use super::log::{LoggedBoot, PowerChange, is_module};
 use super::status::{BootError, Stage, Status};
 use crate::model::{Boot, BootStatus};
-use crate::user_data::{self, Format};
+use crate::user_data::{self, Filled};
 
 pub(super) struct Expected<'a> {
     pub since_wipe: Duration,
-    pub user_data: Option<&'a str>,
+    pub user_data: Option<&'a Filled>,
     /// The cloud fills in each `{{ … }}` before the server gets the text.
     pub has_variables: bool,
 }
@@ -119,7 +119,7 @@ impl Work<'_> {
             return Verdict::Fail(Failure::FoundNoCloud);
         }
         if let (true, Some(held), Some(sent)) = (has_user_data, &facts.user_data, expected.user_data)
-            && !is_same(held, sent, expected.has_variables)
+            && !user_data::decode_file(held).is_ok_and(|held| sent.is_held_as(&held, expected.has_variables))
         {
             return Verdict::Fail(Failure::OtherUserData);
         }
@@ -199,26 +199,6 @@ impl Work<'_> {
         let reported = self.status.recoverable_errors.as_ref().filter(|_| !self.is_over).or(logged);
         distinct(self.earlier.iter().flat_map(|boot| &boot.warnings).chain(reported.into_iter().flatten()).cloned())
     }
-}
-
-/// A datasource may decode base64 and leave gzip, so the comparison is of the content.
-fn is_same(held: &[u8], sent: &str, has_variables: bool) -> bool {
-    let Ok(held) = user_data::decode_file(held) else { return false };
-    let [held, sent] = [&held, sent].map(|text| user_data::content(text, Format::CloudInit));
-    held == sent || (has_variables && fills_in(&held, &sent))
-}
-
-/// Whether `text` is `template` with any text in place of each `{{ … }}`.
-fn fills_in(text: &str, template: &str) -> bool {
-    let mut parts = template.split("{{");
-    let Some(mut rest) = parts.next().and_then(|first| text.strip_prefix(first)) else { return false };
-    let fixed: Vec<_> = parts.map(|part| part.split_once("}}").map_or(part, |(_, after)| after)).collect();
-    let Some((last, middle)) = fixed.split_last() else { return rest.is_empty() };
-    for part in middle {
-        let Some((_, after)) = rest.split_once(part) else { return false };
-        rest = after;
-    }
-    rest.ends_with(last)
 }
 
 fn distinct(texts: impl Iterator<Item = String>) -> Vec<String> {

@@ -43,6 +43,23 @@ pub(super) fn check(review: &mut Review, text: &str) {
     }
 }
 
+/// What the template renders to with the first branch of every `if`, with the second, and so on. Empty if it cannot be
+/// parsed.
+pub(super) fn results(text: &str) -> Vec<String> {
+    let (_, body) = text.split_once('\n').unwrap_or_default();
+    let template = syntax::parse(&mut Review::new(body), body, 0);
+    template.iter().flat_map(|template| sketches(template, 0)).map(|sketch| sketch.text).collect()
+}
+
+fn sketches(template: &Stmt, start: usize) -> impl Iterator<Item = Sketch> {
+    let mut has_next = true;
+    (0..MAX_BRANCHES).map_while(move |branch| {
+        let sketch = has_next.then(|| Sketch::draw(template, start, branch))?;
+        has_next = sketch.has_later_branch;
+        Some(sketch)
+    })
+}
+
 fn is_header(line: &str) -> bool {
     let engine = line.strip_prefix("##").and_then(|rest| payload::strip_header(rest.trim_start(), "template:"));
     engine.is_some_and(|engine| engine.trim().eq_ignore_ascii_case("jinja"))
@@ -82,15 +99,11 @@ fn check_results(review: &mut Review, template: &Stmt, start: usize) {
     let (earlier_keys, alias_room) = (review.config_keys.clone(), review.alias_room);
     let (mut keys, mut least_room) = (earlier_keys.clone(), alias_room);
     let mut results = Vec::new();
-    for branch in 0..MAX_BRANCHES {
-        let sketch = Sketch::draw(template, start, branch);
+    for sketch in sketches(template, start) {
         (review.config_keys, review.alias_room) = (earlier_keys.clone(), alias_room);
         results.push(check_sketch(review, &sketch));
         keys.extend(&review.config_keys);
         least_room = least_room.min(review.alias_room);
-        if !sketch.has_later_branch {
-            break;
-        }
     }
     (review.problems, review.config_keys, review.alias_room) = (earlier, keys, least_room);
 

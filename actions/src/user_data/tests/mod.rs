@@ -56,7 +56,8 @@ fn assert_verdicts(expected: &str, cases: &[(&str, &str)]) {
 }
 
 fn sent(text: &str, format: Format, delivery: Delivery) -> String {
-    check(text, format, delivery).and_then(|_| to_send(text, format, delivery)).unwrap()
+    check(text, format, delivery).unwrap();
+    Filled::new(&UserData::new(text, Some(format), false), Values::default(), delivery).unwrap().to_send().to_owned()
 }
 
 fn refusal(text: &str, format: Format, delivery: Delivery) -> String {

@@ -57,6 +57,11 @@ pub(super) fn load(review: &mut Review, text: &str) -> Document {
     loader.root.filter(|root| root.kind != Type::Null).map_or(Document::Empty, Document::Root)
 }
 
+/// For a reader that reports no problems.
+pub(super) fn load_alone(text: &str) -> Document {
+    load(&mut Review::new(text), text)
+}
+
 /// The byte ranges of the comments, in order, as far as the text is valid.
 pub(super) fn comments(text: &str) -> Vec<Range<usize>> {
     let events = parser(text).map_while(Result::ok).filter(|(event, _)| matches!(event, Event::Comment { .. }));

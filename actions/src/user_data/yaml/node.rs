@@ -82,7 +82,8 @@ impl Node {
         self.text().is_some_and(|text| text.contains(UNKNOWN))
     }
 
-    pub(super) fn is_plain(&self, word: &str) -> bool {
+    /// Whether it is `word`, without quotes or a tag.
+    pub fn is_plain(&self, word: &str) -> bool {
         matches!(&self.value, Value::Scalar { text, is_plain: true } if text == word)
     }
 
