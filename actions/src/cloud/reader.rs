@@ -66,7 +66,7 @@ impl Reader {
 
     async fn attempt<T: DeserializeOwned>(&self, path: &str) -> Result<T, CloudError> {
         // Runs share a read, and it carries none of their secrets.
-        let reply = successful(self.exchange(path).await?, self.classify, &Redactor::default())?;
+        let reply = successful(self.exchange(path).await?, self.classify, |said| Redactor::default().redact(said))?;
         // A serde message may quote the body, which can hold user data.
         serde_json::from_slice(&reply.body).map_err(|error| {
             let resource = path.split('?').next().unwrap_or(path);

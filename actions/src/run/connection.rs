@@ -11,7 +11,7 @@ use super::Due;
 use crate::input::{InputError, quote};
 use crate::model::{CloudError, CloudKind, Selector, Server, url_text};
 use crate::ports::{Call, Reply, Transport};
-use crate::user_data::{Delivery, Redactor};
+use crate::user_data::Delivery;
 
 /// Turns a reply that is not 2xx into what the caller may do next.
 pub(crate) type Classify = fn(&Reply) -> CloudError;
@@ -53,11 +53,15 @@ pub(crate) trait Servers: Send + Sync {
 }
 
 /// Every reply of every cloud passes here, so no error is seen before it is redacted.
-pub(crate) fn successful(reply: Reply, classify: Classify, redactor: &Redactor) -> Result<Reply, CloudError> {
+pub(crate) fn successful(
+    reply: Reply,
+    classify: Classify,
+    redact: impl Fn(&str) -> String,
+) -> Result<Reply, CloudError> {
     if (200..300).contains(&reply.status) {
         return Ok(reply);
     }
-    Err(classify(&reply).map_message(|message| redactor.redact(&message)))
+    Err(classify(&reply).map_message(|message| redact(&message)))
 }
 
 /// Refuses a path in which a name or an id would make it the path of something else.
@@ -127,8 +131,8 @@ impl Connection {
         Ok(self.transport.reserve(true).await?)
     }
 
-    pub(super) async fn write(&self, write: &Write, redactor: &Redactor) -> Result<Reply, CloudError> {
+    pub(super) async fn write(&self, write: &Write, redact: impl Fn(&str) -> String) -> Result<Reply, CloudError> {
         check_path(&write.0.path)?;
-        successful(self.transport.send(write.0.clone()).await?, self.rules.classify, redactor)
+        successful(self.transport.send(write.0.clone()).await?, self.rules.classify, redact)
     }
 }

@@ -9,6 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::sync::OnceCell;
 
 use super::{Connection, Rules, Write};
 use crate::input::{Common, Target, Wiping};
@@ -38,6 +39,8 @@ pub(crate) struct Context {
     pub(super) given: Given,
     pub(super) server: OnceLock<Server>,
     pub(super) wanted: OnceLock<WantedForServer>,
+    /// The user data to send, once the pool's `secrets` hook has had its turn.
+    pub(super) with_secrets: OnceCell<Option<String>>,
     /// When the server was read, until the run waits or writes.
     pub(super) checked_at: Mutex<Option<chrono::DateTime<chrono::Utc>>>,
     /// Knows the run's user data, and every secret that a step has kept.
@@ -56,6 +59,7 @@ impl Context {
             given,
             server: OnceLock::new(),
             wanted: OnceLock::new(),
+            with_secrets: OnceCell::new(),
             checked_at: Mutex::default(),
             redactor: Mutex::default(),
             committed: AtomicBool::new(false),
@@ -95,10 +99,6 @@ impl Context {
 
     pub(crate) fn user_data(&self) -> Option<&Filled> {
         self.wanted().user_data.as_ref()
-    }
-
-    pub(crate) fn user_data_to_send(&self) -> Option<&str> {
-        self.user_data().map(Filled::to_send)
     }
 
     /// The refusal for a cloud that an action's `clouds` list should have kept out.
@@ -161,6 +161,22 @@ impl Context {
         change(self.journal().step(name, kind, self.host.now()))
     }
 
+    /// None if the journal has no such step. Asking does not begin one.
+    pub(super) fn status_of(&self, name: &StepName) -> Option<Status> {
+        self.journal().steps.iter().find(|step| step.id() == name.id).map(|step| step.status)
+    }
+
+    pub(crate) fn has_begun(&self, name: &StepName) -> bool {
+        self.status_of(name).is_some()
+    }
+
+    /// Has a step that is done run again when the handler next comes to it. Its intent stays, as its effect does.
+    pub(super) fn repeat(&self, name: &StepName, kind: Kind) {
+        if self.status_of(name) == Some(Status::Done) {
+            self.with_step(name, kind, |step| (step.status, step.finished_at) = (Status::Running, None));
+        }
+    }
+
     pub(super) async fn save(&self) -> Result<(), Stop> {
         let journal = self.journal().clone();
         self.host.save(&journal).await
@@ -198,14 +214,14 @@ impl Context {
         if self.journal().wiped() { Stop::Attention(reason) } else { Stop::Failed(reason) }
     }
 
-    /// For words of the cloud that are not an error reply, such as why a job failed.
+    /// For words of the cloud, such as why a job failed.
     pub(crate) fn redact(&self, said: &str) -> String {
-        self.redactor.lock().redact(said)
+        let redactor = self.redactor.lock().clone();
+        self.host.hide_secrets(&redactor.redact(said))
     }
 
     pub(super) async fn send(&self, write: &Write) -> Result<Reply, CloudError> {
-        let redactor = self.redactor.lock().clone();
-        self.connection.write(write, &redactor).await
+        self.connection.write(write, |said| self.redact(said)).await
     }
 }
 

@@ -14,6 +14,7 @@ mod once;
 mod permit;
 mod replay;
 mod retry;
+mod secrets;
 mod steps;
 mod target;
 mod time_limit;

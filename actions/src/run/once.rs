@@ -86,15 +86,10 @@ impl Permit<'_> {
                 self.witness(format!("a person vouched that the call to {name} took effect"));
                 return Ok(Sent::Vouched);
             }
-            (Status::Resend, Some(intent)) => {
-                let window = self.doubt_window().saturating_sub(self.since(intent.at));
-                if let Some(accepted) = self.search(name, call, &decode(name, &intent.baseline)?, window).await {
-                    self.warn(format!("the first call to {name} had taken effect after all, so it was not sent again"));
-                    return self.accept(name, accepted).await;
-                }
-                self.withdraw(name, Kind::Once);
-            }
             _ => {}
+        }
+        if let Some(accepted) = self.find_before_resend(name, call).await? {
+            return Ok(accepted);
         }
         self.check_replay(None)?;
         let mut retry = self.retry(name, Kind::Once);
@@ -115,6 +110,27 @@ impl Permit<'_> {
                 None => self.try_again(name, Kind::Once, &mut retry, &error).await?,
             }
         }
+    }
+
+    /// If a person has asked for the call again, looks once more for the first one, and ends the step if that shows.
+    ///
+    /// [`Self::once`] does this itself. A handler does it sooner if it would write something else for the repeat.
+    pub(crate) async fn find_before_resend<O: Once>(
+        &self,
+        name: &StepName,
+        call: &O,
+    ) -> Result<Option<Sent<O::Accepted>>, Stop> {
+        if self.status_of(name) != Some(Status::Resend) {
+            return Ok(None);
+        }
+        let Some(intent) = self.with_step(name, Kind::Once, |step| step.intent.clone()) else { return Ok(None) };
+        let window = self.doubt_window().saturating_sub(self.since(intent.at));
+        if let Some(accepted) = self.search(name, call, &decode(name, &intent.baseline)?, window).await {
+            self.warn(format!("the first call to {name} had taken effect after all, so it was not sent again"));
+            return self.accept(name, accepted).await.map(Some);
+        }
+        self.withdraw(name, Kind::Once);
+        Ok(None)
     }
 
     async fn attempt<O: Once>(

@@ -28,6 +28,11 @@ impl Context {
         }
     }
 
+    /// For a replay that turns back before it has come to the writes that it will undo.
+    pub(crate) fn pass_all_steps(&self) {
+        self.pass_steps_before(usize::MAX);
+    }
+
     /// For a replay that rightly skips the journal's steps up to `index`.
     pub(super) fn pass_steps_before(&self, index: usize) {
         let journal = self.journal();

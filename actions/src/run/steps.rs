@@ -1,5 +1,6 @@
 //! The steps that write nothing, and how any step tries again.
 
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -75,6 +76,21 @@ impl Context {
                 Err(error) => self.try_again(name, Kind::Read, &mut retry, &error).await?,
             }
         }
+    }
+
+    /// Like [`Self::read`], for a secret that must not be stored at all. So every pass reads it again.
+    pub(crate) async fn read_unstored<F>(
+        &self,
+        name: StepName,
+        read: impl Fn() -> F + Send + Sync,
+    ) -> Result<Option<String>, Stop>
+    where
+        F: Future<Output = Result<Option<String>, CloudError>> + Send,
+    {
+        let found = Mutex::new(None);
+        self.repeat(&name, Kind::Read);
+        self.read(name, || async { read().await.map(|secret| *found.lock() = secret) }).await?;
+        Ok(found.into_inner().inspect(|secret| self.redactor.lock().add(secret.as_str())))
     }
 
     /// Runs `work`, whose refusal, failure or cancellation the handler answers by undoing it. That is the inner error.

@@ -33,7 +33,10 @@ impl Context {
             if let Some(user_data) = &wanted.user_data {
                 user_data.hide_with(&mut self.redactor.lock());
                 user_data.warnings().iter().for_each(|warning| self.warn(warning));
-                self.require_secrets_hook(user_data, &server)?;
+                // A run that has begun may have sent its secrets already, and must be able to end.
+                if !self.journal().wrote() {
+                    self.require_secrets_hook(user_data, &server)?;
+                }
             }
             self.wanted.get_or_init(|| wanted);
             self.server.get_or_init(|| server);
@@ -43,13 +46,6 @@ impl Context {
             Lock::Queued => self.host.wait_for_lock().await.and(Err(Stop::Recheck)),
             Lock::HeldBy(_) => Ok(Some(Outcome::skipped("dry run: the server is busy, so only the input was checked"))),
         }
-    }
-
-    fn require_secrets_hook(&self, user_data: &crate::user_data::Filled, server: &Server) -> Result<(), Stop> {
-        if user_data.needs_secrets() {
-            return Err(Stop::Refused(format!("{} is in no pool that has a `secrets` hook", server.title())));
-        }
-        Ok(())
     }
 
     pub(crate) async fn read_server(&self, id: &str) -> Result<Server, CloudError> {

@@ -16,6 +16,7 @@ mod lost_reads;
 mod networks;
 mod outside_text;
 mod overtaken;
+mod placeholders;
 mod pool_sweep;
 mod pool_ties;
 mod promises;

@@ -65,3 +65,20 @@ fn the_dashboard_shows_the_log_as_text_and_only_to_an_operator() {
     assert!(!text(&browser.eval("document.body.textContent")).contains(SECRET));
     assert_eq!(browser.errors(), [] as [Value; 0]);
 }
+
+#[test]
+fn the_kept_log_has_a_failed_scripts_output_without_the_hooks_secret() {
+    const TOKEN: &str = "FreshRunnerToken4711";
+    let site = Site::new(Image::NEW);
+    site.world.write("token.json", json!({"token": TOKEN}).to_string());
+    let daemon = Daemon::start(&site.world, &format!("{WEB}secrets = ['cat', 'token.json']\n"));
+    let script = "#!/bin/sh\necho \"{{ rekindle.server.name }} was refused with {{ rekindle.secret.token }}.\" | tee \
+                  /root/said\nexit 1\n";
+
+    let id = daemon.submit("server_rebuild", json!({"server_id": "42", "user_data": script, "ready_cloud_init": true}));
+
+    let run = daemon.wait_for_state(&id, "failed");
+    assert!(site.guests.shell(&site.web, "cat /root/said").contains(&format!("web-1 was refused with {TOKEN}.")));
+    assert!(text(&run["boot"]["log"]).contains("web-1 was refused with "), "{run:#}");
+    assert!(!run.to_string().contains(TOKEN) && !daemon.logs().contains(TOKEN), "{run:#}");
+}

@@ -73,10 +73,10 @@ impl Wipe for Rebuild<'_> {
 
     async fn apply(&self, ctx: &Permit<'_>, plan: &Plan) -> Result<Wiped, Stop> {
         let mut body = json!({"image": plan.image.id.to_string()});
-        if let Some(user_data) = ctx.user_data_to_send() {
+        let rebuild = Command::new(step!("rebuild", "rebuild"), "rebuild", REBUILD, Effect::Wipe);
+        if let Some(user_data) = ctx.user_data_for(&rebuild.step).await? {
             body["user_data"] = user_data.into();
         }
-        let rebuild = Command::new(step!("rebuild", "rebuild"), "rebuild", REBUILD, Effect::Wipe);
         let action =
             self.cloud.perform(ctx, Command { body: Some(body), checked: Some(&plan.recent), ..rebuild }).await?;
         let id = &ctx.server().id;

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::plan::IPXE;
 use super::wire::Phase;
 use super::{Latitude, post};
-use crate::model::{CloudError, Effect, Server, Stop, step};
+use crate::model::{CloudError, Effect, Server, StepName, Stop, step};
 use crate::ports::Reply;
 use crate::run::{Context, Due, Once, Pace, Permit, Seen, Sent, Write};
 
@@ -102,14 +102,23 @@ fn has_started(before: &str, now: &Server) -> bool {
     }
 }
 
+pub(super) fn reinstall_step() -> StepName {
+    step!("reinstall", "reinstall")
+}
+
 impl Latitude {
+    pub(super) async fn find_before_resend(&self, ctx: &Permit<'_>) -> Result<(), Stop> {
+        let call = Call { cloud: self, server_id: &ctx.server().id, attributes: Map::new(), looked: Mutex::default() };
+        ctx.find_before_resend(&reinstall_step(), &call).await.map(drop)
+    }
+
     /// Returns the server once it is `on` again.
     pub(super) async fn deploy(&self, ctx: &Permit<'_>, attributes: Map<String, Value>) -> Result<Server, Stop> {
         let id = &ctx.server().id;
         let call = Call { cloud: self, server_id: id, attributes, looked: Mutex::default() };
         // Also before the write is counted, since writes that wait after that would go out in a bunch.
         self.wait_for_reads(ctx).await;
-        let shown = match ctx.once(step!("reinstall", "reinstall"), Effect::Wipe, &call).await? {
+        let shown = match ctx.once(reinstall_step(), Effect::Wipe, &call).await? {
             Sent::Accepted(Accepted::From(before)) => Some(self.wait_for_start(ctx, &before).await?),
             Sent::Accepted(Accepted::Showing(status)) => Some(status),
             Sent::Vouched => None,

@@ -195,7 +195,9 @@ mod tests {
     fn classified(status: u16, fault: Value) -> CloudError {
         let body = json!({"errors": [fault]}).to_string().into_bytes();
         let reply = Reply { status, headers: Default::default(), body };
-        crate::run::successful(reply, classify, &Default::default()).err().unwrap()
+        crate::run::successful(reply, classify, |said| crate::user_data::Redactor::default().redact(said))
+            .err()
+            .unwrap()
     }
 
     #[test]

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::user_data::mark;
+use super::user_data::mark_to_store;
 use super::wire::{DeployConfig, Details, Resource, System};
 use super::{Disks, Input, Latitude};
 use crate::input::quote;
@@ -203,7 +203,7 @@ impl Planner<'_> {
             }
             warnings.into_iter().for_each(|warning| self.ctx.warn(warning));
         }
-        let mark = mark(&id, &text);
+        let mark = mark_to_store(self.ctx, input, &id, &text);
         Ok(Some((id, mark)))
     }
 }

@@ -4,9 +4,10 @@ use async_trait::async_trait;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
+use super::deploy::reinstall_step;
 use super::plan::{IPXE, Plan, Planner};
 use super::servers::{refuse_deployment_under_way, refuse_locked};
-use super::user_data::mark;
+use super::user_data::{mark, mark_to_store, store_step};
 use super::wire::{DeployConfig, Details, Phase};
 use super::{Disks, Input, Latitude};
 use crate::cloud::{Comparison, Wipe, Wiped};
@@ -55,10 +56,10 @@ impl<'a> Reinstall<'a> {
         let edited = recorded.is_some_and(|recorded| recorded != now && recorded.starts_with(&format!("{id}:")));
         let same = match ctx.user_data() {
             Some(wanted) => wanted.is_same_as(&text),
-            None => self.input.user_data_id == Some(id),
+            None => self.input.user_data_id.as_ref() == Some(&id),
         };
         comparison.report("user_data", same && !edited);
-        comparison.mark = Some(now);
+        comparison.mark = Some(mark_to_store(ctx, self.input, &id, &text));
         Ok(())
     }
 
@@ -145,10 +146,12 @@ impl Wipe for Reinstall<'_> {
 
     async fn apply(&self, ctx: &Permit<'_>, plan: &Plan) -> Result<Wiped, Stop> {
         let (mut attributes, mut object) = (plan.attributes.clone(), plan.user_data.clone());
-        if let Some(text) = ctx.user_data_to_send() {
+        // An install that turns out to have begun must keep its object, and not get one with new secrets.
+        self.cloud.find_before_resend(ctx).await?;
+        if let Some(text) = ctx.user_data_to_store(&store_step(), &reinstall_step()).await? {
             let id = self.cloud.store_user_data(ctx, plan.project.as_deref(), text).await?;
             ctx.output("user_data_id", id.as_str());
-            object = Some((id.clone(), mark(&id, text)));
+            object = Some((id.clone(), mark_to_store(ctx, self.input, &id, text)));
         }
         let (id, mark) = object.unzip();
         attributes.extend(id.clone().map(|id| ("user_data".to_owned(), id.into())));

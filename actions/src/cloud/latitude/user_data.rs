@@ -6,9 +6,9 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::wire::UserData;
-use super::{Latitude, is_id, list, post};
-use crate::model::{CloudError, Effect, Stop, step};
-use crate::run::Permit;
+use super::{Input, Latitude, is_id, list, post};
+use crate::model::{CloudError, Effect, StepName, Stop, step};
+use crate::run::{Context, Permit};
 use crate::user_data::{self, Format};
 
 /// An object that a run has seen in the list.
@@ -22,6 +22,16 @@ pub(super) struct Stored {
 /// Names an object together with its content, since that can be edited under the same id.
 pub(super) fn mark(id: &str, text: &str) -> String {
     format!("{id}:{}", user_data::revision(text, Format::default()))
+}
+
+/// The mark that a run stores. In a pool with a `secrets` hook that is the id alone, so that nothing stored depends on
+/// a secret. An object that the request names is the user's own, and only its mark shows an edit.
+pub(super) fn mark_to_store(ctx: &Context, input: &Input, id: &str, text: &str) -> String {
+    if ctx.host.has_secrets_hook() && input.user_data_id.is_none() { id.to_owned() } else { mark(id, text) }
+}
+
+pub(super) fn store_step() -> StepName {
+    step!("store-user-data", "store the user data")
 }
 
 impl Latitude {
@@ -64,8 +74,7 @@ impl Latitude {
             Ok(objects.into_iter().find(|object| is_ours(&object.attributes)).map(|object| object.id))
         };
         let write = post("/user_data", "user_data", attributes);
-        let id: String =
-            ctx.ensure(step!("store-user-data", "store the user data"), Effect::Aside, write, look).await?;
+        let id: String = ctx.ensure(store_step(), Effect::Aside, write, look).await?;
         if shared.is_none() {
             *last =
                 Some(Stored { project: project.map(str::to_owned), description, id: id.clone(), at: Instant::now() });

@@ -17,6 +17,19 @@ pub(super) fn body(mut fields: Value) -> Option<Value> {
     Some(fields)
 }
 
+fn create_step(key: &str, what: &str) -> StepName {
+    step!("create:{key}", "create {what}")
+}
+
+/// The step in which [`create`] makes the server of this role.
+pub(super) fn create_server_step(role: &str) -> StepName {
+    create_step(&format!("{role}-server"), &format!("the {role} server"))
+}
+
+pub(super) fn delete_step(role: &str) -> StepName {
+    step!("delete:{role}-server", "delete the {role} server")
+}
+
 struct Create<'a, F> {
     write: Write,
     find: &'a F,
@@ -63,7 +76,7 @@ where
     F: Fn() -> R + Send + Sync,
     R: Future<Output = Result<Option<String>, CloudError>> + Send,
 {
-    let absent = match ctx.once(step!("create:{key}", "create {what}"), effect, &Create { write, find: &find }).await {
+    let absent = match ctx.once(create_step(key, what), effect, &Create { write, find: &find }).await {
         Ok(Sent::Accepted(id)) => return Ok(id),
         Ok(Sent::Vouched) => Stop::Attention(format!("STACKIT does not show {what}, so that call had no effect")),
         Err(Stop::Refused(reason)) => Stop::Refused(format!("could not create {what}: {reason}")),
@@ -122,10 +135,7 @@ impl Stackit {
         R: Future<Output = Result<(), CloudError>> + Send,
     {
         let what = &format!("the {role} server");
-        match ctx
-            .once(step!("delete:{role}-server", "delete {what}"), Effect::Wipe, &Delete { cloud: self, id, last_look })
-            .await
-        {
+        match ctx.once(delete_step(role), Effect::Wipe, &Delete { cloud: self, id, last_look }).await {
             // Unless this run has sent a delete, a server that is going is someone else's doing.
             Err(Stop::Refused(reason)) => {
                 if !ctx.journal().wiped()

@@ -8,6 +8,7 @@ mod image;
 mod power;
 mod recreate;
 mod take_down;
+mod user_data;
 mod wire;
 
 use std::sync::Arc;

@@ -8,17 +8,16 @@ use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::bring_up::{Successor, comparable};
-use super::calls::or_warn;
+use super::calls::{create_server_step, delete_step, or_warn};
 use super::capture::Plan;
 use super::take_down::Disks;
+use super::user_data::{Old, for_new_server, refuse_to_store_secrets};
 use super::{Stackit, image};
 use crate::cloud::{Comparison, Wipe, Wiped};
 use crate::model::{CloudError, Stop, step};
 use crate::run::{Context, Permit};
 use crate::user_data;
 
-/// The key that the old server's user data is kept under. It is a stored format.
-const OLD_USER_DATA: &str = "keep the server's user data";
 const OLD_BOOT_VOLUME_ID: &str = "old_boot_volume_id";
 
 pub(crate) struct Recreate<'a> {
@@ -63,6 +62,7 @@ impl Wipe for Recreate<'_> {
     }
 
     async fn check(&self, ctx: &Context) -> Result<Plan, CloudError> {
+        ctx.about(&["user_data"], refuse_to_store_secrets(ctx))?;
         self.cloud.capture(ctx, self.image, self.config_drive).await
     }
 
@@ -72,17 +72,20 @@ impl Wipe for Recreate<'_> {
 
     async fn apply(&self, ctx: &Permit<'_>, plan: &Plan) -> Result<Wiped, Stop> {
         let cloud = self.cloud;
-        let read = || async { Ok(cloud.server(&plan.server.id).await?.user_data.unwrap_or_default()) };
-        let old_user_data =
-            ctx.read_secret(step!("keep-user-data", "keep the server's user data"), OLD_USER_DATA, read).await?;
-        let old_user_data = Some(old_user_data.as_str()).filter(|encoded| !encoded.is_empty());
-        let take_down = async { cloud.take_down(ctx, plan).await.map_err(|stop| unless_deleted(ctx, stop)) };
+        let old_user_data = cloud.old_user_data(ctx).await?;
+        let take_down = async {
+            // A hook that fails must find the server still there.
+            if ctx.is_unsent(&delete_step("old")) {
+                for_new_server(ctx).await?;
+            }
+            cloud.take_down(ctx, plan).await
+        };
+        let take_down = async { take_down.await.map_err(|stop| unless_deleted(ctx, stop)) };
         let disks = match ctx.or_turn_back(step!("turn-back", "turn back"), take_down).await? {
             Ok(disks) => disks,
             Err(stop) => return cloud.put_back(ctx, plan).await.and(Err(stop)),
         };
 
-        let new_user_data = ctx.user_data_to_send().map(|text| BASE64_STANDARD.encode(text));
         let new = Successor {
             cloud,
             ctx,
@@ -90,23 +93,32 @@ impl Wipe for Recreate<'_> {
             role: "new",
             boot_volume: disks.as_ref().map(|disks| disks.new.as_str()),
             image: disks.is_none().then_some(&plan.image.id),
-            user_data: new_user_data.as_deref().or(old_user_data),
+            user_data: old_user_data.encoded(),
             config_drive: plan.config_drive,
         };
         if let Some(Disks { old, .. }) = &disks {
             ctx.output(OLD_BOOT_VOLUME_ID, old.as_str());
         }
-        let made = match ctx.or_turn_back(step!("give-up-new-server", "give up the new server"), new.create()).await? {
+        let create = async {
+            let given = for_new_server(ctx).await?;
+            Successor { user_data: given.as_deref().or(new.user_data), ..new }.create().await
+        };
+        let made = match ctx.or_turn_back(step!("give-up-new-server", "give up the new server"), create).await? {
             Ok(made) => made,
             Err(failure) => {
                 let restored = Successor {
                     role: "restored",
                     boot_volume: disks.as_ref().map(|disks| disks.old.as_str()),
                     image: plan.server.image_id.as_deref().filter(|_| disks.is_none()),
-                    user_data: old_user_data,
                     config_drive: plan.server.config_drive.unwrap_or(plan.config_drive),
                     ..new
                 };
+                if matches!(old_user_data, Old::Lost) && ctx.is_unsent(&create_server_step(restored.role)) {
+                    ctx.warn(
+                        "the server is brought back without its user data: that may hold secrets, so only the \
+                         process that deleted the server had it",
+                    );
+                }
                 return Err(bring_back(&new, &restored, &failure).await?);
             }
         };

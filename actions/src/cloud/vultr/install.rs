@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::image::{self, Image};
 use super::reinstall::Reinstall;
+use super::user_data::store_step;
 use super::wire::{Details, Source};
 use super::{Vultr, watch};
 use crate::cloud::{Comparison, Operation, Wipe, Wiped};
@@ -69,12 +70,15 @@ impl Wipe for Install<'_> {
     }
 
     async fn apply(&self, ctx: &Permit<'_>, plan: &Plan) -> Result<Wiped, Stop> {
-        let (cloud, hostname, user_data) = (self.cloud, self.hostname, ctx.user_data_to_send());
+        let (cloud, hostname, call) = (self.cloud, self.hostname, Reinstall::step());
+        let reinstall = Reinstall { cloud, ctx, image: &plan.image, current: &plan.current, hostname, user_data: None };
+        // New secrets must not replace those of an install that turns out to have begun.
+        ctx.find_before_resend(&call, &reinstall).await?;
+        let user_data = ctx.user_data_to_store(&store_step(), &call).await?;
         if let Some(text) = user_data {
             cloud.store_user_data(ctx, text, true).await?;
         }
-        let reinstall = Reinstall { cloud, ctx, image: &plan.image, current: &plan.current, hostname, user_data };
-        let mut after = reinstall.perform().await?;
+        let mut after = Reinstall { user_data, ..reinstall }.perform().await?;
         // Whether a reinstall starts a server that was stopped is not documented.
         if after.power == Power::Off {
             cloud.power(ctx, Operation::On).await?;

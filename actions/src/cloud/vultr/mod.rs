@@ -138,7 +138,9 @@ mod tests {
     fn answer(status: u16, error: &str) -> CloudError {
         let body = json!({"error": error, "status": status}).to_string().into_bytes();
         let reply = Reply { status, headers: http::HeaderMap::new(), body };
-        crate::run::successful(reply, classify, &Default::default()).err().unwrap()
+        crate::run::successful(reply, classify, |said| crate::user_data::Redactor::default().redact(said))
+            .err()
+            .unwrap()
     }
 
     #[test]

@@ -19,7 +19,7 @@ use super::servers::path;
 use super::watch::{is_back, shows_install};
 use super::wire::{self, Details, JobReply, Phase, Source};
 use crate::model::url_text::segment;
-use crate::model::{CloudError, Effect, Server, Stop, step};
+use crate::model::{CloudError, Effect, Server, StepName, Stop, step};
 use crate::ports::Reply;
 use crate::run::{Context, Once, Pace, Permit, Seen, Sent, Write};
 
@@ -120,11 +120,15 @@ impl Once for Reinstall<'_> {
 }
 
 impl Reinstall<'_> {
+    pub(super) fn step() -> StepName {
+        step!("reinstall", "reinstall")
+    }
+
     /// Returns the server once it is idle again, with the new image.
     pub(super) async fn perform(&self) -> Result<Server, Stop> {
         let (ctx, title) = (self.ctx, self.ctx.server().title());
         let mut jobs = Vec::new();
-        if let Sent::Accepted(accepted) = ctx.once(step!("reinstall", "reinstall"), Effect::Wipe, self).await? {
+        if let Sent::Accepted(accepted) = ctx.once(Self::step(), Effect::Wipe, self).await? {
             if accepted.jobs.is_empty() {
                 self.see_start(&accepted).await?;
             }

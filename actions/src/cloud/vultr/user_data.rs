@@ -6,9 +6,13 @@ use serde_json::json;
 
 use super::servers::path;
 use super::{Vultr, wire};
-use crate::model::{CloudError, Effect, Server, Stop, step};
+use crate::model::{CloudError, Effect, Server, StepName, Stop, step};
 use crate::run::{Permit, Write};
 use crate::user_data::{self, Filled, Format};
+
+pub(super) fn store_step() -> StepName {
+    step!("store-user-data", "store the user data")
+}
 
 impl Vultr {
     /// None if there is none, or if it is not base64.
@@ -33,7 +37,7 @@ impl Vultr {
         let server = ctx.server();
         let write =
             Write::new(Method::PATCH, path(server, ""), Some(json!({"user_data": BASE64_STANDARD.encode(text)})));
-        ctx.ensure(step!("store-user-data", "store the user data"), Effect::Configure, write, || async {
+        ctx.ensure(store_step(), Effect::Configure, write, || async {
             if self.has_exact_user_data(server, text).await? {
                 return Ok(Some(()));
             }

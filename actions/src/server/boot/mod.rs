@@ -135,6 +135,9 @@ impl Watch<'_> {
             has_variables: ctx.rules().fills_in_user_data,
         };
         let (verdict, boot) = verdict::judge(&facts, &expected);
+        // Hidden first, since a cut could leave too little of a secret to know it by.
+        let hide = |texts: &[String]| texts.iter().map(|text| ctx.host.hide_secrets(text)).collect();
+        let boot = Boot { errors: hide(&boot.errors), warnings: hide(&boot.warnings), ..boot };
         ctx.journal().boot = Some(boot.within_limits());
         self.facts = (verdict != Verdict::Wait(Wait::OldSystem)).then_some(facts);
         Ok(verdict)
@@ -142,7 +145,7 @@ impl Watch<'_> {
 
     fn keep_output(&self, part: fn(&Facts) -> &str) {
         if let (Some(boot), Some(facts)) = (&mut self.ctx.journal().boot, &self.facts) {
-            boot.log = log::excerpt(part(facts));
+            boot.log = log::excerpt(&self.ctx.host.hide_secrets(part(facts)));
         }
     }
 

@@ -10,8 +10,6 @@ mod outline;
 mod sections;
 mod shape;
 mod syntax;
-#[cfg(test)]
-mod tests;
 mod values;
 
 use std::collections::BTreeMap;

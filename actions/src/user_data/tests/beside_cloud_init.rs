@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use super::*;
 
 /// Asks `cloud_init.py` about each text. It runs with no network, and writes only to a `/tmp` that is its own.
-fn ask<T: DeserializeOwned>(version: &str, question: &str, texts: &[String]) -> Vec<T> {
+pub(super) fn ask<T: DeserializeOwned>(version: &str, question: &str, texts: &[String]) -> Vec<T> {
     let enter = r#"mount -t tmpfs tmpfs "$0/tmp" && exec chroot "$0" python3 -B -c "$1" "$2""#;
     let mut child = Command::new("unshare")
         .args(["--map-root-user", "--mount", "--net", "sh", "-c", enter])
@@ -80,7 +80,7 @@ fn no_example_that_the_schema_accepts_draws_a_warning_about_its_settings() {
 }
 
 /// Rows of up to `longest` of `pieces`, the same in every run.
-fn rows(pieces: &str, longest: usize, count: usize) -> Vec<String> {
+pub(super) fn rows(pieces: &str, longest: usize, count: usize) -> Vec<String> {
     let pieces = prop::sample::select(pieces.split('¦').map(str::to_owned).collect::<Vec<_>>());
     let (row, mut runner) = (prop::collection::vec(pieces, 1..=longest), TestRunner::deterministic());
     (0..count).map(|_| row.new_tree(&mut runner).unwrap().current().concat()).collect()

@@ -38,6 +38,15 @@ def succeeds(work):
     return judge
 
 
+def as_json(value):
+    """A mapping becomes its pairs, so that their order and the types of its keys show."""
+    if isinstance(value, dict):
+        return {"pairs": [[as_json(key), as_json(item)] for key, item in value.items()]}
+    if isinstance(value, list):
+        return [as_json(item) for item in value]
+    return value if isinstance(value, (str, int)) else [repr(value)]
+
+
 def render(text):
     v1 = {"instance_id": "i-1", "region": "north", "distro": "debian", "public_ssh_keys": ["a", "b"]}
     templater.render_string(text, {"v1": v1, "ds": {"meta_data": {"hostname": "web"}}, **v1})
@@ -51,6 +60,7 @@ logging.disable()
 questions = {
     "schema": passes_schema,
     "yaml": succeeds(yaml.safe_load),
+    "load": lambda text: as_json(yaml.safe_load(text)),
     "jinja": succeeds(render),
     "examples": module_examples,
 }

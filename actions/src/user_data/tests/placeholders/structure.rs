@@ -1,0 +1,91 @@
+//! No label or secret changes the YAML around it, as cloud-init's own PyYAML reads it.
+
+use serde_json::Value;
+
+use super::sent;
+use crate::user_data::tests::beside_cloud_init::{ask, rows};
+use crate::user_data::wrapping::{from_base64, to_base64};
+
+/// Wherever `@` stands in these.
+const PLACES: [&str; 15] = [
+    "a: @",
+    "a: x @ y",
+    "a: @:x",
+    "a: x\n  @",
+    "a: '@'",
+    "a: \"x @\"",
+    "a: |\n  @\n  y",
+    "a: >\n  x @\n  y",
+    "a: [@, z]",
+    "a: [x @ y]",
+    "a: {k: @}",
+    "a:\n- @\n- z",
+    "a: {@: 1, z: 2}",
+    "@: 1",
+    "a: 1 # @",
+];
+const HARMLESS: &str = "harmless";
+const SYNTAX: &str = "a¦z¦1¦0¦-¦--¦---¦...¦:¦: ¦ #¦#¦ ¦\n¦\n  ¦\r¦\t¦'¦\"¦\\¦\\n¦,¦[¦]¦{¦}¦{{¦?¦*¦&¦!¦|¦>¦%¦@¦`¦$¦=¦<<¦~¦.¦/¦_¦+\
+                      ¦no¦null¦true¦last¦\0¦\u{85}¦\u{2028}¦\u{feff}¦é¦𝄞¦\u{f8fe}¦{{ rekindle.secret.x }}";
+const TOKEN_PIECES: &str = "a¦z¦n¦1¦0¦9¦-¦:¦.¦/¦_¦+¦=¦no¦null¦true¦last¦e¦0x";
+
+fn document(place: &str, source: &str, filter: &str) -> String {
+    let placeholder = format!("{{{{ rekindle.{source}.x{filter} }}}}");
+    format!("#cloud-config\nfirst: 1\n{}\nlast: [2]\n", place.replace('@', &placeholder))
+}
+
+/// Whether `found` is `harmless` with nothing changed but the value.
+fn has_only(value: &str, filter: &str, harmless: &Value, found: &Value) -> bool {
+    let (harmless, found) = match (harmless, found) {
+        (Value::Array(harmless), Value::Array(found)) => {
+            return harmless.len() == found.len()
+                && harmless.iter().zip(found).all(|(harmless, found)| has_only(value, filter, harmless, found));
+        }
+        (Value::Object(_), Value::Object(_)) => return has_only(value, filter, &harmless["pairs"], &found["pairs"]),
+        (Value::String(harmless), Value::String(found)) => (harmless, found.clone()),
+        (Value::String(harmless), Value::Number(_) | Value::Bool(_)) => (harmless, found.to_string()),
+        _ => return harmless == found,
+    };
+    let between = |marker: &str| {
+        let (before, after) = harmless.split_once(marker)?;
+        Some(found.strip_prefix(before).and_then(|rest| rest.strip_suffix(after)).unwrap_or_default())
+    };
+    match (between(&format!("\"{HARMLESS}\"")), between(HARMLESS), between(&to_base64(HARMLESS.as_bytes()))) {
+        (Some(json), ..) if filter == " | json" => serde_json::from_str::<String>(json).is_ok_and(|it| it == value),
+        (_, Some(plain), _) => plain == value,
+        (.., Some(base64)) => from_base64(base64).is_some_and(|bytes| bytes == value.as_bytes()),
+        _ => *harmless == found,
+    }
+}
+
+#[test]
+fn a_value_is_refused_or_arrives_whole_and_changes_nothing_else() {
+    let values = [rows(SYNTAX, 5, 3000), rows(TOKEN_PIECES, 3, 1500)].concat();
+    let forms = PLACES.iter().flat_map(|place| ["", " | json", " | base64"].map(|filter| (*place, filter)));
+    let (mut cases, mut texts) = (Vec::new(), Vec::new());
+    for ((place, filter), (number, value)) in forms.cycle().zip(values.iter().enumerate()) {
+        let document = document(place, if number % 2 == 0 { "label" } else { "secret" }, filter);
+        let Ok(harmless) = sent(&document, HARMLESS) else {
+            // A JSON string cannot stand inside double quotes, or begin a longer word.
+            assert!(filter == " | json" && ["a: \"x @\"", "a: @:x"].contains(&place), "{document}");
+            continue;
+        };
+        match sent(&document, value) {
+            Ok(text) => {
+                texts.extend([harmless, text]);
+                cases.push((value, filter));
+            }
+            // So the way out that a refusal names is one.
+            Err(reason) => assert!(filter != " | json" || place.contains("@: 1"), "{document}{value:?}: {reason}"),
+        }
+    }
+    let loaded: Vec<Value> = ask("25.1", "load", &texts);
+    for (((value, filter), [harmless, found]), [_, text]) in
+        cases.iter().zip(loaded.as_chunks::<2>().0).zip(texts.as_chunks::<2>().0)
+    {
+        assert!(harmless.is_object() && has_only(value, filter, harmless, found), "{value:?} in\n{text}gave {found}");
+    }
+    for filter in ["", " | json", " | base64"] {
+        assert!(cases.iter().filter(|(_, used)| *used == filter).count() > 300, "{filter}");
+    }
+}
