@@ -10,6 +10,7 @@ import speed
 from lab import Row
 from provider import provider
 from rulebook import rulebook
+from servers import own_user_data
 
 Measure = Callable[[], list[Row]]
 STORES = [("sqlite", 1), ("jetstream", 1), ("jetstream", 3)]
@@ -44,6 +45,7 @@ PARTS: dict[str, list[list[Measure]]] = {
     ],
     "growth": [[partial(speed.growth, "sqlite", 1, [5000, 50_000])]],
     "growth-jetstream": [[partial(speed.growth, *store, [5000, 50_000])] for store in STORES[1:]],
+    "servers": [[partial(own_user_data, store)] for store in ("sqlite", "jetstream")],
     "provider": [[provider]],
 }
 
