@@ -73,6 +73,11 @@ impl Report {
         let hooks =
             config.pools.iter().filter_map(|(name, pool)| Some(format!("pool {name}: {}", pool.find_hooks().err()?)));
         self.errors.extend(hooks);
+        for (name, pool) in &config.pools {
+            let unset = pool.hook_env.iter().filter(|variable| std::env::var_os(variable).is_none());
+            let warning = |variable| format!("pool {name}: {variable} is in `hook_env`, but is not set here");
+            self.warnings.extend(unset.map(warning));
+        }
         self.warnings.extend(config.store.short_key_warning());
         if config.store.kind == StoreKind::JetStream && config.store.encryption_key.is_none() {
             self.warnings.push(

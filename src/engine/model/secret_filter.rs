@@ -1,6 +1,7 @@
 //! Takes the values of a `secrets` hook out of what servers, clouds and hooks say.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine as _};
 
@@ -39,11 +40,9 @@ impl SecretFilter {
             return WITHHELD.to_owned();
         }
         let mut is_secret = vec![false; text.len()];
-        for (length, pieces) in &self.pieces {
-            for (start, _) in text.as_bytes().windows(*length).enumerate().filter(|(_, seen)| pieces.contains(*seen)) {
-                is_secret[start..start + length].fill(true);
-            }
-        }
+        self.find(text.as_bytes()).for_each(|found| is_secret[found].fill(true));
+        let (bytes, places) = unescaped(text);
+        self.find(&bytes).for_each(|found| is_secret[places[found.start].start..places[found.end - 1].end].fill(true));
         let mut shown = String::new();
         let mut was_hidden = false;
         for (start, character) in text.char_indices() {
@@ -58,12 +57,32 @@ impl SecretFilter {
         shown
     }
 
+    fn find(&self, bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
+        self.pieces.iter().flat_map(move |(length, pieces)| {
+            let found = bytes.windows(*length).enumerate().filter(|(_, seen)| pieces.contains(*seen));
+            found.map(move |(start, _)| start..start + length)
+        })
+    }
+
     fn add_spelling(&mut self, spelling: &str) {
         let length = spelling.len().min(STRETCH);
         if length > 0 {
             self.pieces.entry(length).or_default().extend(spelling.as_bytes().windows(length).map(<[u8]>::to_vec));
         }
     }
+}
+
+/// `text` with the `\u0041` of `| json` read back, and for each byte where it came from.
+fn unescaped(text: &str) -> (Vec<u8>, Vec<Range<usize>>) {
+    let escape = |rest: &str| char::from_u32(u32::from_str_radix(rest.strip_prefix("\\u")?.get(..4)?, 16).ok()?);
+    let (mut bytes, mut places, mut at) = (Vec::new(), Vec::new(), 0);
+    while let Some(first) = text[at..].chars().next() {
+        let (character, length) = escape(&text[at..]).map_or((first, first.len_utf8()), |character| (character, 6));
+        bytes.extend(character.encode_utf8(&mut [0; 4]).bytes());
+        places.resize(bytes.len(), at..at + length);
+        at += length;
+    }
+    (bytes, places)
 }
 
 #[cfg(test)]
@@ -84,6 +103,10 @@ mod tests {
         assert_eq!(knowing("AB12CD34EF56").hide("+ join --token AB12CD34EF56 é"), "+ join --token [secret] é");
         assert_eq!(knowing("AB12CD34EF56").hide("CD34EF56 was cut"), "[secret] was cut");
         assert_eq!(knowing("pin7").hide("a pin7, cGluNw== and a pin"), "a [secret], [secret]== and a pin");
+        assert_eq!(
+            knowing("p$s'é w0#d").hide(r#"pw: "p\u0024s\u0027\u00e9 w0\u0023d" \u12"#),
+            r#"pw: "[secret]" \u12"#
+        );
         assert_eq!(knowing("").hide("as it is"), "as it is");
     }
 

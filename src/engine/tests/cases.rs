@@ -254,7 +254,10 @@ rows! {
 
 /// What a pool adds is the engine's work and much the same for every action, so a few rows show it.
 mod in_a_pool {
-    use super::named;
+    use rekindle_sim::{Cloud, Sim};
+    use serde_json::{Value, json};
+
+    use super::{Case, named};
     use crate::engine::tests::pool_sweep::{sweep, sweep_lightly};
 
     #[test]
@@ -285,6 +288,42 @@ mod in_a_pool {
     #[test]
     fn stackit_recreate() {
         sweep_lightly(&named("stackit_recreate"));
+    }
+
+    fn joining(server_name: &str) -> Value {
+        let user_data = "#!/bin/sh\njoin {{ rekindle.secret.token }} {{ rekindle.server.name }}\n";
+        json!({"server_name": server_name, "user_data": user_data, "if_changed": true})
+    }
+
+    fn sweep_with_secrets(cloud: Cloud, action: &'static str, input: fn(&Sim) -> Value) {
+        let runs_its_own_data = |sim: &Sim| {
+            let ledger = sim.ledger();
+            let install =
+                ledger.effects.iter().rfind(|effect| effect.image.is_some() && effect.user_data.is_some()).unwrap();
+            let server = sim.server(&install.server_id).unwrap();
+            assert!(server.running && install.user_data.as_ref().unwrap().ends_with(&format!(" {}\n", server.name)));
+        };
+        sweep_lightly(&Case { has_secrets: true, ..Case::new(cloud, action, input, runs_its_own_data) });
+    }
+
+    #[test]
+    fn hetzner_rebuild_with_secrets() {
+        sweep_with_secrets(Cloud::Hetzner, "server_rebuild", |_| joining("web-1"));
+    }
+
+    #[test]
+    fn vultr_rebuild_with_secrets() {
+        sweep_with_secrets(Cloud::Vultr, "server_rebuild", |_| joining("vm-1"));
+    }
+
+    #[test]
+    fn latitude_reinstall_with_secrets() {
+        sweep_with_secrets(Cloud::Latitude, "server_reinstall", |_| joining("metal-1"));
+    }
+
+    #[test]
+    fn stackit_recreate_with_secrets() {
+        sweep_with_secrets(Cloud::Stackit, "server_recreate", |_| joining("app-1"));
     }
 }
 

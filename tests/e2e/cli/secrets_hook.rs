@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::REBUILD;
+use super::{REBUILD, id};
 use crate::support::World;
 
 const MARKER: &str = "marker-7Qx2hunter";
@@ -24,6 +24,7 @@ fn hooks_know_their_server_pool_and_trigger_and_inherit_only_what_is_listed() {
     world.set_env("UNLISTED", "no");
     world.sim.change_server("42", |server| drop(server.labels.insert("note".into(), "a \"b\" $(c)".into())));
 
+    world.run("check").exits(0).says("UNSET is in `hook_env`, but is not set");
     world.run(REBUILD).exits(0);
 
     let seen = std::fs::read_to_string(world.path("seen")).unwrap();
@@ -33,4 +34,60 @@ fn hooks_know_their_server_pool_and_trigger_and_inherit_only_what_is_listed() {
     assert_eq!(value("REKINDLE_SERVER_PRIVATE_IP"), Some(&*server.private_networks[0].ip.to_string()));
     let names = ["REKINDLE_POOL", "REKINDLE_TRIGGER", "LISTED", "UNLISTED", "UNSET", "HCLOUD_TOKEN"];
     assert_eq!(names.map(value), [Some("web"), Some("cli"), Some("yes"), None, None, None]);
+}
+
+fn order(world: &World) -> String {
+    std::fs::read_to_string(world.path("order")).unwrap_or_default().replace('\n', " ")
+}
+
+#[track_caller]
+fn assert_marker_is_nowhere(world: &World, run: &Value) -> String {
+    let shown = world.run(&format!("runs show {}", id(run))).stdout;
+    assert!(!shown.contains(MARKER) && !run.to_string().contains(MARKER), "{shown}");
+    assert!(!crate::support::is_on_disk(&world.path("state"), MARKER));
+    shown
+}
+
+#[test]
+fn it_runs_once_for_each_wipe_and_its_values_go_to_the_cloud_alone() {
+    let note = |name: &str| format!("echo {name} >> order; cat values.json; cat values.json >&2");
+    let (secrets, ready, after) = (note("secrets"), note("ready"), note("after"));
+    let world = with_hooks(
+        &[("before", "echo before >> order"), ("secrets", &secrets), ("ready", &ready), ("after", &after)],
+        "",
+    );
+    let line = format!("{REBUILD} --user-data-file join.sh --if-changed");
+    world.run(&format!("{line} --dry-run")).exits(0);
+    assert_eq!(order(&world), "");
+
+    let run = world.run(&line).exits(0).json();
+
+    assert_eq!(world.sim.server("42").unwrap().user_data, Some(format!("#!/bin/sh\njoin {MARKER}\n")));
+    assert!(assert_marker_is_nowhere(&world, &run).contains(r#"{"token":"[secret]"}"#));
+    world.write("values.json", r#"{"token": "another"}"#);
+    assert_eq!(world.run(&line).exits(0).json()["state"], "skipped");
+    assert_eq!(order(&world), "before secrets ready after ");
+}
+
+#[test]
+fn whatever_is_wrong_with_it_nothing_is_wiped_and_the_drain_is_undone() {
+    let faults = [
+        ("cat values.json; echo no luck >&2; cat values.json >&2; exit 1", "the secrets hook failed"),
+        ("cat values.json values.json", "did not print one JSON object of strings"),
+        ("cut -d: -f2 values.json", "did not print one JSON object of strings"),
+        (r#"echo '{"token": 7}'"#, "did not print one JSON object of strings"),
+        ("yes | head -c 300000; cat values.json", "more than the limit of 256 KiB"),
+        ("sed s/token/other/ values.json", "rekindle.secret.token"),
+        (r#"echo '{"token": ""}'"#, "rekindle.secret.token"),
+        ("sed 's/hunter/hunter; reboot/' values.json", "| json"),
+    ];
+    for (number, (script, says)) in faults.into_iter().enumerate() {
+        let world = with_hooks(&[("before", "true"), ("secrets", script), ("after", "echo after >> order")], "");
+
+        let run = world.run(&format!("{REBUILD} --user-data-file join.sh")).exits(2).says(says).json();
+
+        world.assert_no_write();
+        assert_eq!(order(&world), "after ");
+        assert_eq!(assert_marker_is_nowhere(&world, &run).contains("no luck"), number == 0);
+    }
 }

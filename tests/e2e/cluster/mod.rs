@@ -5,7 +5,6 @@ mod link;
 mod upgrade;
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -13,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::support::bus::Bus;
 use crate::support::nats::NatsServer;
-use crate::support::{Daemon, World, eventually, wait_for};
+use crate::support::{Daemon, World, eventually, is_on_disk, wait_for};
 use crate::triggers::{add_nodes, assert_all, finished, rebuild};
 
 /// Servers 47 to 49. Each run waits in its `before` hook until the file `go` exists.
@@ -55,13 +54,6 @@ impl Cluster {
     fn assert_one_request_to_wipe(&self) {
         assert_eq!(self.world.sim.ledger().requests_to("POST", "/rebuild").len(), 1);
     }
-}
-
-fn is_on_disk(folder: &Path, text: &str) -> bool {
-    std::fs::read_dir(folder).unwrap().flatten().any(|entry| match std::fs::read(entry.path()) {
-        Ok(bytes) => String::from_utf8_lossy(&bytes).contains(text),
-        Err(_) => entry.path().is_dir() && is_on_disk(&entry.path(), text),
-    })
 }
 
 #[test]

@@ -74,3 +74,11 @@ fn poll<T>(mut look: impl FnMut() -> Option<T>) -> Option<T> {
     }
     None
 }
+
+/// Whether any file under `folder` holds `text`.
+pub fn is_on_disk(folder: &Path, text: &str) -> bool {
+    std::fs::read_dir(folder).unwrap().flatten().any(|entry| match std::fs::read(entry.path()) {
+        Ok(bytes) => String::from_utf8_lossy(&bytes).contains(text),
+        Err(_) => entry.path().is_dir() && is_on_disk(&entry.path(), text),
+    })
+}
