@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures::{Stream, StreamExt};
 use tokio::sync::watch;
 
-use super::forecast::forecast;
-use super::input::{Input, invalid};
+use super::forecast::{Forecast, forecast};
+use super::input::{IF_CHANGED, Input, invalid};
 use super::plugin::proto::{ConfigRequest, Diagnostic, InvokeEvent, Verdict};
 use super::plugin::value::Object;
 use super::provider::Provider;
@@ -22,7 +22,7 @@ const CANCEL_WITHIN: Duration = Duration::from_secs(20);
 fn input(request: &ConfigRequest) -> Result<Input, Diagnostic> {
     let action = action_types().find(|action| action.name == request.type_name);
     let action = action.ok_or_else(|| invalid(format!("There is no action `{}`.", request.type_name)))?;
-    let mut input = Input::new(action.definition, &Object::decode(&request.config)?.unwrap_or_default())?;
+    let mut input = Input::new(action.definition, Object::decode(&request.config)?.unwrap_or_default())?;
     if let Some(account) = action.default_account.filter(|_| !input.is_unknown("account")) {
         input.known.entry("account").or_insert(account.into());
     }
@@ -50,15 +50,14 @@ pub async fn plan(provider: &Provider, request: &ConfigRequest) -> Result<Vec<Di
     let input = input(request)?;
     let forecast = forecast(provider, &input).await?;
     // Of the warnings under triggers Terraform shows only one, so a harmless one could hide another server's erasure.
-    if forecast.would_change == Some(false) {
+    if forecast.will_change.is_none() && forecast.may_change.is_none() {
         return Ok(Vec::new());
     }
-    let erasure = erasure(&input, &forecast.subject, forecast.would_change);
-    Ok(erasure.into_iter().chain(forecast.notes).collect())
+    Ok(erasure(&input, &forecast).into_iter().chain(forecast.notes).collect())
 }
 
 /// Terraform's own plan shows an invocation as harmless: "0 to destroy".
-fn erasure(input: &Input, subject: &str, would_change: Option<bool>) -> Option<Diagnostic> {
+fn erasure(input: &Input, forecast: &Forecast) -> Option<Diagnostic> {
     let action = input.server_action();
     if input.is_true("dry_run") || action.is_some_and(|action| !action.wipes) {
         return None;
@@ -70,10 +69,11 @@ fn erasure(input: &Input, subject: &str, would_change: Option<bool>) -> Option<D
     if action.is_none() {
         detail.push("This holds if `action`, which is not known yet, is one that wipes.");
     }
-    if input.is_true("if_changed") && (would_change.is_none() || input.definition.is_rollout()) {
+    if (input.is_true(IF_CHANGED) && !forecast.is_exact) || forecast.may_change.is_some() {
         detail.push("`if_changed` spares a server that already runs this revision.");
     }
-    Some(Diagnostic::warning(format!("The disk of {subject} will be erased"), detail.join(" ")))
+    let summary = report::erasure(forecast.will_change.as_deref(), forecast.may_change.as_deref())?;
+    Some(Diagnostic::warning(summary, detail.join(" ")))
 }
 
 pub fn invoke(provider: Arc<Provider>, request: ConfigRequest) -> impl Stream<Item = InvokeEvent> {

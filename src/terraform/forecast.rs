@@ -1,46 +1,72 @@
 //! What a plan can find out about a request without changing anything.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use rekindle_actions::CloudKind;
+use serde_json::Value;
 
-use super::input::{Input, TARGETS, invalid};
+use super::entry::{Entry, SERVER_ID};
+use super::input::{FROM_POOL, Input, TARGETS, invalid};
 use super::plugin::proto::Diagnostic;
 use super::provider::Provider;
 use super::report;
 use crate::api::{Error, Run, RunQuery, Service, State};
 
 /// A plan goes on without the cloud's answer after this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const NO_ANSWER: &str = "The cloud did not answer in time.";
 
 pub struct Forecast {
     /// The servers by name, or as the configuration spells them when the cloud could not be asked.
-    pub subject: String,
-    /// None when it cannot be told yet.
-    pub would_change: Option<bool>,
+    subject: String,
+    /// Those of them that are to be changed.
+    pub will_change: Option<String>,
+    /// Those entries of `servers` that are changed only if their input has, which cannot be told yet.
+    pub may_change: Option<String>,
+    /// Whether the servers that need no change have been left out.
+    pub is_exact: bool,
     /// Warnings only.
     pub notes: Vec<Diagnostic>,
 }
 
 /// Fails on what would make the apply fail, but never stands between the user and an unfinished run.
 pub async fn forecast(provider: &Provider, input: &Input) -> Result<Forecast, Diagnostic> {
-    let subject = input.target().unwrap_or_else(|| "a server that is known only after apply".to_owned());
+    let target = input.target();
     let service = if provider.is_configured() && !input.is_unknown("account") {
         Some(&*provider.connection().await?.service)
     } else {
         None
     };
+    require_pool(provider, input).await?;
     let cloud = match service {
         Some(service) => cloud_of(service, input).await.map_err(report::error)?,
         None => None,
     };
-    let checked = input.check(cloud)?;
-    let can_ask = checked.is_some() && input.target().is_some();
-    let warnings = checked.map(|checked| checked.warnings).unwrap_or_default();
-    let offline = Forecast { notes: Vec::from_iter(report::notes(&subject, &warnings)), subject, would_change: None };
+    let warnings = input.check(cloud)?;
+    let is_complete = input.is_wholly_known() || (warnings.is_some() && !input.is_unknown(FROM_POOL));
+    let can_ask = is_complete && target.is_some();
+    let subject = target.unwrap_or_else(|| "a server that is known only after apply".to_owned());
+    let notes = Vec::from_iter(report::notes(&subject, &warnings.unwrap_or_default()));
+    let mut forecast = Forecast { subject: String::new(), will_change: None, may_change: None, is_exact: false, notes };
+    forecast.set_subject(input, subject);
     match service {
-        Some(service) if can_ask => ask(provider, service, input, offline).await,
-        _ => Ok(offline),
+        Some(service) if can_ask => ask(provider, service, input, forecast).await,
+        _ => Ok(forecast),
+    }
+}
+
+/// A missing config file fails the plan even when no server is known yet. A dry run shows whether each is in the pool.
+pub async fn require_pool(provider: &Provider, input: &Input) -> Result<(), Diagnostic> {
+    let Some(name) = input.text("require_pool") else { return Ok(()) };
+    let Ok(connection) = provider.connection().await else { return Ok(()) };
+    match connection.service.pools().await {
+        Ok(pools) if pools.iter().all(|pool| pool.name != name) => Err(Diagnostic::error(
+            format!("Refused: there is no pool {name:?}"),
+            "`require_pool` names it, so nothing runs without its limits and hooks. Check the name, and that the config \
+             file which defines it is in place: `config_file`, REKINDLE_CONFIG or ./rekindle.toml, or the daemon's own.",
+        )),
+        _ => Ok(()),
     }
 }
 
@@ -48,7 +74,9 @@ async fn cloud_of(service: &dyn Service, input: &Input) -> Result<Option<CloudKi
     let accounts = service.accounts().await?;
     let Some(name) = input.text("account") else {
         // With a known target the preview says this, and a pool brings its own account.
-        if accounts.len() > 1 && input.target().is_none() && !input.is_unknown("pool") {
+        let has_pool =
+            input.is_unknown("pool") || input.is_unknown("require_pool") || input.text("require_pool").is_some();
+        if accounts.len() > 1 && input.target().is_none() && !has_pool {
             return Err(Error::Invalid("there are several accounts; choose one with `account`".into()));
         }
         return Ok(accounts.first().filter(|_| accounts.len() == 1).map(|only| only.cloud));
@@ -63,27 +91,37 @@ async fn cloud_of(service: &dyn Service, input: &Input) -> Result<Option<CloudKi
     Ok(Some(account.cloud))
 }
 
+/// A dry run. None if the cloud is too slow, or the user has pressed Ctrl-C.
+pub async fn preview(provider: &Provider, service: &dyn Service, input: &Input) -> Result<Option<Run>, Diagnostic> {
+    let preview = tokio::time::timeout(PATIENCE, service.preview(input.submission()));
+    match provider.stopping.run_until_cancelled(preview).await {
+        Some(Ok(Ok(run))) => Ok(Some(run)),
+        Some(Ok(Err(Error::Invalid(cause)))) => Err(invalid(cause)),
+        Some(Ok(Err(error))) => Err(report::error(error)),
+        Some(Err(_)) | None => Ok(None),
+    }
+}
+
 async fn ask(
     provider: &Provider,
     service: &dyn Service,
     input: &Input,
     mut forecast: Forecast,
 ) -> Result<Forecast, Diagnostic> {
-    let preview = tokio::time::timeout(PATIENCE, service.preview(input.submission()));
-    let run = match provider.stopping.run_until_cancelled(preview).await {
-        Some(Ok(Ok(run))) => run,
-        Some(Ok(Err(Error::Invalid(cause)))) => return Err(invalid(cause)),
-        Some(Ok(Err(error))) => return Err(report::error(error)),
-        Some(Err(_)) | None => return Ok(forecast.unchecked("The cloud did not answer in time.")),
-    };
-    forecast.subject = report::subject(&run).unwrap_or(forecast.subject);
+    let Some(run) = preview(provider, service, input).await? else { return Ok(forecast.unchecked(NO_ANSWER)) };
+    let names = run.members.iter().map(report::member).chain(unnamed(input));
+    let subject = if run.members.is_empty() { report::subject(&run) } else { Some(report::servers(names)) };
+    if let Some(subject) = subject {
+        forecast.set_subject(input, subject);
+    }
     let unfinished = unfinished_beside(service, &run).await.map_err(report::error)?;
     if run.state.is_good() {
         // What a preview says of omitted fields, and of there being nothing to do, does not hold for unknown ones.
-        if input.unknown.is_empty() {
-            let would_change = run.output.get("would_change").and_then(|flag| flag.as_bool());
-            forecast.would_change = would_change.filter(|_| unfinished.is_empty());
+        if input.is_wholly_known() {
             forecast.notes = Vec::from_iter(report::notes(&forecast.subject, &run.warnings));
+        }
+        if input.unknown.is_empty() && unfinished.is_empty() {
+            forecast.leave_out_unchanged(input, &run);
         }
     } else if run.state == State::Refused && unfinished.is_empty() && !input.excuses(&run.refused_fields) {
         return Err(Diagnostic::error(format!("Refused: {}", forecast.subject), &run.message));
@@ -101,25 +139,64 @@ async fn ask(
 }
 
 /// The unfinished runs that share a server with a preview. A rollout speaks for its members.
-async fn unfinished_beside(service: &dyn Service, preview: &Run) -> Result<Vec<Run>, Error> {
+pub async fn unfinished_beside(service: &dyn Service, preview: &Run) -> Result<Vec<Run>, Error> {
     let ours = servers_of(preview);
     let query = RunQuery { unfinished: Some(true), limit: Some(500), ..RunQuery::default() };
     let mut runs = service.runs(query).await?.runs;
-    runs.retain(|run| run.account == preview.account && servers_of(run).iter().any(|server| ours.contains(server)));
-    let ids: Vec<_> = runs.iter().map(|run| run.id.clone()).collect();
+    runs.retain(|run| run.account == preview.account && !servers_of(run).is_disjoint(&ours));
+    let ids: HashSet<_> = runs.iter().map(|run| run.id.clone()).collect();
     runs.retain(|run| !run.parent.as_ref().is_some_and(|parent| ids.contains(parent)));
     Ok(runs)
 }
 
 /// Includes the target as it was asked for, since a refusal may come before it is pinned.
-fn servers_of(run: &Run) -> Vec<String> {
+fn servers_of(run: &Run) -> HashSet<String> {
     let asked = TARGETS.into_iter().filter_map(|name| run.input.get(name));
     let asked = asked.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
-    let asked = asked.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let asked = asked.map(|value| text(value.get(SERVER_ID).unwrap_or(value)));
     asked.chain(run.server_id.clone()).chain(run.members.iter().map(|member| member.server_id.clone())).collect()
 }
 
+/// The entries that a dry run leaves out, since their ids are unknown.
+fn unnamed(input: &Input) -> impl Iterator<Item = String> {
+    input.entries().iter().filter(|entry| entry.id().is_none()).map(|entry| entry.label().to_owned())
+}
+
 impl Forecast {
+    fn set_subject(&mut self, input: &Input, subject: String) {
+        let affected = if input.spares_unchanged_entries() { &mut self.may_change } else { &mut self.will_change };
+        *affected = Some(subject.clone());
+        self.subject = subject;
+    }
+
+    fn leave_out_unchanged(&mut self, input: &Input, preview: &Run) {
+        self.is_exact = true;
+        if preview.members.is_empty() {
+            self.will_change.take_if(|_| preview.output.get("would_change") == Some(&Value::Bool(false)));
+            return;
+        }
+        let partly_known = input.entries().iter().filter(|entry| !entry.unknown.is_empty());
+        let partly_known: HashSet<_> = partly_known.filter_map(Entry::id).map(str::to_ascii_lowercase).collect();
+        let (mut will, mut may) = (Vec::new(), Vec::new());
+        for member in &preview.members {
+            if partly_known.contains(&member.server_id.to_ascii_lowercase()) {
+                may.push(report::member(member));
+            } else if member.would_change != Some(false) {
+                will.push(report::member(member));
+            }
+        }
+        may.extend(unnamed(input));
+        if !input.spares_unchanged_entries() {
+            will.append(&mut may);
+        }
+        let named = |names: Vec<String>| (!names.is_empty()).then(|| report::servers(names));
+        // An older daemon says it only of the rollout as a whole.
+        let is_idle = input.is_wholly_known() && preview.output.get("would_change") == Some(&Value::Bool(false));
+        self.will_change = named(will).filter(|_| !is_idle);
+        self.may_change = named(may);
+    }
+
     fn unchecked(mut self, reason: &str) -> Self {
         let detail = format!("{reason}\n\nThe apply checks again before it changes anything.");
         self.notes.push(Diagnostic::warning(format!("Could not check {}", self.subject), detail));

@@ -1,6 +1,7 @@
 //! The provider for Terraform and OpenTofu.
 
 mod action;
+mod entry;
 mod forecast;
 mod input;
 mod install;

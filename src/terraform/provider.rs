@@ -74,7 +74,7 @@ impl Provider {
 
     pub async fn submit(&self, input: &Input) -> Result<Submitted, Diagnostic> {
         // Left out, an unknown value would read as omitted.
-        if let Some(name) = input.unknown.first() {
+        if let Some(name) = input.unknown_fields().next() {
             return Err(invalid(format!("`{name}` is not known yet. Apply what it comes from first.")));
         }
         let service = &self.connection().await?.service;

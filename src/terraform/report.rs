@@ -1,7 +1,10 @@
 //! Runs, in Terraform's terms.
 
 use super::plugin::proto::Diagnostic;
-use crate::api::{Error, Run, State, output_text};
+use crate::api::{Error, Member, Run, State, output_text};
+
+/// A message lists this many servers or warnings, and counts the rest.
+const MOST_LISTED: usize = 50;
 
 pub fn error(error: Error) -> Diagnostic {
     let summary = match error {
@@ -25,17 +28,39 @@ pub fn subject(run: &Run) -> Option<String> {
     if let (Some(name), Some(id)) = (&run.server_name, &run.server_id) {
         return Some(format!("server {name} ({id})"));
     }
-    let members = run.members.iter().map(|member| format!("{} ({})", member.server_name, member.server_id));
-    (!run.members.is_empty()).then(|| servers(members))
+    (!run.members.is_empty()).then(|| servers(run.members.iter().map(member)))
+}
+
+pub fn member(member: &Member) -> String {
+    format!("{} ({})", member.server_name, member.server_id)
+}
+
+/// The first few items, and how many are left.
+pub fn listed(items: &[String], separator: &str) -> String {
+    match items.split_at_checked(MOST_LISTED) {
+        Some((first, rest)) if !rest.is_empty() => {
+            format!("{}{separator}and {} more", first.join(separator), rest.len())
+        }
+        _ => items.join(separator),
+    }
+}
+
+/// One summary for both, since under triggers Terraform shows only one warning.
+pub fn erasure(will: Option<&str>, may: Option<&str>) -> Option<String> {
+    Some(match (will, may) {
+        (Some(will), Some(may)) => format!("The disk of {will} will be erased, and that of {may} may be"),
+        (Some(will), None) => format!("The disk of {will} will be erased"),
+        (None, may) => format!("The disk of {} may be erased", may?),
+    })
 }
 
 pub fn servers(names: impl IntoIterator<Item = impl Into<String>>) -> String {
     let names: Vec<String> = names.into_iter().map(Into::into).collect();
-    format!("{} {}", if names.len() == 1 { "server" } else { "servers" }, names.join(", "))
+    format!("{} {}", if names.len() == 1 { "server" } else { "servers" }, listed(&names, ", "))
 }
 
 pub fn notes(subject: &str, warnings: &[String]) -> Option<Diagnostic> {
-    (!warnings.is_empty()).then(|| Diagnostic::warning(format!("About {subject}"), warnings.join("\n\n")))
+    (!warnings.is_empty()).then(|| Diagnostic::warning(format!("About {subject}"), listed(warnings, "\n\n")))
 }
 
 pub fn progress(run: &Run) -> String {
@@ -60,11 +85,11 @@ pub fn result(run: &Run) -> Vec<Diagnostic> {
     let output = output.collect::<Vec<_>>().join("\n");
     let output = (!output.is_empty()).then(|| Diagnostic::warning(format!("Output for {subject}"), output));
     let broken = run.members.iter().filter(|member| member.state.is_some_and(|state| !state.is_good()));
-    let broken = broken.map(|member| {
-        let cause = member.message.as_deref().unwrap_or("it has not finished");
-        format!("{} ({}): {cause}", member.server_name, member.server_id)
-    });
-    let mut lines: Vec<_> = [run.message.clone()].into_iter().chain(broken).collect();
+    let describe =
+        |one: &Member| format!("{}: {}", member(one), one.message.as_deref().unwrap_or("it has not finished"));
+    let broken: Vec<_> = broken.map(describe).collect();
+    let mut lines = vec![run.message.clone()];
+    lines.extend((!broken.is_empty()).then(|| listed(&broken, "\n\n")));
 
     let verdict = if run.state.is_good() {
         (lines.len() > 1)
@@ -80,10 +105,35 @@ pub fn result(run: &Run) -> Vec<Diagnostic> {
         });
         Some(Diagnostic::error(format!("Run {id} {}", run.state.as_str().replace('_', " ")), lines.join("\n\n")))
     };
-    [notes(&subject, &run.warnings), output, verdict].into_iter().flatten().collect()
+    [notes(&subject, &run.warnings), output, busy(run), verdict].into_iter().flatten().collect()
+}
+
+/// A skip fails no apply, but a server that was skipped as busy does not have the change.
+fn busy(run: &Run) -> Option<Diagnostic> {
+    let members = run.members.iter().filter(|member| member.busy && member.state == Some(State::Skipped));
+    let members: Vec<_> = members.map(member).collect();
+    let subject = match members.is_empty() {
+        true => subject(run).filter(|_| run.state.is_good() && !run.is_done())?,
+        false => servers(members),
+    };
+    let detail = "The pool's `before` hook said \"not now\" until the time ran out. A busy server is left as it was, \
+                  and still lacks this change.";
+    Some(Diagnostic::warning(format!("Skipped {subject} as busy"), detail))
 }
 
 /// Terraform rewraps every line of a diagnostic that does not begin with a space.
 pub fn indented(text: &str) -> String {
     text.lines().map(|line| format!("  {line}")).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_list_of_servers_is_cut_and_counted() {
+        let named = |count: usize| servers((1..=count).map(|id| id.to_string()));
+        assert!(named(MOST_LISTED).ends_with(", 49, 50"));
+        assert!(named(2000).ends_with(", 49, 50, and 1950 more"));
+    }
 }

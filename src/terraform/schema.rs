@@ -8,6 +8,8 @@ use super::rollout;
 
 pub const STRING: &str = r#""string""#;
 pub const STRINGS: &str = r#"["list","string"]"#;
+pub const BOOL: &str = r#""bool""#;
+pub const SERVERS: &str = "servers";
 pub const USER_DATA: &str = "user_data";
 pub const USER_DATA_WO: &str = "user_data_wo";
 
@@ -62,7 +64,8 @@ pub fn attributes(fields: &[Field]) -> Vec<Attribute> {
     if let Some(plain) = attributes.iter_mut().find(|attribute| attribute.name == USER_DATA) {
         // Either of the two will do, which only the action's own parser can check.
         (plain.required, plain.optional) = (false, true);
-        let description = "In place of `user_data`: kept out of saved plans and state, so it may be ephemeral.";
+        let description = "In place of `user_data`: kept out of the state, and may be ephemeral. An action's is in a \
+                           saved plan unless it is.";
         attributes.push(Attribute { write_only: true, sensitive: true, ..optional(USER_DATA_WO, STRING, description) });
     }
     attributes
@@ -71,12 +74,10 @@ pub fn attributes(fields: &[Field]) -> Vec<Attribute> {
 fn attribute(field: &Field) -> Attribute {
     let (type_json, nested_type) = match &field.kind {
         FieldKind::Text => (STRING, None),
-        FieldKind::Bool => (r#""bool""#, None),
+        FieldKind::Bool => (BOOL, None),
         FieldKind::Integer => (r#""number""#, None),
         FieldKind::TextList => (STRINGS, None),
-        FieldKind::Objects(fields) => {
-            ("", Some(NestedType { attributes: fields.iter().map(attribute).collect(), nesting: NESTING_LIST }))
-        }
+        FieldKind::Objects(fields) => ("", Some(NestedType { attributes: attributes(fields), nesting: NESTING_LIST })),
     };
     let description = match field.choices.as_slice() {
         [] => field.description.clone(),

@@ -31,8 +31,8 @@ pub type Reply = http::Response<tonic::body::Body>;
 
 /// Terraform connects at once, so after this long it has died.
 const CONNECT_WITHIN: Duration = Duration::from_secs(60);
-/// A resource's change carries its user data three times.
-const MAX_REQUEST_BYTES: usize = 16 << 20;
+/// A resource's change carries its user data three times: up to 64 MiB of it, and as much again in `created_with`.
+const MAX_REQUEST_BYTES: usize = 512 << 20;
 
 /// Answers Terraform's calls until it hangs up, which it does both after `Shutdown` and when it is killed.
 pub async fn serve<F>(route: impl Fn(Call) -> F) -> anyhow::Result<()>

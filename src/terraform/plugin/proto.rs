@@ -39,6 +39,10 @@ impl Diagnostic {
         Self { severity: Severity::Error.into(), summary: summary.into(), detail: detail.to_string() }
     }
 
+    pub fn is_error(&self) -> bool {
+        self.severity() == Severity::Error
+    }
+
     /// Terraform shows only the first of the warnings that share a summary, so the summary names the subject.
     pub fn warning(summary: impl Into<String>, detail: impl Display) -> Self {
         Self { severity: Severity::Warning.into(), summary: summary.into(), detail: detail.to_string() }

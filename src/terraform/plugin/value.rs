@@ -14,15 +14,18 @@ pub struct Object(BTreeMap<String, Packed>);
 impl Object {
     /// None for null: a resource that does not exist, or an action without a `config` block.
     pub fn decode(value: &DynamicValue) -> Result<Option<Self>, Diagnostic> {
-        let attributes = match rmpv::decode::read_value(&mut value.msgpack.as_slice()) {
+        let object = match rmpv::decode::read_value(&mut value.msgpack.as_slice()) {
             Ok(Packed::Nil) => return Ok(None),
-            Ok(Packed::Map(entries)) => {
-                entries.into_iter().map(|(name, value)| Some((name.as_str()?.to_owned(), value))).collect()
-            }
-            _ => None,
+            packed => packed.ok().and_then(Self::from_map),
         };
         let unreadable = || Diagnostic::error("Unreadable value", "Terraform sent a block that is not a msgpack map.");
-        attributes.map(|attributes| Some(Self(attributes))).ok_or_else(unreadable)
+        object.map(Some).ok_or_else(unreadable)
+    }
+
+    fn from_map(value: Packed) -> Option<Self> {
+        let Packed::Map(entries) = value else { return None };
+        let attributes = entries.into_iter().map(|(name, value)| Some((name.as_str()?.to_owned(), value)));
+        attributes.collect::<Option<_>>().map(Self)
     }
 
     pub fn encode(self) -> DynamicValue {
@@ -40,17 +43,50 @@ impl Object {
 
     /// The attributes that are unknown, in whole or in part.
     pub fn unknown(&self) -> Vec<String> {
-        self.0.iter().filter(|(_, value)| to_json(value).is_none()).map(|(name, _)| name.clone()).collect()
+        self.0.iter().filter(|(_, value)| !is_known(value)).map(|(name, _)| name.clone()).collect()
     }
 
     pub fn set(&mut self, name: &str, value: Packed) {
         self.0.insert(name.to_owned(), value);
+    }
+
+    /// Takes out a map or a nested object. None if it is null, or unknown as a whole.
+    pub fn take_object(&mut self, name: &str) -> Option<Self> {
+        self.0.remove(name).and_then(Self::from_map)
+    }
+
+    /// Takes out a list of objects, unless it is null or unknown as a whole. An item that is unknown as a whole is None.
+    pub fn take_objects(&mut self, name: &str) -> Option<Vec<Option<Self>>> {
+        let Some(Packed::Array(items)) = self.0.get_mut(name) else { return None };
+        let object = |item: Packed| if item.is_nil() { Some(Self::default()) } else { Self::from_map(item) };
+        let objects = std::mem::take(items).into_iter().map(object).collect();
+        self.0.remove(name);
+        Some(objects)
+    }
+
+    /// Sets an attribute to null in each object of a list.
+    pub fn clear_in_each(&mut self, list: &str, name: &str) {
+        let Some(Packed::Array(items)) = self.0.get_mut(list) else { return };
+        for item in items {
+            let Packed::Map(attributes) = item else { continue };
+            for (_, value) in attributes.iter_mut().filter(|(key, _)| key.as_str() == Some(name)) {
+                *value = Packed::Nil;
+            }
+        }
     }
 }
 
 /// "Known after apply".
 pub fn unknown() -> Packed {
     Packed::Ext(0, vec![0])
+}
+
+fn is_known(value: &Packed) -> bool {
+    match value {
+        Packed::Array(items) => items.iter().all(is_known),
+        Packed::Map(entries) => entries.iter().all(|(_, item)| is_known(item)),
+        other => !other.is_ext(),
+    }
 }
 
 /// None when any part is unknown. Terraform sends a number that msgpack cannot hold as text, and so it stays.
@@ -74,9 +110,14 @@ fn to_json(value: &Packed) -> Option<Value> {
     })
 }
 
+/// In a test's JSON, stands for an unknown value.
+#[cfg(test)]
+pub const UNKNOWN: &str = "(unknown)";
+
 #[cfg(test)]
 fn pack(value: &Value) -> Packed {
     match value {
+        Value::String(text) if text == UNKNOWN => unknown(),
         Value::Null => Packed::Nil,
         Value::Bool(flag) => (*flag).into(),
         Value::Number(number) => number.as_i64().unwrap().into(),

@@ -1,10 +1,11 @@
 //! Rolls out to the servers that are behind, and returns the ledger whatever happens.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::ledger::Ledger;
 use super::refresh::unrecorded;
-use super::{Wanted, doubts, encode_state, open_ledger, packed_revisions};
+use super::{HALTED, REVISIONS, Wanted, doubts, encode_state, open_ledger_for, packed_revisions};
 use crate::api::{Control, Error, Run};
 use crate::connect::local_user;
 use crate::terraform::action::follow_until;
@@ -25,33 +26,80 @@ pub async fn apply(provider: Arc<Provider>, request: ChangeRequest) -> ApplyRepl
 
 /// An error leaves the ledger as it was. The next refresh then finds the rollout, if there is one, by its key.
 async fn try_apply(provider: &Provider, request: &ChangeRequest) -> Result<ApplyReply, Diagnostic> {
-    let Some(planned) = Object::decode(&request.next_state)? else {
+    let Some(mut planned) = Object::decode(&request.next_state)? else {
         return Ok(ApplyReply { state: Some(request.next_state.clone()), ..ApplyReply::default() });
     };
-    let wanted = Wanted::read(&request.config)?;
-    let (Some(servers), Some(build)) = (&wanted.servers, &wanted.build) else {
+    let wanted = Wanted::checked(&request.config)?;
+    let is_known = wanted.input.is_wholly_known() && wanted.adopt.is_some() && wanted.are_retries_known;
+    let Some(planned_revisions) = planned.take_object(REVISIONS).filter(|_| is_known) else {
         return Err(invalid("Some values are still unknown. Apply what they come from first."));
     };
-    let mut ledger = open_ledger(Object::decode(&request.prior_state)?.as_ref(), &request.private)?;
-    ledger.adopt(servers, build);
-    let behind = ledger.behind(servers, Some(build), &wanted.retries);
+    let prior = Object::decode(&request.prior_state)?;
+    let is_creating = prior.is_none();
+    let mut ledger = open_ledger_for(&wanted, prior, &request.private)?;
+    // The plan has decided which new servers are adopted, by giving them a revision.
+    let left_alone = planned_revisions.known();
+    ledger.list(&wanted.servers, |id| left_alone.contains_key(id));
+    let behind = ledger.behind(&wanted.servers, &wanted.retries);
 
     let mut diagnostics = Vec::new();
     if !behind.is_empty() {
-        let revision = build.revision();
-        let run = roll_out(provider, &ledger, wanted.over(&behind), &revision).await?;
-        ledger.record(&run, &revision);
-        diagnostics.extend(report::result(&run));
-        diagnostics.extend(doubts(&ledger, &behind, &wanted.retries));
+        let name = ledger.aim(&wanted.servers, &behind);
+        let id = start(provider, &ledger, wanted.over(&behind), &name).await?;
+        match follow(provider, &id).await {
+            Ok(run) => {
+                ledger.record(&run, &name);
+                diagnostics = report::result(&run);
+                if is_creating && !has_touched_a_server(&run) && diagnostics.iter().any(Diagnostic::is_error) {
+                    // With nothing to remember, the resource is simply not created.
+                    return Ok(ApplyReply {
+                        state: Some(request.prior_state.clone()),
+                        private: Vec::new(),
+                        diagnostics,
+                    });
+                }
+            }
+            Err(error) if is_creating => diagnostics.push(error),
+            Err(error) => return Err(error),
+        }
+        diagnostics.extend(doubts(&ledger, &behind, &wanted));
     }
-    let state = encode_state(planned, packed_revisions(&ledger, &[]));
+    let has_halted = is_creating && diagnostics.iter().any(Diagnostic::is_error);
+    if has_halted {
+        diagnostics = diagnostics.into_iter().map(without_taint).collect();
+    }
+    planned.set(HALTED, has_halted.into());
+    let state = encode_state(planned, packed_revisions(&ledger, &HashSet::new()));
     Ok(ApplyReply { state, private: ledger.private(), diagnostics })
 }
 
-async fn roll_out(provider: &Provider, ledger: &Ledger, mut input: Input, revision: &str) -> Result<Run, Diagnostic> {
+fn has_touched_a_server(run: &Run) -> bool {
+    run.members.iter().any(|member| member.changed || member.state.is_some_and(|state| !state.is_final()))
+}
+
+/// After an error in a creation Terraform replaces the resource, and shows the new one nothing of the old one's ledger.
+/// The finished servers would be wiped again, and a bad revision would claim another canary.
+fn without_taint(diagnostic: Diagnostic) -> Diagnostic {
+    if !diagnostic.is_error() {
+        return diagnostic;
+    }
+    let detail = format!(
+        "{}\n\nThis is a failure. It is a warning only because an error would make Terraform forget which servers are \
+         done. The next apply takes up the rest. To fail an apply like this one, add to the resource:\n\n{}",
+        diagnostic.detail,
+        report::indented(
+            "lifecycle {\n  postcondition {\n    condition     = !self.halted\n    \
+             error_message = \"The rollout halted.\"\n  }\n}"
+        )
+    );
+    Diagnostic::warning(format!("The rollout halted: {}", diagnostic.summary), detail)
+}
+
+/// Gives the run's id. `name` is what [`Ledger::aim`] calls the rollout.
+async fn start(provider: &Provider, ledger: &Ledger, mut input: Input, name: &str) -> Result<String, Diagnostic> {
     let service = &*provider.connection().await?.service;
     let earlier = unrecorded(service, ledger).await.map_err(report::error)?;
-    if let Some((run, _)) = earlier.filter(|(run, other)| other != revision || run.retry_of.is_some()) {
+    if let Some((run, _)) = earlier.filter(|(run, other)| other != name || run.retry_of.is_some()) {
         let detail = format!(
             "It is not the rollout that this plan asks for, and the state does not have its result yet. Let it finish \
              with `rekindle runs resume {0}`, after `rekindle runs cancel {0}` if no more servers are to start. Then plan \
@@ -60,17 +108,20 @@ async fn roll_out(provider: &Provider, ledger: &Ledger, mut input: Input, revisi
         );
         return Err(Diagnostic::error(format!("An earlier apply left run {}", run.id), detail));
     }
-    input.known.insert("idempotency_key".to_owned(), ledger.key(revision).into());
-    let id = provider.submit(&input).await?.run.id;
+    input.known.insert("idempotency_key".to_owned(), ledger.key(name).into());
+    Ok(provider.submit(&input).await?.run.id)
+}
 
-    let settled = || follow_until(service, &id, |_| false);
+async fn follow(provider: &Provider, id: &str) -> Result<Run, Diagnostic> {
+    let service = &*provider.connection().await?.service;
+    let settled = || follow_until(service, id, |_| false);
     let run = match provider.stopping.run_until_cancelled(settled()).await {
         Some(run) => run,
         // Also on a daemon: Ctrl-C is how people stop a bad change. Members that have started finish, and are recorded.
-        None => match service.control(&id, Control::Cancel, &local_user()).await {
+        None => match service.control(id, Control::Cancel, &local_user()).await {
             Ok(_) | Err(Error::Conflict(_)) => settled().await,
             Err(error) => Err(error),
         },
     };
-    run.map_err(|error| report::lost(&id, &error))
+    run.map_err(|error| report::lost(id, &error))
 }

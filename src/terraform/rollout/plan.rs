@@ -1,10 +1,12 @@
 //! Plans from the ledger, and says which servers are adopted and which are erased.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::ledger::{Ledger, Standing};
-use super::{RETRY_IN_DOUBT, Wanted, doubts, encode_state, open_ledger, packed_revisions};
-use crate::terraform::forecast::forecast;
+use super::wanted::{Listed, Wanted};
+use super::{HALTED, adoption, doubts, effect, encode_state, open_ledger_for, packed_revisions};
+use crate::terraform::forecast::{forecast, require_pool};
 use crate::terraform::plugin::proto::{ChangeRequest, Diagnostic, PlanReply};
 use crate::terraform::plugin::value::{Object, unknown};
 use crate::terraform::provider::Provider;
@@ -15,65 +17,81 @@ pub async fn plan(provider: Arc<Provider>, request: ChangeRequest) -> PlanReply 
     planned.unwrap_or_else(|error| PlanReply { diagnostics: vec![error], ..PlanReply::default() })
 }
 
+/// A server's planned revision is unknown unless the apply is to leave that server alone. Terraform plans again at
+/// apply, and refuses a plan that changes a known value, so a server that was shown as adopted is never wiped.
 async fn try_plan(provider: &Provider, request: ChangeRequest) -> Result<PlanReply, Diagnostic> {
-    let Some(proposed) = Object::decode(&request.next_state)? else {
+    let Some(mut proposed) = Object::decode(&request.next_state)? else {
         return Ok(PlanReply { state: Some(request.next_state), ..PlanReply::default() });
     };
-    let wanted = Wanted::read(&request.config)?;
-    let mut ledger = open_ledger(Object::decode(&request.prior_state)?.as_ref(), &request.private)?;
-    // Until the list is known, any server on record may turn out to be on it.
-    let servers = wanted.servers.clone().unwrap_or_else(|| ledger.revisions.keys().cloned().collect());
-    let behind = ledger.behind(&servers, wanted.build.as_ref(), &wanted.retries);
+    let wanted = Wanted::checked(&request.config)?;
+    let prior = Object::decode(&request.prior_state)?;
+    let is_creating = prior.is_none();
+    let mut ledger = open_ledger_for(&wanted, prior, &request.private)?;
 
-    let mut diagnostics = Vec::new();
-    if !behind.is_empty() {
-        diagnostics.extend(erasure(provider, &wanted, &behind).await?);
+    let with = |standing: Standing| {
+        let has_it = |server: &&Listed| ledger.standing(&server.id, server.build.as_ref(), &wanted.retries) == standing;
+        wanted.servers.iter().filter(has_it).collect::<Vec<_>>()
+    };
+    let (new, behind) = (with(Standing::New), with(Standing::Behind));
+    let unlisted = unlisted(&ledger, &wanted);
+    if !(new.is_empty() && behind.is_empty() && wanted.unnamed.is_empty()) {
+        require_pool(provider, &wanted.input).await?;
     }
-    diagnostics.extend(adoption(&ledger, &wanted, &servers));
-    diagnostics.extend(doubts(&ledger, &servers, &wanted.retries));
+    let adoption = adoption::decide(provider, &wanted, &new).await?;
 
-    let revisions = match &wanted.build {
-        Some(build) if wanted.servers.is_some() && !wanted.input.is_unknown(RETRY_IN_DOUBT) => {
-            ledger.adopt(&servers, build);
-            packed_revisions(&ledger, &behind)
-        }
-        _ => unknown(),
+    let (known, uncertain): (Vec<&Listed>, Vec<_>) = behind.into_iter().partition(|server| server.build.is_some());
+    let certain: HashSet<_> = known.iter().map(|server| &server.id).chain(&adoption.rebuilt).collect();
+    let certain = ledger.in_order(wanted.ids().filter(|id| certain.contains(id)));
+    let retried = if wanted.are_retries_known { Vec::new() } else { with(Standing::InDoubt) };
+    let possible = uncertain.into_iter().chain(retried).map(|server| &server.id).chain(&adoption.undecided);
+    let possible: Vec<_> = possible.chain(unlisted.iter().filter(|id| may_be_behind(&ledger, &wanted, id))).collect();
+
+    let mut diagnostics = erasure(provider, &wanted, &certain).await?;
+    if !possible.is_empty() {
+        // A server that may be spared must not fail the plan, so it gets no dry run yet.
+        let reason = "Some values are known only after apply. Each server that is then listed and behind is affected.";
+        diagnostics.extend(effect(&wanted, None, Some(&report::servers(possible.iter().copied())), reason));
+    }
+    diagnostics.extend(adoption.warnings.iter().cloned());
+    diagnostics.extend(doubts(&ledger, wanted.ids().chain(&unlisted), &wanted));
+
+    let mut pending: HashSet<_> = certain.iter().chain(possible).collect();
+    let may_halt = is_creating && !(pending.is_empty() && wanted.unnamed.is_empty());
+    proposed.set(HALTED, if may_halt { unknown() } else { false.into() });
+    let revisions = if wanted.unnamed.is_empty() {
+        pending.extend(new.iter().filter(|server| server.build.is_none()).map(|server| &server.id));
+        ledger.list(&wanted.servers, |id| !pending.contains(id));
+        packed_revisions(&ledger, &pending)
+    } else {
+        unknown()
     };
     Ok(PlanReply { state: encode_state(proposed, revisions), private: request.private, diagnostics })
 }
 
-async fn erasure(provider: &Provider, wanted: &Wanted, behind: &[String]) -> Result<Vec<Diagnostic>, Diagnostic> {
-    let is_certain = wanted.servers.is_some() && wanted.build.is_some();
-    // A server that may be spared must not fail the plan. Terraform plans again at apply, with every value known.
-    let (subject, notes) = if is_certain {
-        let forecast = forecast(provider, &wanted.over(behind)).await?;
-        (forecast.subject, forecast.notes)
-    } else {
-        (report::servers(behind), Vec::new())
-    };
-    let verb = if is_certain { "will" } else { "may" };
-    let reason = match &wanted.build {
-        Some(build) if is_certain => format!("They are behind revision {}.", build.revision()),
-        _ => "Some values are known only after apply. Each server that is then listed and behind is affected.".into(),
-    };
-    let warning = match wanted.input.server_action().filter(|action| !action.wipes) {
-        Some(action) => Diagnostic::warning(format!("{} {verb} run on {subject}", action.name), reason),
-        None => Diagnostic::warning(
-            format!("The disk of {subject} {verb} be erased"),
-            format!("{reason} Everything stored on them is lost."),
-        ),
-    };
-    Ok([warning].into_iter().chain(notes).collect())
+/// The servers on record that an unknown id may turn out to be.
+fn unlisted(ledger: &Ledger, wanted: &Wanted) -> Vec<String> {
+    let listed: HashSet<_> = wanted.ids().collect();
+    ledger.revisions.keys().filter(|id| !wanted.unnamed.is_empty() && !listed.contains(id)).cloned().collect()
 }
 
-fn adoption(ledger: &Ledger, wanted: &Wanted, servers: &[String]) -> Option<Diagnostic> {
-    let new: Vec<_> = servers.iter().filter(|server| ledger.standing(server, None, &[]) == Standing::New).collect();
-    let subject = match wanted.servers {
-        None => "any new server".to_owned(),
-        Some(_) if new.is_empty() => return None,
-        Some(_) => report::servers(new),
+fn may_be_behind(ledger: &Ledger, wanted: &Wanted, server: &str) -> bool {
+    wanted.unnamed.iter().any(|build| match ledger.standing(server, build.as_ref(), &wanted.retries) {
+        Standing::Behind => true,
+        Standing::InDoubt => !wanted.are_retries_known,
+        Standing::New | Standing::Current => false,
+    })
+}
+
+async fn erasure(provider: &Provider, wanted: &Wanted, behind: &[String]) -> Result<Vec<Diagnostic>, Diagnostic> {
+    if behind.is_empty() {
+        return Ok(Vec::new());
+    }
+    let forecast = forecast(provider, &wanted.over(behind)).await?;
+    let shared = wanted.servers.first().filter(|_| wanted.input.entries.is_none());
+    let reason = match shared.and_then(|server| server.build.as_ref()) {
+        Some(build) => format!("They are behind revision {}.", build.revision()),
+        None => "They are behind the configuration.".to_owned(),
     };
-    let detail = "A server that joins is taken to run this configuration already. Only a later change reaches it.";
-    let detail: Vec<_> = [detail].into_iter().chain(wanted.warnings.iter().map(String::as_str)).collect();
-    Some(Diagnostic::warning(format!("Adopting {subject} without a wipe"), detail.join("\n\n")))
+    let warning = effect(wanted, forecast.will_change.as_deref(), forecast.may_change.as_deref(), &reason);
+    Ok(warning.into_iter().chain(forecast.notes).collect())
 }

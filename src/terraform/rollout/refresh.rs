@@ -1,6 +1,9 @@
 //! Brings the ledger up to date with what the store saw after Terraform stopped looking.
 
+use std::collections::HashSet;
 use std::sync::Arc;
+
+use rekindle_actions::Build;
 
 use super::ledger::Ledger;
 use super::{TYPE_NAME, encode_state, open_ledger, packed_revisions, wanted};
@@ -21,7 +24,7 @@ pub async fn read(provider: Arc<Provider>, request: ReadRequest) -> StateReply {
 
 async fn try_read(provider: &Provider, request: &ReadRequest) -> Result<StateReply, Diagnostic> {
     let state = Object::decode(&request.state)?.unwrap_or_default();
-    let mut ledger = open_ledger(Some(&state), &request.private)?;
+    let mut ledger = open_ledger(Some(state.clone()), &request.private)?;
     let service = &*provider.connection().await?.service;
     let unfinished = catch_up(service, &mut ledger).await.map_err(report::error)?;
     let warning = unfinished.map(|run| {
@@ -31,7 +34,7 @@ async fn try_read(provider: &Provider, request: &ReadRequest) -> Result<StateRep
         );
         Diagnostic::warning(format!("Run {} of an earlier apply is unfinished", run.id), detail)
     });
-    let state = encode_state(state, packed_revisions(&ledger, &[]));
+    let state = encode_state(state, packed_revisions(&ledger, &HashSet::new()));
     Ok(StateReply { state, diagnostics: Vec::from_iter(warning), private: ledger.private() })
 }
 
@@ -39,16 +42,36 @@ async fn try_read(provider: &Provider, request: &ReadRequest) -> Result<StateRep
 async fn catch_up(service: &dyn Service, ledger: &mut Ledger) -> Result<Option<Run>, Error> {
     let unfinished = loop {
         match unrecorded(service, ledger).await? {
-            Some((run, revision)) if run.state.is_settled() => ledger.record(&run, &revision),
-            other => break other.map(|(run, _)| run),
+            Some((run, name)) => {
+                ledger.expect(&run.members);
+                if !run.state.is_settled() {
+                    break Some(run);
+                }
+                for (server, run_id) in ledger.unknown_aims(&run, &name) {
+                    if let Some(shown) = shown_build(service, &run_id).await? {
+                        ledger.aim_as_shown(&server, shown);
+                    }
+                }
+                ledger.record(&run, &name);
+            }
+            None => break None,
         }
     };
-    for (server, doubt) in ledger.doubts.clone() {
-        if ledger.is_unsettled(&server) && came_good(service, &doubt.run_id).await? {
-            ledger.reach(&server, &doubt.revision);
+    for (server, attempt) in ledger.attempts() {
+        if came_good(service, &attempt.run_id).await? {
+            ledger.reach(&server, &attempt.revision);
         }
     }
     Ok(unfinished)
+}
+
+/// A refresh has no configuration, so only a member's own run tells what it was to build.
+async fn shown_build(service: &dyn Service, id: &str) -> Result<Option<Build>, Error> {
+    let run = match service.run(id).await {
+        Err(Error::NotFound(_)) => return Ok(None),
+        run => run?,
+    };
+    Ok(rekindle_actions::find(&run.action).ok().and_then(|action| wanted::build_from(action, run.input).ok()))
 }
 
 /// Whether a member's run, or a retry of it, has succeeded.
@@ -59,18 +82,12 @@ async fn came_good(service: &dyn Service, id: &str) -> Result<bool, Error> {
     };
     let later = service.runs(RunQuery { server: first.server_id.clone(), ..RunQuery::default() }).await?.runs;
     let retry_of = |run: &&Run| later.iter().find(|retry| retry.retry_of.as_ref() == Some(&run.id));
-    Ok(std::iter::successors(Some(&first), retry_of).any(|run| run.state.is_good()))
+    Ok(std::iter::successors(Some(&first), retry_of).any(Run::is_done))
 }
 
-/// The oldest rollout that the ledger has yet to take in, and the revision that it was to build.
+/// The oldest rollout that the ledger has yet to take in, and the name that the ledger gave it.
 pub async fn unrecorded(service: &dyn Service, ledger: &Ledger) -> Result<Option<(Run, String)>, Error> {
     let action = Some(wanted::rollout().name.to_owned());
     let query = RunQuery { action, limit: Some(100), ..RunQuery::default() };
-    Ok(service
-        .runs(query)
-        .await?
-        .runs
-        .into_iter()
-        .rev()
-        .find_map(|run| ledger.awaits(&run).map(|revision| (run, revision))))
+    Ok(service.runs(query).await?.runs.into_iter().rev().find_map(|run| ledger.awaits(&run).map(|name| (run, name))))
 }

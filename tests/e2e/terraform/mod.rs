@@ -1,15 +1,22 @@
 //! The provider, driven by real Terraform and real OpenTofu.
 
 mod actions;
+mod adoption;
 mod driver;
 mod examples;
 mod interrupts;
 mod packaging;
+mod per_server;
+mod pools;
 mod resource;
 
 pub use driver::Terraform;
 
+use serde_json::Value;
+
 use crate::support::{Daemon, OPERATOR, World};
+
+const PLAN: &str = "plan -detailed-exitcode";
 
 /// The simulator's `web-1` to `web-3`.
 const WEB: [&str; 3] = ["42", "43", "44"];
@@ -34,6 +41,21 @@ fn was_built_with(terraform: &Terraform, server: &str, word: &str) -> bool {
     let ledger = terraform.world.sim.ledger();
     let latest = ledger.wipes().into_iter().rfind(|wipe| wipe.server_id == server);
     latest.and_then(|wipe| wipe.user_data.as_ref()).is_some_and(|user_data| user_data.contains(&script(word)))
+}
+
+/// The servers that the cloud was asked to wipe, in that order.
+fn wiped(terraform: &Terraform) -> Vec<String> {
+    terraform.world.sim.ledger().wipes().iter().map(|wipe| wipe.server_id.clone()).collect()
+}
+
+fn revisions(terraform: &Terraform) -> [String; 3] {
+    let state = std::fs::read(terraform.world.path("terraform.tfstate")).expect("a state");
+    let state: Value = serde_json::from_slice(&state).expect("JSON");
+    let mut resources = state["resources"].as_array().expect("resources").iter();
+    let resource = resources.find(|one| one["type"] == "rekindle_rollout").expect("the rollout");
+    WEB.map(|server| {
+        resource["instances"][0]["attributes"]["revisions"][server].as_str().expect("a revision").to_owned()
+    })
 }
 
 /// Holds a run at its health gate, or lets it pass.

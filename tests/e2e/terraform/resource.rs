@@ -3,14 +3,13 @@
 use std::fs;
 
 use rekindle_sim::{Fault, FaultKind, Loss};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::driver::unwrapped;
 use super::interrupts::{kill, press_ctrl_c};
-use super::{Terraform, WEB, beside_the_simulator, hand_over_to_daemon, script, set_healthy, was_built_with, wipes};
+use super::{PLAN, Terraform, WEB, beside_the_simulator, hand_over_to_daemon, revisions, script, set_healthy};
+use super::{was_built_with, wipes};
 use crate::support::{Process, World, eventually, repository};
-
-const PLAN: &str = "plan -detailed-exitcode";
 
 const CONFIG: &str = r##"
 variable "ids" { default = ["42", "43", "44"] }
@@ -34,20 +33,6 @@ fn adopted() -> Terraform {
     let terraform = Terraform::with(World::new(), CONFIG);
     terraform.apply().exits(0).says("Adopting servers 42, 43, 44 without a wipe");
     terraform
-}
-
-fn revisions(terraform: &Terraform) -> [String; 3] {
-    let state: Value =
-        serde_json::from_slice(&fs::read(terraform.world.path("terraform.tfstate")).expect("a state")).expect("JSON");
-    let resource = state["resources"]
-        .as_array()
-        .expect("resources")
-        .iter()
-        .find(|one| one["type"] == "rekindle_rollout")
-        .expect("the rollout");
-    WEB.map(|server| {
-        resource["instances"][0]["attributes"]["revisions"][server].as_str().expect("a revision").to_owned()
-    })
 }
 
 fn example(mut terraform: Terraform) {
@@ -262,4 +247,13 @@ fn a_committed_state_still_opens_and_a_newer_one_is_refused() {
     terraform.world.write("terraform.tfstate", state);
     terraform.var("script", script("two")).apply().exits(0).says("Server 43 is in doubt").says("retry_in_doubt = [");
     assert_eq!(wipes(&terraform), [0, 0, 1]);
+}
+
+#[test]
+fn a_committed_state_with_nothing_behind_plans_no_change() {
+    let state = fs::read_to_string(repository("tests/e2e/terraform/rollout-state-v1.json")).unwrap();
+    let mut terraform = Terraform::with(World::new(), CONFIG);
+    let caught_up = state.replace("\"44\": \"3390aa2a8b15241f\"", "\"44\": \"d292b87cda9bca40\"");
+    terraform.world.write("terraform.tfstate", caught_up);
+    terraform.var("script", script("two")).var("timeout", "6s").run(PLAN).exits(0);
 }
