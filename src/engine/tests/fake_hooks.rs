@@ -1,6 +1,7 @@
 //! A pool's commands on paused time. They keep the promises of the `Hooks` port, and record what ran when.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -48,15 +49,20 @@ pub struct HookLog {
     executions: Mutex<Vec<Execution>>,
     /// By server name: how many more times `before` says "not now".
     busy: Mutex<BTreeMap<String, usize>>,
+    secrets_fail: AtomicBool,
 }
 
 impl HookLog {
     pub fn new(origin: Instant) -> Self {
-        Self { origin, executions: Mutex::default(), busy: Mutex::default() }
+        Self { origin, executions: Mutex::default(), busy: Mutex::default(), secrets_fail: AtomicBool::default() }
     }
 
     pub fn make_busy(&self, server_name: &str, times: usize) {
         self.busy.lock().insert(server_name.to_owned(), times);
+    }
+
+    pub fn make_secrets_fail(&self) {
+        self.secrets_fail.store(true, Ordering::Relaxed);
     }
 
     fn says_not_now(&self, server_name: &str) -> bool {
@@ -114,7 +120,8 @@ impl FakeHooks {
         let event = format!("hook {}", call.name);
         tokio::spawn(async move { fuse.pass(event, async {}, ()).await });
         sleep(takes - takes / 4).await;
-        if call.name == HookName::Ready && !self.sim.guest_is_up(&call.server_id) {
+        let is_not_ready = call.name == HookName::Ready && !self.sim.guest_is_up(&call.server_id);
+        if is_not_ready || (call.name == HookName::Secrets && self.log.secrets_fail.load(Ordering::Relaxed)) {
             return HookResult::Failed { reason: "failed (exit status: 1)".into(), exit_code: Some(1) };
         }
         if call.name == HookName::Before && self.log.says_not_now(&call.server_name) {

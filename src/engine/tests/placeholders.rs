@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use rekindle_sim::{Cloud, EffectKind, Fault, FaultKind, Loss, Server};
+use rekindle_sim::{Addresses, Cloud, EffectKind, Fault, FaultKind, Loss, Server};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -109,6 +109,30 @@ async fn each_cloud_gets_its_servers_own_values() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_server_with_no_public_ipv4_has_its_other_address() {
+    for cloud in Cloud::ALL {
+        for (addresses, key) in [(Addresses::Ipv6Only, "ipv6"), (Addresses::PrivateOnly, "private_ip")] {
+            let rig = rig(cloud, "");
+            let other = Server { addresses, ..Server::on(cloud).named("other") };
+            let other = rig.sim.server(&rig.sim.add_server(other)).unwrap();
+            let run = |key: &str| {
+                let mut input = input(&rig, &format!("#!/bin/sh\n{{{{ rekindle.server.{key} | json }}}}\n"), json!({}));
+                input["server_id"] = other.id.as_str().into();
+                rig.run(action(&rig), input)
+            };
+            run("ipv4").await.is(State::Refused, "the server has none");
+            if (cloud, key) == (Cloud::Latitude, "private_ip") {
+                run(key).await.is(State::Refused, "the server has none");
+                continue;
+            }
+            run(key).await.is(State::Succeeded, "");
+            let address = if key == "ipv6" { "::1".to_owned() } else { other.ip.to_string() };
+            assert_eq!(installed(&rig), [format!("#!/bin/sh\n\"{address}\"\n")], "{cloud:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_changed_label_is_a_change_while_the_user_data_uses_it() {
     for cloud in [Cloud::Hetzner, Cloud::Stackit] {
         let (rig, if_changed) = (rig(cloud, ""), || json!({"if_changed": true}));
@@ -175,6 +199,8 @@ async fn what_cannot_be_filled_in_is_refused_before_any_write() {
         let rig = self::rig(cloud, SECRETS_HOOK);
         let run = wipe(&rig, &WITH_TOKEN.replace("token", "tokne"), json!({})).await;
         run.is(State::Refused, "Did you mean `token`?");
+        rig.hook_log.as_ref().unwrap().make_secrets_fail();
+        wipe(&rig, WITH_TOKEN, json!({})).await.is(State::Refused, "exit status: 1");
         assert_untouched(&rig);
     }
     let refusal = |action, user_data| {
@@ -274,7 +300,12 @@ async fn a_takeover_asks_for_a_token_only_if_the_call_has_not_gone_out() {
     for (cloud, method, path, count) in cases {
         let rig = rig(cloud, SECRETS_HOOK);
         let id = crash_after(&rig, method, path).await;
-        rig.daemon().settled(&id).await.is(State::Succeeded, "");
+        let mut run = rig.daemon().settled(&id).await;
+        // A reinstall that has ended by the time of the takeover leaves no trace.
+        if run.state == State::NeedsAttention && path == "/reinstall" {
+            run = rig.control(&id, Control::Resolve(Resolution::Applied)).await;
+        }
+        run.is(State::Succeeded, "");
         let tokens = with_each_token(&rig);
         assert_eq!((tokens.len(), installed(&rig)), (count, tokens[count - 1..].to_vec()), "{cloud:?} {method} {path}");
         assert_no_token(&rig, &rig.dump("").await);
@@ -284,16 +315,16 @@ async fn a_takeover_asks_for_a_token_only_if_the_call_has_not_gone_out() {
 #[tokio::test(start_paused = true)]
 async fn on_stackit_a_takeover_that_gets_no_secrets_leaves_a_running_server() {
     for (method, path, was_deleted) in [("POST", "/stop", false), ("DELETE", "/servers/", true)] {
-        let mut rig = rig(Cloud::Stackit, SECRETS_HOOK);
+        let rig = rig(Cloud::Stackit, SECRETS_HOOK);
         let old = node(&rig);
         let id = crash_after(&rig, method, path).await;
         assert!(!rig.dump("").await.contains(&BASE64_STANDARD.encode(OLD)));
         sleep(Duration::from_secs(60)).await;
-        rig.config = rig.config.replace(SECRETS_HOOK, "");
+        rig.hook_log.as_ref().unwrap().make_secrets_fail();
 
         let run = rig.daemon().settled(&id).await;
 
-        run.is(State::Failed, "`secrets` hook");
+        run.is(State::Failed, "exit status: 1");
         let now = node(&rig);
         assert_eq!((now.running, now.ip, now.id != old.id), (true, old.ip, was_deleted));
         assert_eq!(now.user_data.is_none(), was_deleted);

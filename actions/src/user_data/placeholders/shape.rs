@@ -3,6 +3,7 @@
 //! A section is loaded twice: with a numbered marker for each placeholder, and with the values. The two must have the
 //! same lists, mappings and scalars, and each scalar must hold the values exactly where the markers were.
 
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
@@ -113,7 +114,7 @@ impl Comparison<'_> {
         let (marked_results, filled_results) = (template::results(marked), template::results(filled));
         require(marked_results.len() == filled_results.len())?;
         // Jinja reads a JSON string in a tag as a string of its own, and so undoes the escapes.
-        let copied: Vec<_> = marked_results.iter().flat_map(|result| quoted_markers(result)).collect();
+        let copied: HashSet<_> = marked_results.iter().flat_map(|result| quoted_markers(result)).collect();
         let needs_escapes = |index: &usize| self.value(*index).is_some_and(|value| !values::is_token(value.given));
         if quoted_markers(marked).filter(needs_escapes).any(|index| !copied.contains(&index)) {
             return Err(Change::InJinjaTag);
