@@ -71,13 +71,22 @@ pub fn attributes(fields: &[Field]) -> Vec<Attribute> {
     attributes
 }
 
+/// In a list, a secret is write-only rather than sensitive, which hides it too. Terraform compares every value of a list
+/// with the path of every sensitive attribute in it, set or not, and so takes minutes to plan 2,000 entries.
+fn nested_attributes(fields: &[Field]) -> Vec<Attribute> {
+    let hidden = |attribute: Attribute| Attribute { write_only: attribute.sensitive, sensitive: false, ..attribute };
+    attributes(fields).into_iter().map(hidden).collect()
+}
+
 fn attribute(field: &Field) -> Attribute {
     let (type_json, nested_type) = match &field.kind {
         FieldKind::Text => (STRING, None),
         FieldKind::Bool => (BOOL, None),
         FieldKind::Integer => (r#""number""#, None),
         FieldKind::TextList => (STRINGS, None),
-        FieldKind::Objects(fields) => ("", Some(NestedType { attributes: attributes(fields), nesting: NESTING_LIST })),
+        FieldKind::Objects(fields) => {
+            ("", Some(NestedType { attributes: nested_attributes(fields), nesting: NESTING_LIST }))
+        }
     };
     let description = match field.choices.as_slice() {
         [] => field.description.clone(),

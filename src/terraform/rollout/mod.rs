@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, HashSet};
 use rmpv::Value as Packed;
 use serde_json::{Map, Value};
 
+use super::entry;
 use super::input::FROM_POOL;
 use super::plugin::proto::{Attribute, ConfigRequest, Diagnostic, DynamicValue, Schema, StateReply, UpgradeRequest};
 use super::plugin::value::{Object, unknown};
@@ -112,7 +113,10 @@ fn packed_revisions(ledger: &Ledger, pending: &HashSet<&String>) -> Packed {
 fn encode_state(mut state: Object, revisions: Packed) -> Option<DynamicValue> {
     state.set(REVISIONS, revisions);
     state.set(USER_DATA_WO, Packed::Nil);
-    state.clear_in_each(SERVERS, USER_DATA_WO);
+    let secrets = entry::fields(wanted::rollout()).iter().filter(|field| field.secret);
+    for write_only in secrets.map(|field| field.name.as_str()).chain([USER_DATA_WO]) {
+        state.clear_in_each(SERVERS, write_only);
+    }
     Some(state.encode())
 }
 

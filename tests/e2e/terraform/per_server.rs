@@ -121,14 +121,13 @@ resource "rekindle_rollout" "fleet" {
   servers = [
     { server_id = 42, user_data_wo = "#!/bin/sh\necho ${var.token} > /etc/motd\n" },
     { server_id = 43, user_data_wo = file("43.sh") },
-    { server_id = 44, user_data = file("44.sh") },
+    { server_id = 44, user_data = file("44.sh"), created_with = file("44.sh") },
   ]
 }
 "##;
 
 fn write_only(mut terraform: Terraform) {
-    write_scripts(&terraform, &["43"], "MARKER");
-    write_scripts(&terraform, &["44"], "HIDDEN");
+    write_scripts(&terraform, &["43", "44"], "MARKER");
     let created = terraform.var("token", "first-MARKER").apply().exits(0).says("server_id = \"43\"");
     terraform.run(PLAN).exits(0);
     let planned = terraform.var("token", "second-MARKER").run(&format!("{PLAN} -out=plan")).exits(2);
@@ -138,11 +137,11 @@ fn write_only(mut terraform: Terraform) {
     assert!(was_built_with(&terraform, "42", "second-MARKER"));
 
     let shown = [created, planned, applied].map(|output| output.to_string()).concat();
-    assert!(!shown.contains("MARKER") && !shown.contains("HIDDEN"), "{shown}");
+    assert!(!shown.contains("MARKER"), "{shown}");
     let saved_plan = terraform.world.program("unzip").args(["-p", "plan"]).finish().exits(0).stdout;
     let state = |name| fs::read_to_string(terraform.world.path(name)).expect("a state");
     for saved in [saved_plan, state("terraform.tfstate"), state("terraform.tfstate.backup")] {
-        assert!(saved.contains("HIDDEN") && !saved.contains("MARKER"), "{saved}");
+        assert!(saved.contains("server_id") && !saved.contains("MARKER"), "{saved}");
     }
 }
 
@@ -246,7 +245,8 @@ fn the_action_names_and_wipes_only_the_servers_that_would_change() {
     terraform.world.write("main.tf", format!("{PARTLY_UNKNOWN}{triggered}"));
     write_scripts(&terraform, &["42"], "two");
     let both = "server web-1 (42) will be erased, and that of servers web-3 (44), number 4 in the list may be";
-    terraform.apply().exits(0).says(both);
+    let applied = terraform.apply().exits(0).says(both);
+    assert!(!applied.stdout.contains("two-42"), "{applied}");
     assert_eq!(wiped(&terraform)[4..], ["42", "47"]);
 }
 
