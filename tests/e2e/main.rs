@@ -9,6 +9,7 @@ mod deploy;
 mod latitude;
 mod manual;
 mod networks;
+mod recipes;
 mod sdk;
 mod spec;
 mod spec_simulator;

@@ -8,6 +8,8 @@ mod rules;
 mod schedules;
 mod webhooks;
 
+pub use schedules::{go_down, zone_at};
+
 use std::collections::BTreeMap;
 
 use rekindle_sim::{Cloud, Server};
