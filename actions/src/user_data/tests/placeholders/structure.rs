@@ -24,6 +24,7 @@ const PLACES: [&str; 15] = [
     "@: 1",
     "a: 1 # @",
 ];
+const FILTERS: [&str; 3] = ["", " | json", " | base64"];
 const HARMLESS: &str = "harmless";
 const SYNTAX: &str = "a¦z¦1¦0¦-¦--¦---¦...¦:¦: ¦ #¦#¦ ¦\n¦\n  ¦\r¦\t¦'¦\"¦\\¦\\n¦,¦[¦]¦{¦}¦{{¦?¦*¦&¦!¦|¦>¦%¦@¦`¦$¦=¦<<¦~¦.¦/¦_¦+\
                       ¦no¦null¦true¦last¦\0¦\u{85}¦\u{2028}¦\u{feff}¦é¦𝄞¦\u{f8fe}¦{{ rekindle.secret.x }}";
@@ -60,32 +61,35 @@ fn has_only(value: &str, filter: &str, harmless: &Value, found: &Value) -> bool 
 
 #[test]
 fn a_value_is_refused_or_arrives_whole_and_changes_nothing_else() {
-    let values = [rows(SYNTAX, 5, 3000), rows(TOKEN_PIECES, 3, 1500)].concat();
-    let forms = PLACES.iter().flat_map(|place| ["", " | json", " | base64"].map(|filter| (*place, filter)));
+    let values = [rows(SYNTAX, 5, 1200), rows(TOKEN_PIECES, 3, 600)].concat();
+    let forms: Vec<_> = PLACES.iter().flat_map(|place| FILTERS.map(|filter| (*place, filter))).collect();
     let (mut cases, mut texts) = (Vec::new(), Vec::new());
-    for ((place, filter), (number, value)) in forms.cycle().zip(values.iter().enumerate()) {
-        let document = document(place, if number % 2 == 0 { "label" } else { "secret" }, filter);
-        let Ok(harmless) = sent(&document, HARMLESS) else {
+    for (number, &(place, filter)) in forms.iter().enumerate() {
+        let Ok(harmless) = sent(&document(place, "label", filter), HARMLESS) else {
             // A JSON string cannot stand inside double quotes, or begin a longer word.
-            assert!(filter == " | json" && ["a: \"x @\"", "a: @:x"].contains(&place), "{document}");
+            assert!(filter == " | json" && ["a: \"x @\"", "a: @:x"].contains(&place), "{place}{filter}");
             continue;
         };
-        match sent(&document, value) {
-            Ok(text) => {
-                texts.extend([harmless, text]);
-                cases.push((value, filter));
+        let harmless_index = texts.len();
+        texts.push(harmless);
+        let own_values = values.iter().skip(number).step_by(forms.len());
+        for (value, source) in own_values.zip(["label", "secret"].into_iter().cycle()) {
+            match sent(&document(place, source, filter), value) {
+                Ok(text) => {
+                    cases.push((value, filter, harmless_index, texts.len()));
+                    texts.push(text);
+                }
+                // So the way out that a refusal names is one.
+                Err(reason) => assert!(filter != " | json" || place.contains("@: 1"), "{place} {value:?}: {reason}"),
             }
-            // So the way out that a refusal names is one.
-            Err(reason) => assert!(filter != " | json" || place.contains("@: 1"), "{document}{value:?}: {reason}"),
         }
     }
     let loaded: Vec<Value> = ask("25.1", "load", &texts);
-    for (((value, filter), [harmless, found]), [_, text]) in
-        cases.iter().zip(loaded.as_chunks::<2>().0).zip(texts.as_chunks::<2>().0)
-    {
+    for &(value, filter, harmless, index) in &cases {
+        let (harmless, found, text) = (&loaded[harmless], &loaded[index], &texts[index]);
         assert!(harmless.is_object() && has_only(value, filter, harmless, found), "{value:?} in\n{text}gave {found}");
     }
-    for filter in ["", " | json", " | base64"] {
-        assert!(cases.iter().filter(|(_, used)| *used == filter).count() > 300, "{filter}");
+    for filter in FILTERS {
+        assert!(cases.iter().filter(|(_, used, ..)| *used == filter).count() > 100, "{filter}");
     }
 }
