@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::ledger::Ledger;
 use super::refresh::unrecorded;
 use super::{HALTED, REVISIONS, Wanted, doubts, encode_state, open_ledger_for, packed_revisions};
-use crate::api::{Control, Error, Run};
+use crate::api::{Control, Error, Member, Run, State};
 use crate::connect::local_user;
 use crate::terraform::action::follow_until;
 use crate::terraform::input::{Input, invalid};
@@ -50,7 +50,7 @@ async fn try_apply(provider: &Provider, request: &ChangeRequest) -> Result<Apply
             Ok(run) => {
                 ledger.record(&run, &name);
                 diagnostics = report::result(&run);
-                if is_creating && !has_touched_a_server(&run) && diagnostics.iter().any(Diagnostic::is_error) {
+                if is_creating && !is_worth_remembering(&run, &wanted) && diagnostics.iter().any(Diagnostic::is_error) {
                     // With nothing to remember, the resource is simply not created.
                     return Ok(ApplyReply {
                         state: Some(request.prior_state.clone()),
@@ -73,8 +73,12 @@ async fn try_apply(provider: &Provider, request: &ChangeRequest) -> Result<Apply
     Ok(ApplyReply { state, private: ledger.private(), diagnostics })
 }
 
-fn has_touched_a_server(run: &Run) -> bool {
-    run.members.iter().any(|member| member.changed || member.state.is_some_and(|state| !state.is_final()))
+/// False if a creation that starts over would do just what the ledger says: begin with the servers that have failed.
+fn is_worth_remembering(run: &Run, wanted: &Wanted) -> bool {
+    let comes_first_again =
+        |member: &&Member| wanted.rebuilds_every_new_server() && member.state == Some(State::Failed);
+    let mut others = run.members.iter().skip_while(comes_first_again);
+    others.any(|member| member.changed || member.state.is_some_and(|state| !state.is_final()))
 }
 
 /// After an error in a creation Terraform replaces the resource, and shows the new one nothing of the old one's ledger.

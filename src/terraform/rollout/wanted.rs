@@ -107,6 +107,10 @@ impl Wanted {
         Ok(Self { input, if_changed, servers, unnamed, adopt, retries, are_retries_known, warnings })
     }
 
+    pub fn rebuilds_every_new_server(&self) -> bool {
+        self.adopt == Some(Adopt::None) && self.if_changed == Some(false)
+    }
+
     pub fn ids(&self) -> impl Iterator<Item = &String> {
         self.servers.iter().map(|server| &server.id)
     }

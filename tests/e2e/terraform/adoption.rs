@@ -126,6 +126,15 @@ fn a_creation_that_halts_keeps_its_ledger() {
 }
 
 #[test]
+fn a_creation_whose_canary_fails_is_an_error_and_starts_over_with_that_canary() {
+    let terraform = fleet("none");
+    terraform.world.sim.add_fault(Fault::new(FaultKind::JobFails).on("POST", "/rebuild").server("42"));
+    terraform.apply().exits(1).says("web-1 (42): ");
+    terraform.forget_store().apply().exits(0);
+    assert_eq!(wiped(&terraform), ["42", "42", "43", "44"]);
+}
+
+#[test]
 fn a_postcondition_fails_a_creation_that_halts_and_does_not_taint_it() {
     for mut terraform in [fleet("none"), fleet("none").tofu()] {
         terraform.world.sim.add_fault(Fault::new(FaultKind::JobFails).on("POST", "/rebuild").server("43"));
