@@ -72,7 +72,10 @@ fn it_runs_once_for_each_wipe_and_its_values_go_to_the_cloud_alone() {
 #[test]
 fn whatever_is_wrong_with_it_nothing_is_wiped_and_the_drain_is_undone() {
     let faults = [
-        ("cat values.json; echo no luck >&2; cat values.json >&2; exit 1", "the secrets hook failed"),
+        (
+            "cat values.json; cat values.json >&2; echo >&2; echo no luck >&2; exit 1",
+            "The secrets hook last said: no luck",
+        ),
         ("cat values.json values.json", "did not print one JSON object of strings"),
         ("cut -d: -f2 values.json", "did not print one JSON object of strings"),
         (r#"echo '{"token": 7}'"#, "did not print one JSON object of strings"),

@@ -79,7 +79,12 @@ impl PoolHooks {
             return Err(Stop::Refused("the secrets hook is no longer configured".into()));
         };
         let name = HookName::Secrets;
-        let end = self.execute(lease, pool, name, hook).await?;
+        lease.apply(Event::Work { doing: running(name) }).await?;
+        let end = tokio::select! {
+            biased;
+            end = self.execute(lease, pool, name, hook) => end?,
+            () = lease.cancelled(), if !lease.read(Run::changed) => return Err(Stop::Cancelled),
+        };
         let values = secrets_hook::values(&end);
         values.iter().flat_map(|values| values.values()).for_each(|value| lease.secret_filter().add(value));
         let output = if values.is_ok() { String::new() } else { secrets_hook::complaint(&end) };

@@ -24,8 +24,8 @@ impl Run {
         let is_settled = self.state().is_settled();
         let progress = progress.filter(|_| !is_settled);
         let message = progress.as_ref().map_or_else(|| self.message(), |progress| progress.message.clone());
-        let (message, public_message) = match self.last_words_of_ready_hook() {
-            Some(line) => (format!("{message}. The ready hook last said: {line}"), Some(message)),
+        let (message, public_message) = match self.last_words_of_hook() {
+            Some((hook, line)) => (format!("{message}. The {hook} hook last said: {line}"), Some(message)),
             None => (message, None),
         };
         let step = |step: &rekindle_actions::Step| api::Step {
@@ -92,13 +92,15 @@ impl Run {
         api::Run { state: notice.state, message, proof: None, revision: None, finished_at: None, ..present }
     }
 
-    /// While the hook holds the run up, or once it has failed it.
-    fn last_words_of_ready_hook(&self) -> Option<String> {
-        if !matches!(self.state(), State::Running | State::Failed) {
-            return None;
-        }
-        let hook = self.hooks.iter().find(|hook| hook.name == HookName::Ready && !hook.passed)?;
-        crate::process::last_line(hook.output.as_ref()?)
+    /// While a hook holds the run up, or once it has stopped it.
+    fn last_words_of_hook(&self) -> Option<(HookName, String)> {
+        let hook = self.hooks.iter().find(|hook| !hook.passed)?;
+        let is_the_cause = match self.state() {
+            State::Running => hook.name == HookName::Ready,
+            State::Failed | State::Refused => true,
+            _ => self.is_busy(),
+        };
+        crate::process::last_line(hook.output.as_ref().filter(|_| is_the_cause)?).map(|line| (hook.name, line))
     }
 }
 
