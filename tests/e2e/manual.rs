@@ -52,8 +52,13 @@ fn the_rehearsal_of_getting_started_wipes_each_web_server_once() {
 fn the_commands_on_pools_and_operations_work_with_the_config_shown() {
     let (world, fleets) = (reader(), page("docs/fleets.md"));
     world.config(blocks(&fleets, "toml").next().unwrap());
+    for number in 1..=3 {
+        world.write(&format!("nodes/worker-{number}.yaml"), format!("#cloud-config\nhostname: node-{number}\n"));
+    }
     blocks(&fleets, "sh").chain(blocks(&page("docs/operations.md"), "sh")).for_each(|block| shell(&world, block));
-    assert_eq!(world.sim.ledger().wipes_per_server(), ["47", "48", "49"].map(|id| (id.to_owned(), 1)).into());
+    // Three rollouts, and one more run on the last worker.
+    let wipes = [("47", 3), ("48", 3), ("49", 4)];
+    assert_eq!(world.sim.ledger().wipes_per_server(), wipes.map(|(id, count)| (id.to_owned(), count)).into());
 }
 
 #[test]
