@@ -64,6 +64,16 @@ impl Object {
         Some(objects)
     }
 
+    /// A list with one item for each object of `list`, made from that object's text `name` if it is known. Null or
+    /// unknown if `list` is.
+    pub fn map_each(&self, list: &str, name: &str, item: impl Fn(Option<&str>) -> Packed) -> Packed {
+        match self.0.get(list) {
+            Some(Packed::Array(objects)) => objects.iter().map(|object| item(object[name].as_str())).collect(),
+            Some(Packed::Nil) | None => Packed::Nil,
+            Some(_) => unknown(),
+        }
+    }
+
     /// Sets an attribute to null in each object of a list.
     pub fn clear_in_each(&mut self, list: &str, name: &str) {
         let Some(Packed::Array(items)) = self.0.get_mut(list) else { return };

@@ -34,6 +34,14 @@ struct Look {
     is_same: bool,
 }
 
+/// What one dry run came to.
+#[derive(Default)]
+struct Looks {
+    seen: Vec<Look>,
+    /// Why that is not every server, or why they could not be rebuilt.
+    refusal: Option<String>,
+}
+
 pub async fn decide(provider: &Provider, wanted: &Wanted, new: &[&Listed]) -> Result<Adoption, Diagnostic> {
     let ids = |servers: &[&Listed]| servers.iter().map(|server| server.id.clone()).collect::<Vec<_>>();
     let (known, unknown): (Vec<_>, Vec<_>) = new.iter().partition(|server| server.build.is_some());
@@ -72,13 +80,12 @@ async fn warn_of_differences(provider: &Provider, wanted: &Wanted, servers: &[St
             true => tokio::time::timeout_at(deadline, look(provider, wanted, some)).await.ok(),
             false => None,
         };
-        match seen.unwrap_or_else(|| Err(NO_ANSWER.to_owned())) {
-            Ok(seen) => looks.extend(seen),
-            Err(reason) => {
-                unseen.extend(some);
-                cause.get_or_insert(reason);
-            }
-        }
+        let Looks { seen, refusal } = seen
+            .unwrap_or_else(|| Err(NO_ANSWER.to_owned()))
+            .unwrap_or_else(|reason| Looks { refusal: Some(reason), ..Looks::default() });
+        unseen.extend(some.iter().filter(|id| seen.iter().all(|look| look.id != **id)));
+        cause = cause.or(refusal.filter(|_| seen.len() < some.len()));
+        looks.extend(seen);
     }
     let differing = differences(&looks).map(|(subject, lines)| {
         let advice = "An adopted server stays as it is. To rebuild those that differ, set `adopt = \"matching\"`.";
@@ -94,7 +101,8 @@ async fn warn_of_differences(provider: &Provider, wanted: &Wanted, servers: &[St
 async fn adopt_matching(provider: &Provider, wanted: &Wanted, servers: &[String]) -> Result<Adoption, Diagnostic> {
     let mut looks = Vec::new();
     for some in servers.chunks(SERVERS_PER_LOOK) {
-        looks.extend(look(provider, wanted, some).await.map_err(|cause| {
+        let seen = look(provider, wanted, some).await.and_then(|looks| looks.refusal.map_or(Ok(looks.seen), Err));
+        looks.extend(seen.map_err(|cause| {
             let detail = format!(
                 "{cause}\n\nWith `adopt = \"matching\"` no server is adopted unseen. Plan again once that is put right, \
                  or set `adopt` to `all` or `none`."
@@ -107,8 +115,8 @@ async fn adopt_matching(provider: &Provider, wanted: &Wanted, servers: &[String]
     let (rebuilt, adopted): (Vec<_>, Vec<_>) = looks.into_iter().partition(|look| look.difference.is_some());
     let unsure: Vec<_> = adopted.iter().filter(|look| !look.is_same).map(|look| &look.name).collect();
     let unsure = (!unsure.is_empty()).then(|| {
-        let detail = "Nothing that can be seen differs, so the adoption goes ahead. Hetzner does not show user data: \
-                      give `created_with` to have it compared. To rebuild regardless, set `adopt = \"none\"`.";
+        let detail = "Nothing that can be seen differs, so the adoption goes ahead. On Hetzner, user data is compared only \
+                      with `created_with`. To rebuild regardless, set `adopt = \"none\"`.";
         Diagnostic::warning(format!("Could not compare every field of {}", report::servers(unsure)), detail)
     });
     let ids = |looks: Vec<Look>| looks.into_iter().map(|look| look.id).collect();
@@ -116,8 +124,8 @@ async fn adopt_matching(provider: &Provider, wanted: &Wanted, servers: &[String]
     Ok(Adoption { adopted: ids(adopted), rebuilt: ids(rebuilt), undecided: Vec::new(), warnings })
 }
 
-/// One for each server, or else the reason why not.
-async fn look(provider: &Provider, wanted: &Wanted, servers: &[String]) -> Result<Vec<Look>, String> {
+/// An error says why no server could be compared.
+async fn look(provider: &Provider, wanted: &Wanted, servers: &[String]) -> Result<Looks, String> {
     let service = &*provider.connection().await.map_err(|error| error.detail)?.service;
     let input = wanted.comparing(servers);
     let run = preview(provider, service, &input).await.map_err(|error| error.detail)?.ok_or(NO_ANSWER)?;
@@ -128,17 +136,18 @@ async fn look(provider: &Provider, wanted: &Wanted, servers: &[String]) -> Resul
             other.id
         ));
     }
-    if !run.state.is_good() {
-        return Err(run.message);
-    }
     let members: HashMap<_, _> = run.members.iter().map(|member| (member.server_id.as_str(), member)).collect();
     let look = |id: &String| {
         let member = members.get(id.as_str()).or_else(|| members.get(id.to_ascii_lowercase().as_str()))?;
-        let is_same = !member.would_change?;
+        // A server that is refused, as a protected one is, may have been compared first.
+        let is_same = !member.would_change.or((!member.differences.is_empty()).then_some(true))?;
         Some(Look { id: id.clone(), name: report::member(member), difference: difference(wanted, member), is_same })
     };
-    let looks: Option<_> = servers.iter().map(look).collect();
-    looks.ok_or_else(|| "The daemon does not report differences. Upgrade it.".to_owned())
+    let seen: Vec<_> = servers.iter().filter_map(look).collect();
+    if run.state.is_good() && seen.len() < servers.len() {
+        return Err("The daemon does not report differences. Upgrade it.".to_owned());
+    }
+    Ok(Looks { seen, refusal: (!run.state.is_good()).then(|| run.message.clone()) })
 }
 
 fn difference(wanted: &Wanted, member: &Member) -> Option<String> {

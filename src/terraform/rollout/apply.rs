@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::ledger::Ledger;
 use super::refresh::unrecorded;
-use super::{HALTED, REVISIONS, Wanted, doubts, encode_state, open_ledger_for, packed_revisions};
+use super::{HALTED, REVISIONS, Wanted, doubts, encode_state, open_ledger_for, set_revisions};
 use crate::api::{Control, Error, Member, Run, State};
 use crate::connect::local_user;
 use crate::terraform::action::follow_until;
@@ -69,7 +69,8 @@ async fn try_apply(provider: &Provider, request: &ChangeRequest) -> Result<Apply
         diagnostics = diagnostics.into_iter().map(without_taint).collect();
     }
     planned.set(HALTED, has_halted.into());
-    let state = encode_state(planned, packed_revisions(&ledger, &HashSet::new()));
+    set_revisions(&mut planned, &ledger, &HashSet::new());
+    let state = encode_state(planned);
     Ok(ApplyReply { state, private: ledger.private(), diagnostics })
 }
 

@@ -29,6 +29,8 @@ pub const TYPE_NAME: &str = "rekindle_rollout";
 /// Covers the attributes, the ledger and how revisions are computed. A new optional attribute needs no new version.
 const STATE_VERSION: i64 = 1;
 const REVISIONS: &str = "revisions";
+/// A map is unknown as a whole while one key is. This list stays known then, and binds the apply to the plan.
+const ENTRY_REVISIONS: &str = "entry_revisions";
 const RETRY_IN_DOUBT: &str = "retry_in_doubt";
 const ADOPT: &str = "adopt";
 const HALTED: &str = "halted";
@@ -59,6 +61,7 @@ pub fn schema() -> Schema {
         optional(ADOPT, STRING, adopt),
         optional(RETRY_IN_DOUBT, STRINGS, retries),
         computed(optional(REVISIONS, r#"["map","string"]"#, revisions)),
+        computed(optional(ENTRY_REVISIONS, STRINGS, "The values of `revisions`, in the order of `servers`.")),
         computed(optional(HALTED, BOOL, halted)),
     ]);
     let description = "Adopts servers without a wipe, and rolls each later change out to those that are behind.";
@@ -103,15 +106,17 @@ fn open_ledger(state: Option<Object>, private: &[u8]) -> Result<Ledger, Diagnost
 }
 
 /// The servers in `pending` are known only after apply.
-fn packed_revisions(ledger: &Ledger, pending: &HashSet<&String>) -> Packed {
-    let entries = ledger.revisions.iter().map(|(server, revision)| {
-        (server.as_str().into(), if pending.contains(server) { unknown() } else { revision.as_str().into() })
-    });
-    Packed::Map(entries.collect())
+fn set_revisions(state: &mut Object, ledger: &Ledger, pending: &HashSet<&String>) {
+    let revision = |server: Option<&str>| match server.and_then(|server| ledger.revisions.get_key_value(server)) {
+        Some((server, revision)) if !pending.contains(server) => revision.as_str().into(),
+        _ => unknown(),
+    };
+    let by_id = ledger.revisions.keys().map(|server| (server.as_str().into(), revision(Some(server))));
+    state.set(REVISIONS, Packed::Map(by_id.collect()));
+    state.set(ENTRY_REVISIONS, state.map_each(SERVERS, entry::SERVER_ID, revision));
 }
 
-fn encode_state(mut state: Object, revisions: Packed) -> Option<DynamicValue> {
-    state.set(REVISIONS, revisions);
+fn encode_state(mut state: Object) -> Option<DynamicValue> {
     state.set(USER_DATA_WO, Packed::Nil);
     let secrets = entry::fields(wanted::rollout()).iter().filter(|field| field.secret);
     for write_only in secrets.map(|field| field.name.as_str()).chain([USER_DATA_WO]) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::ledger::{Ledger, Standing};
 use super::wanted::{Listed, Wanted};
-use super::{HALTED, adoption, doubts, effect, encode_state, open_ledger_for, packed_revisions};
+use super::{HALTED, REVISIONS, adoption, doubts, effect, encode_state, open_ledger_for, set_revisions};
 use crate::terraform::forecast::{forecast, require_pool};
 use crate::terraform::plugin::proto::{ChangeRequest, Diagnostic, PlanReply};
 use crate::terraform::plugin::value::{Object, unknown};
@@ -58,14 +58,13 @@ async fn try_plan(provider: &Provider, request: ChangeRequest) -> Result<PlanRep
     let mut pending: HashSet<_> = certain.iter().chain(possible).collect();
     let may_halt = is_creating && !(pending.is_empty() && wanted.unnamed.is_empty());
     proposed.set(HALTED, if may_halt { unknown() } else { false.into() });
-    let revisions = if wanted.unnamed.is_empty() {
-        pending.extend(new.iter().filter(|server| server.build.is_none()).map(|server| &server.id));
-        ledger.list(&wanted.servers, |id| !pending.contains(id));
-        packed_revisions(&ledger, &pending)
-    } else {
-        unknown()
-    };
-    Ok(PlanReply { state: encode_state(proposed, revisions), private: request.private, diagnostics })
+    pending.extend(new.iter().filter(|server| server.build.is_none()).map(|server| &server.id));
+    ledger.list(&wanted.servers, |id| !pending.contains(id));
+    set_revisions(&mut proposed, &ledger, &pending);
+    if !wanted.unnamed.is_empty() {
+        proposed.set(REVISIONS, unknown());
+    }
+    Ok(PlanReply { state: encode_state(proposed), private: request.private, diagnostics })
 }
 
 /// The servers on record that an unknown id may turn out to be.
@@ -89,8 +88,8 @@ async fn erasure(provider: &Provider, wanted: &Wanted, behind: &[String]) -> Res
     let forecast = forecast(provider, &wanted.over(behind)).await?;
     let shared = wanted.servers.first().filter(|_| wanted.input.entries.is_none());
     let reason = match shared.and_then(|server| server.build.as_ref()) {
-        Some(build) => format!("They are behind revision {}.", build.revision()),
-        None => "They are behind the configuration.".to_owned(),
+        Some(build) => format!("The configuration asks for revision {}.", build.revision()),
+        None => "The configuration asks for another build.".to_owned(),
     };
     let warning = effect(wanted, forecast.will_change.as_deref(), forecast.may_change.as_deref(), &reason);
     Ok(warning.into_iter().chain(forecast.notes).collect())

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rekindle_actions::Build;
 
 use super::ledger::Ledger;
-use super::{TYPE_NAME, encode_state, open_ledger, packed_revisions, wanted};
+use super::{TYPE_NAME, encode_state, open_ledger, set_revisions, wanted};
 use crate::api::{Error, Run, RunQuery, Service};
 use crate::terraform::plugin::proto::{Diagnostic, ReadRequest, StateReply};
 use crate::terraform::plugin::value::Object;
@@ -23,7 +23,7 @@ pub async fn read(provider: Arc<Provider>, request: ReadRequest) -> StateReply {
 }
 
 async fn try_read(provider: &Provider, request: &ReadRequest) -> Result<StateReply, Diagnostic> {
-    let state = Object::decode(&request.state)?.unwrap_or_default();
+    let mut state = Object::decode(&request.state)?.unwrap_or_default();
     let mut ledger = open_ledger(Some(state.clone()), &request.private)?;
     let service = &*provider.connection().await?.service;
     let unfinished = catch_up(service, &mut ledger).await.map_err(report::error)?;
@@ -34,7 +34,8 @@ async fn try_read(provider: &Provider, request: &ReadRequest) -> Result<StateRep
         );
         Diagnostic::warning(format!("Run {} of an earlier apply is unfinished", run.id), detail)
     });
-    let state = encode_state(state, packed_revisions(&ledger, &HashSet::new()));
+    set_revisions(&mut state, &ledger, &HashSet::new());
+    let state = encode_state(state);
     Ok(StateReply { state, diagnostics: Vec::from_iter(warning), private: ledger.private() })
 }
 

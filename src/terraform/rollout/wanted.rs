@@ -6,7 +6,7 @@ use rekindle_actions::{Build, Definition, Request, catalog};
 use serde_json::{Map, Value, json};
 use strum::EnumString;
 
-use super::{ADOPT, HALTED, RETRY_IN_DOUBT, REVISIONS};
+use super::{ADOPT, ENTRY_REVISIONS, HALTED, RETRY_IN_DOUBT, REVISIONS};
 use crate::terraform::entry::{self, SERVER_ID};
 use crate::terraform::input::{IF_CHANGED, Input, invalid};
 use crate::terraform::plugin::proto::{Diagnostic, DynamicValue};
@@ -96,7 +96,8 @@ impl Wanted {
         let retries = input.list(RETRY_IN_DOUBT);
         let are_retries_known = !input.is_unknown(RETRY_IN_DOUBT);
 
-        let is_for_rollout = |name: &String| ![ADOPT, RETRY_IN_DOUBT, REVISIONS, HALTED].contains(&name.as_str());
+        let is_for_rollout =
+            |name: &String| ![ADOPT, RETRY_IN_DOUBT, REVISIONS, ENTRY_REVISIONS, HALTED].contains(&name.as_str());
         input.known.retain(|name, _| is_for_rollout(name));
         input.unknown.retain(is_for_rollout);
         if action.is_some_and(|action| action.wipes) {

@@ -66,6 +66,16 @@ fn all_adopts_a_server_that_differs_with_a_warning_and_a_later_adopt_wipes_nothi
     assert!(terraform.world.sim.ledger().writes().is_empty());
 }
 
+#[test]
+fn a_protected_server_hides_no_difference() {
+    let terraform = fleet("all");
+    set_image(&terraform, "44", "ubuntu-24.04");
+    terraform.world.sim.change_server("44", |server| server.protected = true);
+    let planned =
+        terraform.run("plan").exits(0).says("web-2 (43) differs in image").says("web-3 (44) differs in image");
+    assert!(!planned.stdout.contains("Could not compare"), "{planned}");
+}
+
 fn matching(mut terraform: Terraform) {
     let created_with = json!({"42": script("one"), "44": script("other")});
     terraform.var("script", script("one")).var("created_with", created_with).var("ids", [42, 43, 44]);

@@ -205,6 +205,32 @@ fn only_the_servers_that_an_unknown_value_concerns_may_be_erased() {
 }
 
 #[test]
+fn a_saved_plan_with_an_unknown_id_wipes_no_server_that_it_left_alone() {
+    let config = r##"
+        variable "word" { ephemeral = true }
+        variable "more" { default = 0 }
+        resource "terraform_data" "late" {
+          count = var.more
+          input = "43"
+        }
+        resource "rekindle_rollout" "fleet" {
+          action = "server_rebuild"
+          servers = [for id in concat(["42"], terraform_data.late[*].output) : {
+            server_id    = id
+            user_data_wo = "#!/bin/sh\necho ${var.word}"
+          }]
+        }
+    "##;
+    for terraform in [Terraform::with(World::new(), config), Terraform::with(World::new(), config).tofu()] {
+        terraform.run("apply -auto-approve -var word=one").exits(0);
+        let planned = terraform.run("plan -out=plan -var word=one -var more=1").exits(0);
+        assert!(!planned.stdout.contains("erased"), "{planned}");
+        terraform.run("apply -var word=two plan").exits(1).says("inconsistent final plan");
+        assert!(terraform.world.sim.ledger().writes().is_empty());
+    }
+}
+
+#[test]
 fn the_action_names_and_wipes_only_the_servers_that_would_change() {
     let terraform = Terraform::with(World::new(), ACTION);
     write_scripts(&terraform, &WEB, "one");
