@@ -32,14 +32,24 @@ pub(super) fn carried_forward(known: &Known, comparison: &Comparison) -> Build {
 /// The fields of which something shows another value. [`judge`] also counts those of which nothing is known.
 pub(super) fn seen_differences(known: &Known, wanted: &Build, comparison: &Comparison) -> Vec<String> {
     let recorded = carried_forward(known, comparison);
-    let differs = |name: &&str| match (recorded.get(name), comparison.reported.get(*name)) {
-        _ if *known == Known::Unsettled => true,
-        (_, Some(false)) => true,
-        (Some(digest), _) => Some(digest) != wanted.get(name),
-        (None, Some(true)) => false,
-        (None, None) => comparison.suggested.get(*name) == Some(&false),
-    };
-    wanted.names().filter(differs).map(str::to_owned).collect()
+    let differs =
+        |name: &&str| *known == Known::Unsettled || is_same(name, &recorded, wanted, comparison) == Some(false);
+    let mut names: Vec<_> = wanted.names().filter(differs).map(str::to_owned).collect();
+    // A cloud that shows other user data does not say whether the values are what differs.
+    if names.iter().any(|name| name == Build::USER_DATA) {
+        names.retain(|name| name != Build::PLACEHOLDER_VALUES);
+    }
+    names
+}
+
+/// None if nothing shows it either way.
+fn is_same(name: &str, recorded: &Build, wanted: &Build, comparison: &Comparison) -> Option<bool> {
+    match (recorded.get(name), comparison.reported.get(name)) {
+        (_, Some(false)) => Some(false),
+        (Some(digest), _) => Some(Some(digest) == wanted.get(name)),
+        (None, Some(true)) => Some(true),
+        (None, None) => comparison.suggested.get(name).copied(),
+    }
 }
 
 pub(super) fn judge(known: &Known, wanted: &Build, comparison: &Comparison) -> Verdict {
@@ -51,12 +61,7 @@ pub(super) fn judge(known: &Known, wanted: &Build, comparison: &Comparison) -> V
         Known::Reached { build, .. } => build,
         Known::Never => &Build::default(),
     };
-    let differs = |name: &&str| match (recorded.get(name), comparison.reported.get(*name)) {
-        (_, Some(false)) => true,
-        (Some(digest), _) => Some(digest) != wanted.get(name),
-        (None, Some(true)) => false,
-        (None, None) => comparison.suggested.get(*name) != Some(&true),
-    };
+    let differs = |name: &&str| is_same(name, recorded, wanted, comparison) != Some(true);
     match wanted.names().filter(differs).collect::<Vec<_>>().as_slice() {
         [] => Verdict::Unchanged,
         names => Verdict::Changed(format!("nothing shows that the server already has this {}", names.join(" and "))),

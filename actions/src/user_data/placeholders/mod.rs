@@ -55,6 +55,11 @@ impl Template {
                         Ok(placeholder) => found.push(placeholder),
                     }
                 }
+                if let Some(index) = shape::first_quoted_twice(&section, &found) {
+                    let rest = ", where its own quotes would become part of the value. Make it the whole value, with no \
+                                quotes and no `|` block around it: `content: {{ … | json }}`";
+                    review.refuse_at(found[index].range.start, "has a quoted `| json` placeholder", rest);
+                }
             });
             (section, found)
         };

@@ -63,6 +63,36 @@ pub(super) fn first_change(
     Some((harmful - 1, change))
 }
 
+/// The index of a `| json` whose own quotes and escapes would become part of the value, whatever that is.
+pub(super) fn first_quoted_twice(section: &Section, placeholders: &[Placeholder]) -> Option<usize> {
+    let comparison = Comparison { placeholders, values: &[] };
+    let is_in_quotes = |index: &usize| {
+        let range = &placeholders[*index].range;
+        section.text[..range.start].ends_with('"') && section.text[range.end..].starts_with('"')
+    };
+    let mut with_json = (0..placeholders.len()).filter(|index| comparison.is_json(*index)).peekable();
+    with_json.peek()?;
+    with_json.find(is_in_quotes).or_else(|| {
+        let marked = syntax::replace(&section.text, placeholders, |index| comparison.marker(index));
+        match (section.kind, yaml::load_alone(&marked)) {
+            (Some(Kind::CloudConfig), Document::Root(root)) => scalar_that_is_json(&root),
+            _ => None,
+        }
+    })
+}
+
+fn scalar_that_is_json(node: &Node) -> Option<usize> {
+    let mut inner = node.items().iter().chain(node.entries().iter().map(|(_, value)| value));
+    match node.text() {
+        Some(text) => only_marker(text)?.name("quoted")?.as_str().parse().ok(),
+        None => inner.find_map(|node| scalar_that_is_json(node)),
+    }
+}
+
+fn only_marker(text: &str) -> Option<Captures<'_>> {
+    MARKER.captures(text).filter(|marker| marker[0] == *text.trim())
+}
+
 struct Comparison<'a> {
     placeholders: &'a [Placeholder],
     /// A placeholder with none keeps its marker.
@@ -126,6 +156,10 @@ impl Comparison<'_> {
 
     fn documents(&self, marked: &str, filled: &str, is_archive: bool) -> Result<(), Change> {
         const SEPARATOR: &str = "\n---";
+        // A file that is one value may have any structure.
+        if only_marker(marked).is_some() {
+            return Ok(());
+        }
         require(marked.matches(SEPARATOR).count() == filled.matches(SEPARATOR).count())?;
         for (marked, filled) in marked.split(SEPARATOR).zip(filled.split(SEPARATOR)) {
             // Otherwise it is no YAML, or the checks refuse it whatever the values are.

@@ -12,10 +12,14 @@ use crate::user_data::review::{Piece, Review};
 use crate::user_data::template::UNKNOWN;
 use crate::user_data::{MAX_BYTES, pattern, wrapping};
 
-/// A line break counts as a space, since a tool such as Terraform's `yamlencode` folds long lines at any space.
-static OPENING: LazyLock<Regex> = LazyLock::new(|| pattern(r"\{\{[ \t\r\n]*rekindle\."));
-static REST: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?-u)^(?<source>\w{1,32})(\.(?<key>[\w./-]+))?\s*(\|\s*(?<filter>\w{1,32})\s*)?\}\}"));
+/// YAML writers fold long lines at any space: Terraform's with a line break, and PyYAML with backslashes around it.
+const GAP: &str = r"(?:[ \t\r\n]|\\\r?\n[ \t]*\\?)*";
+static OPENING: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"\{{\{{{GAP}rekindle\.")));
+static REST: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&format!(
+        r"(?-u)^(?<source>\w{{1,32}})(\.(?<key>[\w./-]+))?{GAP}(\|{GAP}(?<filter>\w{{1,32}}){GAP})?\}}\}}"
+    ))
+});
 
 /// Where a value comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, VariantNames)]

@@ -59,7 +59,8 @@ impl Values {
             None if is_token(given) => given.to_owned(),
             None => {
                 return Err("whose value is not a plain token, and so could be read as more than text. Add `| json` \
-                            to it, or `| base64` in a script"
+                            to it and make it the whole value, as in `content: {{ … | json }}`, or add `| base64` in a \
+                            script"
                     .into());
             }
         };

@@ -211,7 +211,30 @@ fn a_template_is_checked_with_its_values_open_and_at_its_own_positions() {
     assert_eq!(lint(bad.as_bytes(), HETZNER).errors[0].position, Position { line: 2, column: 38 });
     let parts = multipart(&[("text/cloud-config", "7bit", &bad.replace("name", "nmae"))]);
     assert_eq!(lint(parts.as_bytes(), HETZNER).errors[0].position, Position { line: 9, column: 10 });
-    assert_refused("#cloud-config\nhostname: \"{{ rekindle.label.x | json }}\"\n", "a", "invalid YAML");
+}
+
+#[test]
+fn json_that_would_keep_its_quotes_is_found_before_any_value_is_known() {
+    for content in ["\"@\"", "'@'", "|\n    @", "|\n    token: \"@\""] {
+        let text = format!("#cloud-config\nwrite_files:\n- path: /a.yaml\n  content: {content}\n");
+        let errors = lint(text.replace('@', "{{ rekindle.secret.x | json }}").as_bytes(), HETZNER).errors;
+        assert!(errors[0].to_string().contains("quoted `| json` placeholder"), "{content}: {errors:?}");
+    }
+    assert!(sent("#!/bin/sh\necho '{{ rekindle.secret.x | json }}' > a.json\n", "a b").is_ok());
+}
+
+#[test]
+fn a_whole_file_may_be_one_value_with_several_documents() {
+    let text = "#cloud-config\nwrite_files:\n- path: /m.yaml\n  content: {{ rekindle.secret.x | json }}\n";
+    assert!(sent(text, "a: 1\n---\nb: 2\n").unwrap().contains(r"\u000a---\u000ab"));
+}
+
+#[test]
+fn a_placeholder_that_pyyaml_has_folded_is_filled_in() {
+    for folded in ["{{\\\n  \\ rekindle.server.name }}", "{{ rekindle.server.name\\\n  \\ }}"] {
+        let filled = sent(&format!("#cloud-config\nhostname: \"{folded}\"\n"), "a").unwrap();
+        assert_eq!(filled, "#cloud-config\nhostname: \"web-1\"\n");
+    }
 }
 
 #[test]

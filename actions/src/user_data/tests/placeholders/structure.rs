@@ -7,12 +7,13 @@ use crate::user_data::tests::beside_cloud_init::{ask, rows};
 use crate::user_data::wrapping::{from_base64, to_base64};
 
 /// Wherever `@` stands in these.
-const PLACES: [&str; 15] = [
+const PLACES: [&str; 16] = [
     "a: @",
     "a: x @ y",
     "a: @:x",
     "a: x\n  @",
     "a: '@'",
+    "a: 'x @'",
     "a: \"x @\"",
     "a: |\n  @\n  y",
     "a: >\n  x @\n  y",
@@ -66,8 +67,8 @@ fn a_value_is_refused_or_arrives_whole_and_changes_nothing_else() {
     let (mut cases, mut texts) = (Vec::new(), Vec::new());
     for (number, &(place, filter)) in forms.iter().enumerate() {
         let Ok(harmless) = sent(&document(place, "label", filter), HARMLESS) else {
-            // A JSON string cannot stand inside double quotes, or begin a longer word.
-            assert!(filter == " | json" && ["a: \"x @\"", "a: @:x"].contains(&place), "{place}{filter}");
+            // A JSON string cannot stand inside other quotes, or begin a longer word.
+            assert!(filter == " | json" && ["a: '@'", "a: \"x @\"", "a: @:x"].contains(&place), "{place}{filter}");
             continue;
         };
         let harmless_index = texts.len();
