@@ -51,7 +51,9 @@ pub async fn erase(session: &mut Session, run: &Run, servers: &[String]) -> Resu
         note(format!("Unchanged, and skipped unless that changes meanwhile: {}.", text::count(spared, "server")));
     }
     if let Some(pool) = ignored_pool(run) {
-        note(format!("No user data was given. To start from the `input` of pool {pool}, run it with --from-pool."));
+        note(format!(
+            "No user data was given. If pool {pool} has an `input`, a new request with --from-pool starts from it."
+        ));
     }
     let _ = io::stderr().write_all(b"Go on? [y/N] ");
     let read = tokio::task::spawn_blocking(|| io::stdin().lines().next());

@@ -137,6 +137,10 @@ fn argument(field: &Field) -> Arg {
         FieldKind::TextList => {
             argument.value_name("TEXT").action(ArgAction::Append).help(format!("{help}. Repeatable"))
         }
+        // It is parsed later, since clap would repeat its user data in an error.
+        FieldKind::Objects(_) if field.name == SERVERS => {
+            argument.value_name("JSON").help(format!("{help}. --user-data-dir keeps user data out of the process list"))
+        }
         FieldKind::Objects(_) => {
             argument.value_name("JSON").value_parser(|text: &str| serde_json::from_str::<Value>(text))
         }
@@ -186,6 +190,11 @@ fn input<'a>(fields: impl Iterator<Item = &'a Field>, flags: &ArgMatches) -> Res
             FieldKind::Bool => flags.get_one::<bool>(name).copied().map(Value::from),
             FieldKind::Integer => flags.get_one::<i64>(name).copied().map(Value::from),
             FieldKind::TextList => flags.get_many::<String>(name).map(|items| text_list(items.cloned().collect())),
+            FieldKind::Objects(_) if name == SERVERS => {
+                let not_json =
+                    |error| Failure::refused(format!("--servers is not JSON ({error}); give a list of objects"));
+                flags.get_one::<String>(name).map(|text| serde_json::from_str(text).map_err(not_json)).transpose()?
+            }
             FieldKind::Objects(_) => flags.get_one::<Value>(name).cloned(),
         };
         input.extend(value.map(|value| (name.to_owned(), value)));

@@ -13,7 +13,7 @@ use super::args::Submit;
 use super::output::{Exit, Failure, Outcome, note, notes};
 use super::session::{Part, Session, trigger};
 use super::text::{self, Line, Tone, labelled};
-use super::user_data_dir::Folder;
+use super::user_data_dir::{Folder, tell_of_broken};
 use super::{confirm, fields};
 use crate::api::{Run, RunQuery, Submission, Submitted};
 
@@ -63,11 +63,19 @@ impl Request {
         Ok(Self { submission, user_data_dir, ask_first })
     }
 
-    pub async fn submit(self, session: &mut Session, config_file: Option<&Path>) -> Outcome {
-        let Self { mut submission, user_data_dir, ask_first } = self;
-        if let Some(folder) = user_data_dir {
-            folder.fill_in(session, &mut submission).await?;
+    pub async fn submit(mut self, session: &mut Session, config_file: Option<&Path>) -> Outcome {
+        let Some(folder) = self.user_data_dir.take() else { return self.send(session, config_file).await };
+        let is_for_cloud_init = self.submission.input["user_data_format"] != "raw";
+        let files = folder.fill_in(session, &mut self.submission).await?;
+        let outcome = self.send(session, config_file).await;
+        if is_for_cloud_init && matches!(outcome, Ok(Exit::Refused) | Err(_)) {
+            tell_of_broken(&files);
         }
+        outcome
+    }
+
+    async fn send(self, session: &mut Session, config_file: Option<&Path>) -> Outcome {
+        let Self { mut submission, ask_first, .. } = self;
         if ask_first && let Some(objection) = ask(session, &submission).await? {
             session.report(&objection)?;
             return Ok(Exit::of(objection.state));

@@ -41,8 +41,9 @@ impl Folder {
     }
 
     /// Replaces the rollout's choice of servers with those servers, each with its file's content.
-    pub async fn fill_in(&self, session: &mut Session, submission: &mut Submission) -> Result<(), Failure> {
-        let Some(input) = submission.input.as_object_mut() else { return Ok(()) };
+    /// Returns those files.
+    pub async fn fill_in(&self, session: &mut Session, submission: &mut Submission) -> Result<Vec<&Path>, Failure> {
+        let Some(input) = submission.input.as_object_mut() else { return Ok(Vec::new()) };
         // The action itself may need the user data that is still to be found. Any cloud can check this one.
         let mut look_up: Map<_, _> =
             [("action".into(), "server_power".into()), ("operation".into(), "on".into())].into_iter().collect();
@@ -51,7 +52,7 @@ impl Folder {
         let look_up = Submission::new(&submission.action, look_up.into(), submission.trigger.clone());
         let found = session.call(async |service| service.preview(look_up).await).await?;
         if found.members.is_empty()
-            || (!found.state.is_good() && found.members.iter().all(|one| one.server_name.is_empty()))
+            || (!found.state.is_good() && found.members.iter().any(|one| one.server_name.is_empty()))
         {
             return Err(Failure::refused(found.message));
         }
@@ -69,7 +70,7 @@ impl Folder {
         }
         input.retain(|name, _| !CHOICE.contains(&name.as_str()));
         input.insert("servers".into(), servers);
-        Ok(())
+        Ok(files)
     }
 
     /// One for each member, in their order.
@@ -118,6 +119,16 @@ impl Folder {
         if !names.is_empty() {
             note(format!("Not used, since no server of the rollout has such a name or id: {}", some_of(&names)));
         }
+    }
+}
+
+/// For a rollout that was refused, whose message names only a server's id.
+pub fn tell_of_broken(files: &[&Path]) {
+    let is_broken =
+        |file: &&&Path| std::fs::read(file).is_ok_and(|bytes| !rekindle_actions::lint(&bytes, None).errors.is_empty());
+    let broken: Vec<_> = files.iter().filter(is_broken).map(|file| file.display().to_string()).collect();
+    if !broken.is_empty() {
+        note(format!("`rekindle lint` finds errors in {}", some_of(&broken)));
     }
 }
 

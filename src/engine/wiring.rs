@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::cleanup::Cleanup;
 use super::control::Controls;
 use super::driver::{
-    Admitter, Driver, Leases, MemberCheck, MemberRuns, PoolHooks, Previewer, Queue, RolloutDriver, ServerDriver,
+    Admitter, BusyWait, Driver, Leases, MemberCheck, MemberRuns, PoolHooks, Previewer, Queue, RolloutDriver,
+    ServerDriver,
 };
 use super::fleet::{Accounts, InputOrder, Membership, Slots};
 use super::follow::Follower;
@@ -291,6 +292,12 @@ fn driver(base: &Base, work: &Work, ports: &Ports) -> Driver {
             role: base.node.role,
         },
         admitter: admitter.clone(),
+        busy: BusyWait {
+            runs: tables.runs.clone(),
+            slots: base.slots.clone(),
+            ownership: base.ownership.clone(),
+            role: base.node.role,
+        },
         hooks: PoolHooks { hooks: ports.hooks.clone(), slots: base.slots.clone(), node: base.node.clone() },
         membership: base.membership.clone(),
         slots: base.slots.clone(),

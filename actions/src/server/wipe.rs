@@ -60,7 +60,7 @@ pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop
     let plan = ctx.read(step!("check", "check"), || wipe.check(ctx)).await?;
     let gates = Gates::new(ctx).await?;
     if wanted.get("user_data").is_none() && wipe.reruns_user_data(&plan) {
-        let way_out = if ctx.host.pool_has_user_data() { "; `from_pool` gives it its pool's" } else { "" };
+        let way_out = if ctx.host.pool_has_user_data() { "; to use the pool's instead, add `from_pool`" } else { "" };
         ctx.warn(format!("no user data was given, so the server's earlier user data will run again{way_out}"));
     }
     let installed = wipe.describe(&plan);

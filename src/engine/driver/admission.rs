@@ -16,9 +16,9 @@ use crate::config::Pool;
 use crate::engine::fleet::{InputOrder, Slots};
 use crate::engine::keyed::KeyedMutex;
 use crate::engine::live_config::LiveConfig;
+use crate::engine::model::ServerKey;
 use crate::engine::model::admission::{Admission, Facts, ServerHistory, decide};
-use crate::engine::model::run::{Event, Reason};
-use crate::engine::model::{Run, ServerKey};
+use crate::engine::model::run::Reason;
 use crate::engine::node::Active;
 use crate::engine::tables::{FreezeSwitch, Servers};
 
@@ -100,26 +100,6 @@ impl Admitter {
             checks = Checks::Stale;
             is_starting = false;
         }
-    }
-
-    /// After a "not now", gives up the slot and waits to ask again. False if there was nothing to wait for.
-    pub(super) async fn wait_while_busy(&self, lease: &Lease, policy: &Policy) -> Result<bool, Stop> {
-        let run = lease.snapshot();
-        let Some(due) = run.ask_again_at() else { return Ok(false) };
-        lease.retry(|| self.slots.give_up(&run)).await?;
-        policy.unfix();
-        while lease.read(Run::ask_again_at).is_some() {
-            let is_due = async {
-                match run.request.parent {
-                    Some(_) => std::future::pending().await,
-                    None => lease.clock().sleep_past(due).await,
-                }
-            };
-            if lease.wait(&Reason::Busy, is_due).await?.is_some() {
-                lease.apply(Event::EndBusyWait { due }).await?;
-            }
-        }
-        Ok(true)
     }
 
     /// Just before an intent: a freeze, or the end of the window, may have come since the run was admitted.

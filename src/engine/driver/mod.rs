@@ -23,7 +23,7 @@ pub use self::lease::Leases;
 use self::policy::Policy;
 pub use self::preview::Previewer;
 pub use self::rollout::{MemberCheck, MemberRuns, RolloutDriver};
-pub use self::server::{PoolHooks, Queue, ServerDriver};
+pub use self::server::{BusyWait, PoolHooks, Queue, ServerDriver};
 use super::cleanup::Cleanup;
 use super::fleet::Accounts;
 use super::live_config::LiveConfig;

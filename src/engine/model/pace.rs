@@ -12,7 +12,7 @@ pub struct Tally {
     pub succeeded: usize,
     pub skipped: usize,
     pub failed: usize,
-    /// Waiting to be asked again, or skipped since the time for that ran out.
+    /// Waiting to be asked again, or left alone in the end.
     pub busy: usize,
     pub at_work: usize,
     pub untouched: usize,
@@ -27,7 +27,7 @@ pub enum Next {
 
 /// A member in doubt counts as failed: the rollout cannot know that it is well.
 pub fn has_failed(member: &Member) -> bool {
-    member.state.is_some_and(|state| state.is_settled() && !state.is_good())
+    !member.busy && member.state.is_some_and(|state| state.is_settled() && !state.is_good())
 }
 
 impl Tally {
@@ -47,14 +47,14 @@ impl Tally {
     }
 
     /// Only a success counts as a canary: a member that was skipped, or whose failure was tolerated, proved nothing.
-    /// `due` counts the busy members that may be asked again by now.
-    pub fn next(&self, rollout: &Rollout, batch: usize, due: usize, cancelled: bool) -> Next {
+    /// `ready` counts the members that could start: untouched ones, and busy ones that are due.
+    pub fn next(&self, rollout: &Rollout, batch: usize, ready: usize, cancelled: bool) -> Next {
         if cancelled || self.failed > rollout.max_failures {
             return Next::Halt;
         }
         let canaries_left = rollout.canary.saturating_sub(self.succeeded);
         let width = if canaries_left > 0 { canaries_left.min(batch) } else { batch };
-        match width.saturating_sub(self.at_work).min(self.untouched + due) {
+        match width.saturating_sub(self.at_work).min(ready) {
             0 => Next::Wait,
             count => Next::Start { count, after_canary: rollout.canary > 0 && canaries_left == 0 },
         }
@@ -96,7 +96,7 @@ mod tests {
             let mut members = vec![Member::default(); endings.len()];
             for (pick, luck) in endings {
                 let before = Tally::of(&members);
-                if let Next::Start { count, .. } = before.next(request.rollout().unwrap(), batch, 0, false) {
+                if let Next::Start { count, .. } = before.next(request.rollout().unwrap(), batch, before.untouched, false) {
                     prop_assert!(before.failed <= max_failures && before.at_work + count <= batch);
                     prop_assert!(before.succeeded >= canary || before.succeeded + before.at_work + count <= canary);
                     members.iter_mut().filter(|member| member.state.is_none()).take(count).for_each(|member| member.state = Some(State::Running));

@@ -141,8 +141,39 @@ async fn a_halt_cancels_the_members_that_wait() {
 
     let run = rig.run("server_rollout", rollout(input)).await;
 
-    run.is(State::Failed, "node-2");
+    run.is(State::Failed, "1 busy, 1 failed, 1 untouched. node-2");
     let states: Vec<_> = run.members.iter().map(|member| member.state).collect();
     assert_eq!(states, [Some(State::Cancelled), Some(State::Failed), None]);
     assert_eq!(rig.wiped(), ["node-2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_that_keeps_the_only_slot_as_a_broken_server_is_still_asked_again() {
+    let rig = nodes(2, "");
+    let config = rig.config.replace("failures = 1", "failures = 9");
+    let rig = rig.configured(&config);
+    rig.sim.configure(|options| options.unhealthy_user_data = Some("poison".into()));
+    let input = json!({"server_name": "node-2", "user_data": "#!/bin/sh\npoison\n", "ready_timeout": "1m"});
+    rig.run("server_rebuild", input).await.is(State::Failed, "not ready");
+    rig.make_busy("node-2", 2);
+
+    rig.run("server_rollout", rollout(json!({"user_data": "#!/bin/true"}))).await.is(State::Succeeded, "2 of 2");
+
+    assert_eq!(rig.wiped(), ["node-2", "node-2", "node-1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_that_is_resumed_without_its_rollout_asks_again_by_itself() {
+    let rig = nodes(1, "");
+    rig.make_busy("node-1", 1);
+    let first = rig.command();
+    let id = first.begin("server_rollout", rollout(json!({}))).await.id;
+    let member = first.until(&id, |run| busy_names(run) == ["node-1"]).await.members.remove(0).run_id.unwrap();
+    drop(first);
+
+    let second = rig.command();
+    second.resume(Some(&member)).await.unwrap();
+
+    second.settled(&member).await.is(State::Succeeded, "fresh install");
+    assert!(rig.elapsed() < Duration::from_mins(5), "{:?}", rig.elapsed());
 }

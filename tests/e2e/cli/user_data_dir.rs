@@ -34,6 +34,7 @@ fn each_server_gets_its_file_and_a_repeat_wipes_only_those_whose_file_changed() 
     assert_eq!(first["input"]["require_pool"], "web");
 
     world.write("nodes/web-3", cloud_config("new"));
+    world.run(&format!("{ROLLOUT} --pool web --dry-run")).exits(0).says("Would change: web-3");
     world.run(&format!("{ROLLOUT} --selector role=web")).exits(0).says("2 unchanged");
     world.run(&format!("{ROLLOUT} --server-id 43 42 --if-changed=false")).exits(0);
 
@@ -46,7 +47,13 @@ fn a_missing_doubled_or_broken_file_stops_all() {
     let world = world();
     let refused = |says: &str| world.run(&format!("{ROLLOUT} --selector role=web")).exits(2).says(says);
     world.write("nodes/web-3", "#cloud-config\nruncmd: [a\n");
-    refused("for server 44, the user data");
+    refused("for server 44, the user data").says("finds errors in nodes/web-3");
+    world.write("nodes/web-3", "");
+    refused("finds errors in nodes/web-3");
+    world.run(&format!("{ROLLOUT} --server-id 42 999")).exits(2).says("has no server 999");
+    let cut_short =
+        world.run(r#"rollout server_rebuild --yes --servers [{"user_data":"hunter2""#).exits(2).says("not JSON");
+    assert!(!cut_short.stderr.contains("hunter2"));
     world.write("nodes/44.yaml", cloud_config("three"));
     refused("both fit web-3 (44)");
     std::fs::remove_file(world.path("nodes/43.cfg")).unwrap();

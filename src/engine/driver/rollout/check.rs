@@ -7,7 +7,7 @@ use futures::future::join_all;
 use rekindle_actions::{Account, Fleet, Journal, Outcome, Request, Rollout, Selector, Stop};
 
 use super::members::new_member;
-use super::take_warnings;
+use super::{names, take_warnings};
 use crate::api::{Error, Member, State};
 use crate::clock::Clock;
 use crate::config::Pool;
@@ -55,8 +55,13 @@ impl Checked {
 }
 
 /// How a rollout's dry run ends.
-pub fn passed(members: usize) -> Outcome {
-    Outcome { message: format!("dry run: all {members} servers passed every check"), proof: None, revision: None }
+pub fn passed(members: &[Member]) -> Outcome {
+    let mut message = format!("dry run: all {} servers passed every check", members.len());
+    if members.iter().any(|member| member.would_change == Some(false)) {
+        let changing = names(members, |member| member.would_change == Some(true));
+        message += &format!(". Would change: {}", changing.as_deref().unwrap_or("none"));
+    }
+    Outcome { message, proof: None, revision: None }
 }
 
 impl MemberCheck {
@@ -79,7 +84,7 @@ impl MemberCheck {
         run.journal = journal;
         let result = checked.map(|checked| {
             checked.apply_to(&mut run);
-            passed(checked.members.len())
+            passed(&checked.members)
         });
         end_unstored(run, result, self.clock.now())
     }

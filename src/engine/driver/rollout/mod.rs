@@ -47,7 +47,7 @@ impl RolloutDriver {
         }
         let mut members = lease.read(|run| run.members().to_vec());
         if request.is_dry_run() {
-            return Ok(check::passed(members.len()));
+            return Ok(check::passed(&members));
         }
         if lease.is_resumed() {
             self.members.catch_up(lease, &mut members, rollout).await?;
@@ -61,7 +61,7 @@ impl RolloutDriver {
         self.conclude(lease, request, rollout, &members, journal).await?;
         let tally = Tally::of(&members);
         Ok(Outcome {
-            message: match stayed_busy(&members) {
+            message: match names(&members, |member| member.busy) {
                 Some(names) => format!("{tally}. Skipped as busy: {names}"),
                 None => tally.to_string(),
             },
@@ -122,7 +122,7 @@ impl RolloutDriver {
         let id = lease.id();
         let skipped =
             |names| format!("skipped as busy, and left as before: {names}. `rekindle runs retry {id}` asks again");
-        journal.warnings.extend(stayed_busy(members).map(skipped));
+        journal.warnings.extend(names(members, |member| member.busy).map(skipped));
         let mut failed: Vec<_> = members.iter().filter(|member| has_failed(member)).collect();
         // A member that the halt itself cancelled is not its cause.
         failed.sort_by_key(|member| member.state == Some(State::Cancelled));
@@ -163,11 +163,12 @@ fn describe(member: &Member) -> String {
     format!("{} ({}) is {state}: {why}", member.server_name, member.server_id)
 }
 
-/// The names of the members that were skipped as busy, if there are any.
-fn stayed_busy(members: &[Member]) -> Option<String> {
-    let busy: Vec<_> = members.iter().filter(|member| member.busy).map(|member| member.server_name.as_str()).collect();
-    let more = busy.len().checked_sub(MOST_NAMED).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
-    (!busy.is_empty()).then(|| busy[..busy.len().min(MOST_NAMED)].join(", ") + &more.unwrap_or_default())
+/// None if no member is meant.
+fn names(members: &[Member], is_meant: fn(&Member) -> bool) -> Option<String> {
+    let names: Vec<_> =
+        members.iter().filter(|member| is_meant(member)).map(|member| member.server_name.as_str()).collect();
+    let more = names.len().checked_sub(MOST_NAMED).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+    (!names.is_empty()).then(|| names[..names.len().min(MOST_NAMED)].join(", ") + &more.unwrap_or_default())
 }
 
 /// Whoever starts a rollout watches it, and not its members.

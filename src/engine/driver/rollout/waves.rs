@@ -116,9 +116,15 @@ impl<'a> Waves<'a> {
     fn start_or_halt(&mut self, is_cancelled: bool, now: Time) -> Option<Delay> {
         let tally = Tally::of(&self.progress.members);
         let pool = self.lease.read(|run| run.pool.as_ref()?.find_in(&self.config.get()));
-        let batch = pool.map_or(self.rollout.batch, |pool| self.rollout.batch.min(pool.max_unavailable));
-        let due = self.busy.due(now);
-        match tally.next(self.rollout, batch, due.len(), is_cancelled) {
+        let slots = pool.map_or(usize::MAX, |pool| pool.max_unavailable);
+        let batch = self.rollout.batch.min(slots);
+        // A member that waited for the slot of a busy one would keep that one from being asked again.
+        let free_slots = slots.saturating_sub(self.busy.slots_kept() + tally.at_work);
+        let untouched = self.indexes(|state| state.is_none());
+        let (keeping, others): (Vec<_>, Vec<_>) = self.busy.due(now).into_iter().partition(|member| member.keeps_slot);
+        let new = &untouched[..untouched.len().min(free_slots)];
+        let due: Vec<_> = keeping.into_iter().chain(others.into_iter().take(free_slots - new.len())).collect();
+        match tally.next(self.rollout, batch, new.len() + due.len(), is_cancelled) {
             Next::Wait => {}
             Next::Halt => self.cancel_waiting_members(),
             Next::Start { .. } if tally.at_work >= WIDE && Instant::now() < self.next_wave => {
@@ -129,14 +135,14 @@ impl<'a> Waves<'a> {
                     return Some(Delay::Pause(left));
                 }
                 self.next_wave = Instant::now() + WAVE_GAP;
-                for index in self.indexes(|state| state.is_none()).into_iter().take(count) {
+                for &index in new.iter().take(count) {
                     self.progress.members[index].state = Some(State::Queued);
                     self.is_saved = false;
                     self.follow(index, tally.untouched == tally.total);
                 }
                 // A busy member has gone to the back.
-                for (index, due) in due.into_iter().take(count.saturating_sub(tally.untouched)) {
-                    self.ask_again(index, due);
+                for member in due.into_iter().take(count.saturating_sub(new.len())) {
+                    self.ask_again(member.index, member.due);
                 }
             }
         }
@@ -199,7 +205,7 @@ impl<'a> Waves<'a> {
                 take_warnings(journal, self.rollout, &run);
                 // A run that the member merely joined asks again when it likes, so it counts as at work.
                 let is_own = run.id == self.lease.id().member(&member.server_id);
-                let waits = self.busy.note(index, run.ask_again_at().filter(|_| is_own));
+                let waits = self.busy.note(index, is_own.then_some(&run));
                 member.busy &= waits || run.has_ended();
                 if waits && !before.busy {
                     // An earlier try to cancel it may have found its hook running.

@@ -65,7 +65,11 @@ impl PoolHooks {
                     let journal = lease.read(|run| run.journal.clone());
                     self.run_after(lease, policy, &journal).await?.map_err(not_wiped)?;
                 }
-                let busy = Busy::after_answer(&lease.snapshot(), &pool, asked_at, lease.now());
+                let run = lease.snapshot();
+                let server = run.server().ok_or(Stop::Lost)?;
+                let slot = lease.retry(|| self.slots.slot_of(&pool, &server)).await?;
+                let keeps_slot = slot.is_some_and(|slot| slot.condition != Condition::Held);
+                let busy = Busy::after_answer(&run, &pool, keeps_slot, asked_at, lease.now());
                 lease.apply(Event::NotNow(busy)).await?;
             }
             Err(failure) => return Err(not_wiped(failure.reason)),

@@ -1,5 +1,6 @@
 //! A run on one server: the engine as an action's handler sees it.
 
+mod busy;
 mod hooks;
 mod probe;
 mod queue;
@@ -15,6 +16,7 @@ use rekindle_actions::{
     Account, Build, Effect, Host, Journal, Known, Lock, Login, NotReady, Outcome, Probe, Request, Server, Shell, Stop,
 };
 
+pub use self::busy::BusyWait;
 pub use self::hooks::{PoolHooks, require_hooks};
 pub use self::queue::Queue;
 use super::admission::{Admitter, Applicant, Checks};
@@ -35,6 +37,7 @@ pub struct ServerDriver {
     pub queue: Queue,
     pub admitter: Arc<Admitter>,
     pub hooks: PoolHooks,
+    pub busy: BusyWait,
     pub membership: Arc<Membership>,
     pub slots: Arc<Slots>,
     pub input_order: InputOrder,
@@ -93,7 +96,7 @@ impl ServerHost {
     }
 
     async fn wait_while_busy(&self) -> Result<(), Stop> {
-        if !self.driver.admitter.wait_while_busy(&self.lease, &self.policy).await? {
+        if !self.driver.busy.wait(&self.lease, &self.policy).await? {
             return Ok(());
         }
         self.admitted.store(false, Ordering::Relaxed);

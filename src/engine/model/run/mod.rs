@@ -244,21 +244,6 @@ impl Run {
         own.max(self.wanted_until.unwrap_or(own))
     }
 
-    /// Set while the run waits after a "not now".
-    pub fn ask_again_at(&self) -> Option<Time> {
-        self.busy.filter(|_| !self.has_ended())?.ask_again_at
-    }
-
-    /// Whether the run waits after a "not now", or was skipped for that.
-    pub fn is_busy(&self) -> bool {
-        self.ask_again_at().is_some() || matches!(&self.phase, Phase::Ended(end) if end.stayed_busy)
-    }
-
-    /// Whether the time has run out, and "not now" is the last that the server's hook said.
-    pub fn has_stayed_busy(&self, now: Time) -> bool {
-        self.busy.is_some() && !self.has_begun() && now > self.start_by()
-    }
-
     /// Succeeded, or found nothing to do.
     pub fn is_done(&self) -> bool {
         self.state().is_good() && !self.is_busy()
