@@ -42,7 +42,7 @@ pub struct Fuse {
     plans: Mutex<Vec<(usize, Mishap)>>,
     struck: Mutex<Vec<Mishap>>,
     events: Mutex<Vec<String>>,
-    frozen: tokio::sync::RwLock<()>,
+    frozen: Arc<tokio::sync::RwLock<()>>,
 }
 
 impl Fuse {
@@ -112,9 +112,14 @@ impl Fuse {
         }
     }
 
+    /// A task of its own ends the freeze, since a rollout does not poll its members' calls while it waits to save.
     async fn freeze(&self, span: Duration) {
-        let _frozen = self.frozen.write().await;
-        sleep(span).await;
+        let frozen = self.frozen.clone().write_owned().await;
+        tokio::spawn(async move {
+            sleep(span).await;
+            drop(frozen);
+        });
+        self.thawed().await;
     }
 
     /// Counts the event and lets it have its effect, unless the mishap is due. `error` is what a loss looks like.
