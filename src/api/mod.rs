@@ -1,6 +1,7 @@
 //! What every entry point talks to: the engine in this process, or a daemon over HTTP.
 
 mod fleet;
+mod history;
 mod run;
 pub mod wire;
 
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use fleet::{AccountStatus, Allowance, Freeze, PoolStatus, ScheduleStatus, ServerStatus, Slot, Standing};
+pub use history::{RunPage, RunQuery};
 pub use rekindle_actions::{Boot, Member, Progress, Proof, State};
 pub use run::{Decision, HookOutput, Run, Step, Trigger, TriggerKind, output_text};
 
@@ -133,34 +135,6 @@ pub enum Control {
     /// Starts a new run with the same input; for a rollout, over its unfinished members.
     Retry,
     Resolve(Resolution),
-}
-
-/// Filters for the history, which is listed newest first.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct RunQuery {
-    /// A server's id or name.
-    pub server: Option<String>,
-    pub pool: Option<String>,
-    pub action: Option<String>,
-    pub state: Option<State>,
-    pub trigger: Option<TriggerKind>,
-    /// Only runs that are not final.
-    pub unfinished: Option<bool>,
-    /// The `next` of the page before.
-    pub cursor: Option<String>,
-    /// Runs per page: 50 unless given, 500 at most.
-    pub limit: Option<usize>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct RunPage {
-    pub runs: Vec<Run>,
-    /// The cursor of the next page, or null on the last.
-    pub next: Option<String>,
-    /// The keys of documents in the store that cannot be read. A run among them is missing from `runs`.
-    #[serde(default)]
-    pub unreadable: Vec<String>,
 }
 
 pub type RunStream = BoxStream<'static, Result<Run, Error>>;

@@ -4,15 +4,13 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use chrono::{DateTime, Utc};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use rekindle_actions::CloudKind;
-use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use super::fields;
-use crate::api::{Resolution, RunQuery, State, TriggerKind};
+use super::filters::Filters;
+use super::variant::variant;
+use crate::api::Resolution;
 
 pub fn command() -> clap::Command {
     let with_actions = |actions: Vec<clap::Command>| {
@@ -257,41 +255,6 @@ impl From<Finding> for Resolution {
     }
 }
 
-#[derive(Args)]
-pub struct Filters {
-    /// Only runs on the server with this id or name
-    #[arg(long)]
-    server: Option<String>,
-    /// Only runs in this pool
-    #[arg(long)]
-    pool: Option<String>,
-    /// Only runs of this action
-    #[arg(long, hide_possible_values = true, value_parser = PossibleValuesParser::new(fields::action_names()))]
-    action: Option<String>,
-    /// Only runs in this state
-    #[arg(long, value_parser = variant::<State>())]
-    state: Option<State>,
-    /// Only runs that this started
-    #[arg(long, value_parser = variant::<TriggerKind>())]
-    trigger: Option<TriggerKind>,
-    /// Only runs that are not final
-    #[arg(long)]
-    unfinished: bool,
-    /// Runs per page: 50 unless given, 500 at most
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=500))]
-    limit: Option<u16>,
-    /// Go on where the page before ended
-    #[arg(long)]
-    cursor: Option<String>,
-}
-
-impl From<Filters> for RunQuery {
-    fn from(Filters { server, pool, action, state, trigger, unfinished, limit, cursor }: Filters) -> Self {
-        let (unfinished, limit) = (unfinished.then_some(true), limit.map(usize::from));
-        Self { server, pool, action, state, trigger, unfinished, cursor, limit }
-    }
-}
-
 #[derive(Subcommand)]
 pub enum Pools {
     /// Show each pool's limits in use
@@ -342,16 +305,6 @@ pub enum Terraform {
         #[arg(long, value_name = "MIRROR")]
         dir: Option<PathBuf>,
     },
-}
-
-/// Takes an enum's variants by their names in JSON.
-fn variant<T: JsonSchema + DeserializeOwned + Clone + Send + Sync + 'static>() -> impl TypedValueParser<Value = T> {
-    let schema = schemars::schema_for!(T).to_value();
-    let groups = schema["oneOf"].as_array().map_or(std::slice::from_ref(&schema), Vec::as_slice);
-    let names =
-        groups.iter().flat_map(|group| group["enum"].as_array().into_iter().flatten().chain(group.get("const")));
-    PossibleValuesParser::new(names.filter_map(Value::as_str).map(str::to_owned))
-        .try_map(|name| serde_json::from_value::<T>(name.into()))
 }
 
 fn instant(text: &str) -> Result<DateTime<Utc>, &'static str> {

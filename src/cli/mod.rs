@@ -6,6 +6,7 @@ mod check;
 mod confirm;
 mod demo;
 mod fields;
+mod filters;
 mod fleet;
 mod lint;
 #[cfg(test)]
@@ -20,6 +21,7 @@ mod submit;
 mod text;
 mod usage;
 mod user_data_dir;
+mod variant;
 mod view;
 
 use std::path::PathBuf;

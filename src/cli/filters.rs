@@ -1,0 +1,43 @@
+//! The flags of `rekindle runs list`.
+
+use clap::Args;
+use clap::builder::PossibleValuesParser;
+
+use super::fields;
+use super::variant::variant;
+use crate::api::{RunQuery, State, TriggerKind};
+
+#[derive(Args)]
+pub struct Filters {
+    /// Only runs on the server with this id or name
+    #[arg(long)]
+    server: Option<String>,
+    /// Only runs in this pool
+    #[arg(long)]
+    pool: Option<String>,
+    /// Only runs of this action
+    #[arg(long, hide_possible_values = true, value_parser = PossibleValuesParser::new(fields::action_names()))]
+    action: Option<String>,
+    /// Only runs in this state
+    #[arg(long, value_parser = variant::<State>())]
+    state: Option<State>,
+    /// Only runs that this started
+    #[arg(long, value_parser = variant::<TriggerKind>())]
+    trigger: Option<TriggerKind>,
+    /// Only runs that are not final
+    #[arg(long)]
+    unfinished: bool,
+    /// Runs per page: 50 unless given, 500 at most
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=500))]
+    limit: Option<u16>,
+    /// Go on where the page before ended
+    #[arg(long)]
+    cursor: Option<String>,
+}
+
+impl From<Filters> for RunQuery {
+    fn from(Filters { server, pool, action, state, trigger, unfinished, limit, cursor }: Filters) -> Self {
+        let (unfinished, limit) = (unfinished.then_some(true), limit.map(usize::from));
+        Self { server, pool, action, state, trigger, unfinished, cursor, limit }
+    }
+}
