@@ -1,11 +1,12 @@
 //! User data: read it as it was saved, check it before a wipe, and name its revision.
 //!
 //! The checks follow what cloud-init 26.2 does at boot. User data holds secrets, so nothing here quotes it: messages
-//! give positions, and warnings at most the name of a key.
+//! give positions, and warnings at most the name of a key. Only [`diff`] shows it.
 
 mod archive;
 mod cloud_config;
 mod commands;
+mod diff;
 mod files;
 mod filled;
 mod merging;
@@ -31,6 +32,7 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use diff::{PartDiff, diff};
 pub(crate) use filled::Filled;
 use placeholders::Template;
 pub(crate) use placeholders::{ServerValues, Source, Values};

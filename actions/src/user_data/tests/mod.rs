@@ -1,4 +1,5 @@
 mod beside_cloud_init;
+mod diff;
 mod placeholders;
 mod positions;
 mod settings;
