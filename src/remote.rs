@@ -16,10 +16,10 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 use url::Url;
 
-use crate::api::wire::{self, Client, Problem, ResolveRequest, RunRequest, StatusQuery};
+use crate::api::wire::{self, Client, PreviewQuery, Problem, ResolveRequest, RollbackRequest, RunRequest};
 use crate::api::{
-    AccountStatus, Control, Error, Freeze, PoolStatus, Run, RunPage, RunQuery, RunStream, ScheduleStatus, ServerStatus,
-    Service, Submission, Submitted,
+    AccountStatus, AdoptRequest, Adoption, AuditPage, AuditQuery, Control, Diff, Error, Freeze, PoolStatus, Run,
+    RunPage, RunQuery, RunStream, ScheduleStatus, Service, Status, StatusQuery, Submission, Submitted, Trigger,
 };
 use crate::transport;
 
@@ -207,7 +207,8 @@ impl Service for Remote {
     }
 
     async fn preview(&self, submission: Submission) -> Result<Run, Error> {
-        Ok(self.exchange(self.submission("preview", submission)?).await?.1)
+        let query = PreviewQuery { diff: submission.with_diff };
+        Ok(self.exchange(self.submission("preview", submission)?.query(&query)).await?.1)
     }
 
     async fn run(&self, id: &str) -> Result<Run, Error> {
@@ -249,9 +250,29 @@ impl Service for Remote {
         Ok(self.call::<wire::Runs>(Method::POST, &path).await?.runs)
     }
 
-    async fn status(&self, pool: Option<&str>) -> Result<Vec<ServerStatus>, Error> {
-        let request = self.request(Method::GET, &["status"])?.query(&StatusQuery { pool: pool.map(str::to_owned) });
-        Ok(self.exchange::<wire::Servers>(request).await?.1.servers)
+    async fn diff(&self, id: &str) -> Result<Diff, Error> {
+        self.call(Method::GET, &["runs", id, "diff"]).await
+    }
+
+    async fn rollback_diff(&self, id: &str) -> Result<Diff, Error> {
+        self.call(Method::GET, &["runs", id, "rollback"]).await
+    }
+
+    async fn rollback(&self, id: &str, trigger: Trigger, reason: Option<String>) -> Result<Run, Error> {
+        let body = RollbackRequest { reason, trigger: Client::of(trigger.kind) };
+        Ok(self.exchange(self.request(Method::POST, &["runs", id, "rollback"])?.json(&body)).await?.1)
+    }
+
+    async fn status(&self, query: StatusQuery) -> Result<Status, Error> {
+        Ok(self.exchange(self.request(Method::GET, &["status"])?.query(&query)).await?.1)
+    }
+
+    async fn adopt(&self, pool: &str, request: AdoptRequest, _by: &str) -> Result<Adoption, Error> {
+        Ok(self.exchange(self.request(Method::POST, &["pools", pool, "adopt"])?.json(&request)).await?.1)
+    }
+
+    async fn audit(&self, query: AuditQuery) -> Result<AuditPage, Error> {
+        Ok(self.exchange(self.request(Method::GET, &["audit"])?.query(&query)).await?.1)
     }
 
     async fn pools(&self) -> Result<Vec<PoolStatus>, Error> {

@@ -22,15 +22,16 @@ mod server;
 mod spelling;
 pub mod user_data;
 
-pub use catalog::{Definition, Fleet, Request, Rollout, catalog, find};
+pub use catalog::{Definition, Fleet, Request, Rollout, ServerInput, catalog, find, rollback_input, wiping_action};
 pub use cloud::{Account, LookupError, Scope, lint};
 pub use input::{Field, FieldKind, InputError};
 pub use model::{
-    Boot, BootStatus, Build, CloudKind, Effect, Journal, Member, Outcome, Progress, Proof, Selector, Server, State,
-    Step, Stop,
+    Boot, BootStatus, Build, CloudKind, Effect, FieldPair, Journal, Member, Outcome, Progress, Proof, Selector, Server,
+    Setup, State, Step, Stop, WayBack,
 };
 pub use ports::{
-    Answer, Call, Host, Known, Lock, Login, LoginError, NotReady, Probe, Reply, SendError, Shell, Transport,
+    Answer, Call, Findings, Host, Known, Lock, Login, LoginError, Next, NotReady, Probe, Reply, SendError, Shell,
+    Transport,
 };
 pub use server::{GateChoice, HOST_KEYS_CHANGED};
 pub use spelling::nearest;

@@ -15,6 +15,78 @@ pub enum Standing {
     Unknown,
     /// A run began to change it and has not succeeded.
     InDoubt,
+    /// Deleted at the cloud.
+    Gone,
+    /// The config has pools, and the server is in none of them.
+    NoPool,
+    /// Changed behind rekindle's back. Only `live` finds this.
+    Drifted,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StatusQuery {
+    /// Only this pool's servers.
+    pub pool: Option<String>,
+    /// Also ask the clouds whether each server still runs what the store says. This costs requests for each server.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub live: bool,
+}
+
+impl StatusQuery {
+    pub fn of(pool: &str) -> Self {
+        Self { pool: Some(pool.to_owned()), live: false }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Status {
+    pub servers: Vec<ServerStatus>,
+    /// What a cloud did not answer. The servers that it concerns are missing from `servers`.
+    #[serde(default)]
+    pub errors: Vec<StatusError>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct StatusError {
+    /// Null for servers outside the pools.
+    pub pool: Option<String>,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct AdoptRequest {
+    /// Only these members. Default: all.
+    pub server_ids: Option<Vec<String>>,
+    /// Why this is done, for the record.
+    pub reason: Option<String>,
+    /// Makes every check, and records nothing.
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Adoption {
+    pub servers: Vec<AdoptedServer>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct AdoptedServer {
+    pub server_id: String,
+    pub server_name: String,
+    pub outcome: AdoptOutcome,
+    /// Why it was refused, or what the store said of it before.
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum AdoptOutcome {
+    /// In a dry run: it would be.
+    Adopted,
+    /// The store knew already that it runs the pool's input.
+    Current,
+    Refused,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -33,9 +105,9 @@ pub struct ServerStatus {
     pub behind_since: Option<DateTime<Utc>>,
     /// The run that last changed it.
     pub run_id: Option<String>,
-    /// Its pool lists it by an id that the cloud does not have.
-    #[serde(skip)]
-    pub is_missing: bool,
+    /// Who said that it runs `reached`, if no run saw that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopted_by: Option<String>,
 }
 
 /// A server that counts against `max_unavailable`.

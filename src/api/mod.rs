@@ -1,5 +1,7 @@
 //! What every entry point talks to: the engine in this process, or a daemon over HTTP.
 
+mod audit;
+mod diff;
 mod fleet;
 mod history;
 mod run;
@@ -12,7 +14,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use fleet::{AccountStatus, Allowance, Freeze, PoolStatus, ScheduleStatus, ServerStatus, Slot, Standing};
+pub use audit::{Act, AuditEntry, AuditPage, AuditQuery};
+pub use diff::{Diff, DiffEffect, DiffGroup, FieldDiff, NamedServer};
+pub use fleet::{
+    AccountStatus, AdoptOutcome, AdoptRequest, AdoptedServer, Adoption, Allowance, Freeze, PoolStatus, ScheduleStatus,
+    ServerStatus, Slot, Standing, Status, StatusError, StatusQuery,
+};
 pub use history::{RunPage, RunQuery};
 pub use rekindle_actions::{Boot, Member, Progress, Proof, State};
 pub use run::{Decision, HookOutput, Run, Step, Trigger, TriggerKind, output_text};
@@ -83,12 +90,27 @@ pub struct Submission {
     pub skip: Option<Skip>,
     /// Stores the run but leaves it for another process to drive.
     pub detach: bool,
+    /// For a preview: also gives the run's `diff`.
+    pub with_diff: bool,
+    /// For a schedule's tick: the rollout that ran out of time, whose untouched servers go first.
+    pub takes_up: Option<String>,
 }
 
 impl Submission {
     pub fn new(action: impl Into<String>, input: Value, trigger: Trigger) -> Self {
         let action = action.into();
-        Self { action, input, trigger, default_key: None, published_at: None, pool: None, skip: None, detach: false }
+        Self {
+            action,
+            input,
+            trigger,
+            default_key: None,
+            published_at: None,
+            pool: None,
+            skip: None,
+            detach: false,
+            with_diff: false,
+            takes_up: None,
+        }
     }
 }
 
@@ -162,7 +184,22 @@ pub trait Service: Send + Sync {
     /// Drives one unfinished run, or all, as soon as no live process does. Returns them.
     async fn resume(&self, id: Option<&str>) -> Result<Vec<Run>, Error>;
 
-    async fn status(&self, pool: Option<&str>) -> Result<Vec<ServerStatus>, Error>;
+    /// What the run changes, or has changed, on each of its servers. It reads only the store.
+    async fn diff(&self, id: &str) -> Result<Diff, Error>;
+
+    /// What [`Self::rollback`] would change. An error says why there can be none.
+    async fn rollback_diff(&self, id: &str) -> Result<Diff, Error>;
+
+    /// Starts a rollout that takes the servers which the run wiped back to what they ran before, or finds it again.
+    async fn rollback(&self, id: &str, trigger: Trigger, reason: Option<String>) -> Result<Run, Error>;
+
+    /// An error only if no pool that was asked for could be read.
+    async fn status(&self, query: StatusQuery) -> Result<Status, Error>;
+
+    /// Records, on the word of `by`, that the pool's members run its input.
+    async fn adopt(&self, pool: &str, request: AdoptRequest, by: &str) -> Result<Adoption, Error>;
+
+    async fn audit(&self, query: AuditQuery) -> Result<AuditPage, Error>;
 
     async fn pools(&self) -> Result<Vec<PoolStatus>, Error>;
 

@@ -6,6 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::Diff;
+
 /// One execution of an action.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
@@ -21,6 +23,9 @@ pub struct Run {
     pub trigger: Trigger,
     /// The input, with user data and other secrets replaced by their digests.
     pub input: Map<String, Value>,
+    /// The input's `reason`. Left out if none was given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     /// What the server is now built from, once that is known.
     pub revision: Option<String>,
     pub proof: Option<Proof>,
@@ -44,6 +49,9 @@ pub struct Run {
     /// Its `before` hook said "not now": it waits to ask again, or was skipped for that. Left out if false.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub busy: bool,
+    /// Scheduled work that was left undone, since its pool's window closed. The next tick takes it up. Left out if false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub window_closed: bool,
     /// Unfinished, yet no live process drives it: `rekindle runs resume` does.
     pub orphaned: bool,
     pub cancel_requested: bool,
@@ -52,6 +60,12 @@ pub struct Run {
     /// The rollout that started this run.
     pub parent: Option<String>,
     pub retry_of: Option<String>,
+    /// The run that this one undoes. Left out unless it is a rollback, or a member or a retry of one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollback_of: Option<String>,
+    /// Only in a preview that asked for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diff: Option<Diff>,
     /// Shown to operators only.
     pub hooks: Vec<HookOutput>,
     /// What `ready_cloud_init` found on the server; for a rollout, on the one that halted it. Null unless an operator asks.
@@ -67,7 +81,7 @@ pub struct Run {
 impl Run {
     /// Succeeded, or found nothing to do.
     pub fn is_done(&self) -> bool {
-        self.state.is_good() && !self.busy
+        self.state.is_good() && !self.busy && !self.window_closed
     }
 
     /// The run as viewers, events and notifications may show it: a hook or a boot can print anything.
@@ -77,6 +91,7 @@ impl Run {
             self.message = message;
         }
         self.boot = None;
+        self.diff = self.diff.map(Diff::public);
         self.hooks.iter_mut().for_each(|hook| hook.output = None);
         self
     }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{AccountStatus, Error, PoolStatus, Resolution, Run, ScheduleStatus, ServerStatus, TriggerKind};
+use super::{AccountStatus, Error, PoolStatus, Resolution, Run, ScheduleStatus, TriggerKind};
 
 /// The most bytes that a request's body may have.
 pub const LARGEST_BODY: usize = 1 << 20;
@@ -65,21 +65,25 @@ pub struct ResolveRequest {
     pub resolution: Resolution,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct StatusQuery {
-    /// Only this pool's servers.
-    pub pool: Option<String>,
+pub struct RollbackRequest {
+    /// Why this is done, for the record.
+    pub reason: Option<String>,
+    /// What the run's record names as its trigger. Default: `http`.
+    pub trigger: Option<Client>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct PreviewQuery {
+    /// Also give the run's `diff`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub diff: bool,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Runs {
     pub runs: Vec<Run>,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Servers {
-    pub servers: Vec<ServerStatus>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

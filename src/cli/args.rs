@@ -7,9 +7,9 @@ use chrono::{DateTime, Utc};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use rekindle_actions::CloudKind;
 
-use super::fields;
 use super::filters::Filters;
 use super::variant::variant;
+use super::{adopt, fields};
 use crate::api::Resolution;
 
 pub fn command() -> clap::Command {
@@ -91,11 +91,29 @@ pub enum Command {
         format: Format,
     },
     /// Show each server's reached and wanted revision
-    #[command(after_help = examples(&["rekindle status --pool workers"]))]
+    #[command(after_help = examples(&["rekindle status --pool workers", "rekindle status --live --exit-code"]))]
     Status {
         /// Only this pool's servers
         #[arg(long)]
         pool: Option<String>,
+        /// Also ask the clouds whether someone else has changed a server
+        #[arg(long)]
+        live: bool,
+        /// Exit with 1 if any server is not current
+        #[arg(long)]
+        exit_code: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Record that a pool's members already run its input, so that `if_changed` does not wipe them
+    #[command(after_help = examples(&["rekindle adopt --pool workers", "rekindle adopt --pool workers --server-id 42 43 --yes"]))]
+    Adopt(adopt::Flags),
+    /// List who froze, reset or adopted, newest first
+    #[command(after_help = examples(&["rekindle audit"]))]
+    Audit {
+        /// Go on where the page before ended
+        #[arg(long)]
+        cursor: Option<String>,
         #[command(flatten)]
         format: Format,
     },
@@ -188,6 +206,9 @@ pub enum Runs {
     /// Show a run: its input, steps and evidence
     #[command(after_help = examples(&["rekindle runs show ID"]))]
     Show(Id),
+    /// Show what each of a run's servers runs, and what the run gives it
+    #[command(after_help = examples(&["rekindle runs diff ID"]))]
+    Diff(Id),
     /// Watch a run until it ends or needs attention
     #[command(after_help = examples(&["rekindle runs follow ID"]))]
     Follow(Id),
@@ -203,6 +224,21 @@ pub enum Runs {
         #[command(flatten)]
         run: Id,
         /// On a terminal, do not ask before erasing a disk
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Wipe the servers that a run wiped once more, with what they ran before. No data comes back
+    #[command(after_help = examples(&["rekindle runs rollback ID --dry-run", "rekindle runs rollback ID --yes"]))]
+    Rollback {
+        #[command(flatten)]
+        run: Id,
+        /// Why this is done, for the record
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+        /// Only show what would change
+        #[arg(long)]
+        dry_run: bool,
+        /// Do not ask before erasing a disk. Required without a terminal
         #[arg(long, short)]
         yes: bool,
     },
@@ -287,6 +323,12 @@ pub enum Store {
     Discard {
         /// The document's key, as `rekindle runs list` names it
         key: String,
+    },
+    /// Delete what the store knows of a server that is gone or is no longer yours, with its kept user data
+    #[command(after_help = examples(&["rekindle store forget-server 42"]))]
+    ForgetServer {
+        /// The server's id
+        id: String,
     },
     /// Record that a pool of another config file no longer exists
     #[command(after_help = examples(&["rekindle store forget-pool old-workers"]))]

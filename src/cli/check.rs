@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::output::{Exit, Failure, Outcome, Output};
 use super::show;
 use super::text::{self, Line, Tone, indented, labelled};
-use crate::api::{Error, Service};
+use crate::api::{Error, Service, Standing, StatusQuery};
 use crate::config::{Config, SshConfig, StoreKind};
 use crate::engine::Engine;
 use crate::{ssh, trigger};
@@ -163,8 +163,8 @@ impl Report {
         for (name, pool) in &config.pools {
             let works = self.accounts.iter().any(|account| account.name == pool.account);
             let Some(account) = config.accounts.get(&pool.account).filter(|_| works) else { continue };
-            let servers = match engine.status(Some(name)).await {
-                Ok(servers) => servers,
+            let servers = match engine.status(StatusQuery::of(name)).await {
+                Ok(status) => status.servers,
                 Err(error) => {
                     self.errors.push(format!("pool {name}: {error}"));
                     continue;
@@ -176,7 +176,7 @@ impl Report {
             self.pools.push(Finding { name: name.clone(), found: text::count(servers.len(), "server") });
             for server in servers {
                 let shown = show::server(Some(&server.server_name), Some(&server.server_id));
-                if server.is_missing {
+                if server.standing == Standing::Gone {
                     let id = &server.server_id;
                     self.errors
                         .push(format!("pool {name}: its account has no server {id}; take it out of `server_ids`"));

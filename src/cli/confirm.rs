@@ -4,9 +4,9 @@ use std::io::{self, IsTerminal, Write};
 
 use super::output::{Failure, note, notes};
 use super::session::Session;
-use super::show;
 use super::text::{self, Line, Tone, indented};
-use crate::api::Run;
+use super::{diff, show};
+use crate::api::{Diff, Run};
 
 /// Whether a person can both read a question and answer it.
 pub fn can_ask() -> bool {
@@ -31,6 +31,7 @@ fn ignored_pool(run: &Run) -> Option<&str> {
 /// Names the servers and what they lose, and fails unless the person agrees.
 pub async fn erase(session: &mut Session, run: &Run, servers: &[String]) -> Result<(), Failure> {
     let action = run.input.get("action").map_or_else(|| run.action.clone(), text::plain);
+    notes(run.diff.iter().flat_map(diff::lines));
     let (cloud, account) = (run.cloud.title(), &run.account);
     let disks = if servers.len() == 1 {
         "the disk of this server".to_owned()
@@ -55,6 +56,18 @@ pub async fn erase(session: &mut Session, run: &Run, servers: &[String]) -> Resu
             "No user data was given. If pool {pool} has an `input`, a new request with --from-pool starts from it."
         ));
     }
+    go_on(session).await
+}
+
+/// Shows what a rollback does, and fails unless the person agrees.
+pub async fn roll_back(session: &mut Session, plan: &Diff) -> Result<(), Failure> {
+    notes(diff::lines(plan));
+    let servers = text::count(plan.groups.iter().map(|group| group.servers.len()).sum(), "server");
+    note(Line::from("The rollback will ").toned(Tone::Bad, "ERASE").text(format!(" {servers} once more.")));
+    go_on(session).await
+}
+
+pub async fn go_on(session: &mut Session) -> Result<(), Failure> {
     let _ = io::stderr().write_all(b"Go on? [y/N] ");
     let read = tokio::task::spawn_blocking(|| io::stdin().lines().next());
     match session.interrupts.or(read).await {

@@ -1,17 +1,23 @@
 //! `rekindle status`, `pools`, `freeze` and `unfreeze`.
 
 use super::args::Pools;
-use super::output::{Exit, Outcome};
+use super::output::{Exit, Outcome, notes};
 use super::session::Session;
 use super::show;
-use super::text::{self, Line, Tone, or_dash, table};
-use crate::api::{Freeze, PoolStatus, ServerStatus, Standing};
+use super::text::{self, Line, Tone, labelled, or_dash, table};
+use crate::api::{Freeze, PoolStatus, ServerStatus, Standing, Status, StatusError, StatusQuery};
 use crate::connect::local_user;
 
-pub async fn status(session: &mut Session, pool: Option<&str>) -> Outcome {
-    let servers = session.call(async |service| service.status(pool).await).await?;
-    session.output.result(&servers, || status_table(&servers))?;
-    Ok(Exit::Done)
+pub async fn status(session: &mut Session, query: StatusQuery, must_be_current: bool) -> Outcome {
+    let Status { servers, errors } = session.call(async |service| service.status(query).await).await?;
+    let is_all_missing = servers.is_empty() && !errors.is_empty();
+    session.output.result(&servers, || if is_all_missing { Vec::new() } else { status_table(&servers) })?;
+    for StatusError { pool, message } in &errors {
+        let subject = pool.as_ref().map_or("servers in no pool".to_owned(), |pool| format!("pool {pool}"));
+        notes(labelled(Line::new(Tone::Bad, format!("cannot show {subject}: ")), message));
+    }
+    let are_current = servers.iter().all(|server| server.standing == Standing::Current);
+    Ok(if errors.is_empty() && (are_current || !must_be_current) { Exit::Done } else { Exit::Failed })
 }
 
 fn status_table(servers: &[ServerStatus]) -> Vec<Line> {
@@ -21,14 +27,15 @@ fn status_table(servers: &[ServerStatus]) -> Vec<Line> {
     let row = |server: &ServerStatus| {
         let tone = match server.standing {
             Standing::Current => Tone::Good,
-            Standing::Behind => Tone::Warn,
-            Standing::Unknown => Tone::Faint,
+            Standing::Behind | Standing::Drifted => Tone::Warn,
+            Standing::Unknown | Standing::Gone | Standing::NoPool => Tone::Faint,
             Standing::InDoubt => Tone::Bad,
         };
+        let adopted = server.adopted_by.as_ref().map(|by| format!(" (adopted by {by})"));
         vec![
             or_dash(server.pool.as_ref()),
             show::server(Some(&server.server_name), Some(&server.server_id)).into(),
-            Line::new(tone, text::word(server.standing)),
+            Line::new(tone, text::word(server.standing)).toned(Tone::Faint, adopted.unwrap_or_default()),
             or_dash(server.reached.as_ref()),
             or_dash(server.wanted.as_ref()),
             or_dash(server.behind_since.map(text::time)),

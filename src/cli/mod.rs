@@ -1,10 +1,13 @@
 //! The command line.
 
 mod actions;
+mod adopt;
 mod args;
+mod audit;
 mod check;
 mod confirm;
 mod demo;
+mod diff;
 mod fields;
 mod filters;
 mod fleet;
@@ -33,6 +36,7 @@ use self::args::{Cli, Command, Pools, Terraform};
 use self::output::{Exit, Failure, Outcome, Output};
 use self::session::Session;
 use self::submit::Request;
+use crate::api::StatusQuery;
 use crate::connect::{self, Options};
 use crate::{daemon, logging, terraform};
 
@@ -65,8 +69,15 @@ async fn execute(Cli { config, command }: Cli, matches: &ArgMatches, output: Out
         Command::Runs { command, .. } => {
             connected(options(), output, async |session| runs::execute(session, command).await).await
         }
-        Command::Status { pool, .. } => {
-            connected(options(), output, async |session| fleet::status(session, pool.as_deref()).await).await
+        Command::Status { pool, live, exit_code, .. } => {
+            let query = StatusQuery { pool, live };
+            connected(options(), output, async |session| fleet::status(session, query, exit_code).await).await
+        }
+        Command::Adopt(flags) => {
+            connected(options(), output, async |session| adopt::execute(session, flags).await).await
+        }
+        Command::Audit { cursor, .. } => {
+            connected(options(), output, async |session| audit::execute(session, cursor).await).await
         }
         Command::Pools { command, .. } => {
             connected(options(), output, async |session| fleet::pools(session, command.unwrap_or(Pools::List)).await)

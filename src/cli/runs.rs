@@ -2,9 +2,9 @@
 
 use super::args::{Id, Runs};
 use super::output::{Exit, Failure, Outcome, note};
-use super::session::{Part, Session};
+use super::session::{Part, Session, trigger};
 use super::text::Line;
-use super::{confirm, show};
+use super::{confirm, diff, show};
 use crate::api::{Control, Error, Resolution, Run, State};
 use crate::connect::local_user;
 
@@ -26,6 +26,17 @@ pub async fn execute(session: &mut Session, command: Runs) -> Outcome {
             session.output.result(&run, || show::details(&run))?;
             Ok(Exit::Done)
         }
+        Runs::Diff(Id { id }) => {
+            let diff = session.call(async |service| service.diff(&id).await).await?;
+            session.output.result(&diff, || diff::lines(&diff))?;
+            Ok(Exit::Done)
+        }
+        Runs::Rollback { run: Id { id }, dry_run: true, .. } => {
+            let plan = session.call(async |service| service.rollback_diff(&id).await).await?;
+            session.output.result(&plan, || diff::lines(&plan))?;
+            Ok(Exit::Done)
+        }
+        Runs::Rollback { run: Id { id }, reason, yes, .. } => roll_back(session, &id, reason, yes).await,
         Runs::Follow(Id { id }) => {
             let run = read(session, &id).await?;
             session.see_through(run, Part::Watches).await
@@ -56,6 +67,21 @@ pub async fn execute(session: &mut Session, command: Runs) -> Outcome {
 
 async fn read(session: &mut Session, id: &str) -> Result<Run, Failure> {
     session.call(async |service| service.run(id).await).await
+}
+
+async fn roll_back(session: &mut Session, id: &str, reason: Option<String>, yes: bool) -> Outcome {
+    if !yes {
+        let plan = session.call(async |service| service.rollback_diff(id).await).await?;
+        if !confirm::can_ask() {
+            return Err(Failure::refused(
+                "a rollback is another wipe, and no data comes back. There is no terminal to ask on: pass --yes, or \
+                 --dry-run to see what would change",
+            ));
+        }
+        confirm::roll_back(session, &plan).await?;
+    }
+    let run = session.start(async |service| service.rollback(id, trigger(), reason).await).await?;
+    session.see_through(run, Part::Started).await
 }
 
 /// The command's job is the decision, so it exits 0 once that is recorded, whatever becomes of the run.

@@ -195,6 +195,7 @@ fn heading(run: &Run, part: Part) -> Line {
     let how = if part == Part::Joined { "joining run" } else { "run" };
     Line::new(Tone::Strong, format!("{} on {}", run.action, show::target(run)))
         .toned(Tone::Faint, format!(" ({how} {})", run.id))
+        .text(run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default())
 }
 
 fn has_written(run: &Run) -> bool {

@@ -3,6 +3,8 @@
 use super::text::{self, Line, Tone, indented, labelled, or_dash, table};
 use crate::api::{Boot, Member, Run, State, Step, output_text};
 
+const LONGEST_LISTED_REASON: usize = 60;
+
 pub fn server(name: Option<&str>, id: Option<&str>) -> String {
     match (name, id) {
         (Some(name), Some(id)) if !name.is_empty() => format!("{name} ({id})"),
@@ -33,10 +35,10 @@ pub fn outcome(run: &Run) -> Vec<Line> {
     let evidence = run.evidence.iter().filter(|seen| run.state == State::Succeeded && **seen != run.message);
     let evidence = evidence.flat_map(|seen| labelled(Line::new(Tone::Faint, "- "), seen));
     let boot = run.boot.iter().flat_map(boot_messages);
-    reason(run).into_iter().chain(indented(evidence.chain(output(run)).chain(boot))).collect()
+    verdict(run).into_iter().chain(indented(evidence.chain(output(run)).chain(boot))).collect()
 }
 
-fn reason(run: &Run) -> Vec<Line> {
+fn verdict(run: &Run) -> Vec<Line> {
     if run.message == run.state.as_str() {
         return vec![text::state(run.state)];
     }
@@ -83,14 +85,26 @@ pub fn list(runs: &[Run]) -> Vec<Line> {
     let row = |run: &Run| {
         let state = text::state(run.state).toned(Tone::Warn, if run.orphaned { " (orphaned)" } else { "" });
         let (created, trigger) = (text::time(run.created_at), text::word(run.trigger.kind));
-        vec![(&run.id).into(), created.into(), (&run.action).into(), target(run).into(), trigger.into(), state]
+        let action = if run.rollback_of.is_some() { format!("{} (rollback)", run.action) } else { run.action.clone() };
+        let by = or_dash(run.trigger.by.as_ref().or(run.trigger.name.as_ref()));
+        let reason = console::truncate_str(run.reason.as_deref().unwrap_or_default(), LONGEST_LISTED_REASON, "...");
+        vec![
+            (&run.id).into(),
+            created.into(),
+            action.into(),
+            target(run).into(),
+            trigger.into(),
+            state,
+            by,
+            reason.into(),
+        ]
     };
-    table(&["ID", "CREATED", "ACTION", "TARGET", "TRIGGER", "STATE"], runs.iter().map(row).collect())
+    table(&["ID", "CREATED", "ACTION", "TARGET", "TRIGGER", "STATE", "BY", "REASON"], runs.iter().map(row).collect())
 }
 
 pub fn details(run: &Run) -> Vec<Line> {
     let mut lines = vec![Line::new(Tone::Strong, format!("{} on {}", run.action, target(run)))];
-    lines.extend([reason(run), next_steps(run)].concat());
+    lines.extend([verdict(run), next_steps(run)].concat());
     let mut section = |title: &str, body: Vec<Line>| {
         if !body.is_empty() {
             lines.extend([Line::default(), Line::new(Tone::Strong, title)]);
@@ -124,8 +138,10 @@ fn facts(run: &Run) -> Vec<Line> {
         ("account", Some(format!("{} ({})", run.account, run.cloud.title()))),
         ("pool", run.pool.clone()),
         ("trigger", Some(trigger.into_iter().flatten().collect::<Vec<_>>().join(" "))),
+        ("reason", run.reason.clone()),
         ("rollout", run.parent.clone()),
         ("retry of", run.retry_of.clone()),
+        ("rollback of", run.rollback_of.clone()),
         ("revision", run.revision.clone()),
         ("proof", run.proof.map(text::word)),
         ("created", Some(text::time(run.created_at))),

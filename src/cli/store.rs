@@ -15,6 +15,7 @@ use crate::connect::{self, Options};
 pub async fn execute(command: Store, options: Options) -> Outcome {
     let (verb, documents) = match command {
         Store::ForgetPool { pool } => return forget_pool(&pool, options).await,
+        Store::ForgetServer { id } => return forget_server(&id, options).await,
         Store::Discard { key } => return discard(&key, options).await,
         Store::Export { file: Some(path) } => ("Exported", export_to(&path, options).await?),
         Store::Export { file: None } if io::stdout().is_terminal() => {
@@ -34,6 +35,12 @@ pub async fn execute(command: Store, options: Options) -> Outcome {
 async fn forget_pool(name: &str, options: Options) -> Outcome {
     connect::with_local_engine(options, async |engine| engine.forget_pool(name).await).await?;
     note(format!("Forgot pool {name}. A process whose config still has it will record it again."));
+    Ok(Exit::Done)
+}
+
+async fn forget_server(id: &str, options: Options) -> Outcome {
+    connect::with_local_engine(options, async |engine| engine.forget_server(id, &connect::local_user()).await).await?;
+    note(format!("Forgot server {id}. Its runs stay in the history."));
     Ok(Exit::Done)
 }
 

@@ -11,10 +11,10 @@ use serde_json::Value;
 
 use super::args::Submit;
 use super::output::{Exit, Failure, Outcome, note, notes};
-use super::session::{Part, Session, trigger};
+use super::session::{Part, Session, Watched, trigger};
 use super::text::{self, Line, Tone, labelled};
 use super::user_data_dir::{Folder, tell_of_broken};
-use super::{confirm, fields};
+use super::{confirm, diff, fields};
 use crate::api::{Run, RunQuery, Submission, Submitted};
 
 /// How long `--detach` waits to see its background process take the run over.
@@ -24,6 +24,7 @@ const HANDOVER: Duration = Duration::from_secs(20);
 pub struct Request {
     submission: Submission,
     user_data_dir: Option<Folder>,
+    wipes: bool,
     ask_first: bool,
 }
 
@@ -60,7 +61,7 @@ impl Request {
             )));
         }
         let submission = Submission { detach: options.detach, ..Submission::new(action.name, input, trigger()) };
-        Ok(Self { submission, user_data_dir, ask_first })
+        Ok(Self { submission, user_data_dir, wipes, ask_first })
     }
 
     pub async fn submit(mut self, session: &mut Session, config_file: Option<&Path>) -> Outcome {
@@ -75,10 +76,13 @@ impl Request {
     }
 
     async fn send(self, session: &mut Session, config_file: Option<&Path>) -> Outcome {
-        let Self { mut submission, ask_first, .. } = self;
+        let Self { mut submission, wipes, ask_first, .. } = self;
         if ask_first && let Some(objection) = ask(session, &submission).await? {
             session.report(&objection)?;
             return Ok(Exit::of(objection.state));
+        }
+        if wipes && submission.input["dry_run"] == true && !submission.detach {
+            return dry_run(session, submission).await;
         }
         let detach = submission.detach;
         submission.detach &= session.daemon_url.is_none();
@@ -108,9 +112,25 @@ fn chosen_action(matches: &ArgMatches) -> Result<(&'static Definition, &ArgMatch
     Ok((rekindle_actions::find(name).map_err(Failure::refused)?, flags))
 }
 
+/// The stored dry run has lost its user data by the time that it ends, so the diff comes from a preview.
+async fn dry_run(session: &mut Session, submission: Submission) -> Outcome {
+    let started = session.start(async |service| service.submit(submission.clone()).await).await?;
+    let Watched { mut run, exit } =
+        session.watch(started.run, if started.created { Part::Started } else { Part::Joined }).await;
+    if exit == Exit::Done && run.state.is_good() {
+        run.diff = preview_with_diff(session, &submission).await?.diff;
+    }
+    session.output.result(&run, || run.diff.iter().flat_map(diff::lines).collect())?;
+    Ok(exit)
+}
+
+async fn preview_with_diff(session: &mut Session, submission: &Submission) -> Result<Run, Failure> {
+    session.call(async |service| service.preview(Submission { with_diff: true, ..submission.clone() }).await).await
+}
+
 /// Checks the request, and has a person confirm it. Returns the preview if it shows that there is no point in asking.
 async fn ask(session: &mut Session, submission: &Submission) -> Result<Option<Run>, Failure> {
-    let preview = session.call(async |service| service.preview(submission.clone()).await).await?;
+    let preview = preview_with_diff(session, submission).await?;
     // A server in the middle of our own run fails the checks, yet the request may join that run or queue behind it.
     let ahead = unfinished_runs(session, &preview).await?;
     if !preview.state.is_good() && ahead.is_empty() {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rekindle_actions::{CloudKind, Selector};
+use rekindle_actions::{Build, CloudKind, Selector, catalog};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
@@ -60,6 +60,15 @@ impl Pool {
 
     pub fn hooks(&self) -> impl Iterator<Item = (HookName, &Hook)> {
         HookName::VARIANTS.iter().filter_map(|name| Some((*name, self.hook(*name)?)))
+    }
+
+    /// The build that its input asks for, read as the first wiping action on its cloud that takes those fields.
+    pub fn wanted_build(&self) -> Option<Build> {
+        let mut input = self.input.clone();
+        input.insert("server_id".into(), "0".into());
+        let mut actions = catalog().iter().filter(|action| action.wipes && action.clouds.contains(&self.cloud));
+        let request = actions.find_map(|action| action.parse(input.clone().into()).ok())?;
+        Some(request.build().clone()).filter(|build| *build != Build::default())
     }
 
     pub fn has_user_data(&self) -> bool {

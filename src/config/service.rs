@@ -14,6 +14,8 @@ use super::error::{Key, Mistake};
 use super::value::{Delay, Period, Text};
 use super::{Secret, Surroundings};
 
+const MOST_KEPT_REVISIONS: usize = 100;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Server {
     pub listen: SocketAddr,
@@ -92,9 +94,16 @@ pub struct StoreConfig {
     pub retention: Duration,
     /// How long the user data of a failed run is kept, so that the run can be retried.
     pub retry_window: Duration,
+    /// As the file gives it. See [`Self::kept_revisions`].
+    pub keep_revisions: Option<usize>,
 }
 
 impl StoreConfig {
+    /// How many of a server's builds keep their user data, the present one included.
+    pub fn kept_revisions(&self) -> usize {
+        self.keep_revisions.unwrap_or(0)
+    }
+
     /// The key is hashed once and not stretched, so a short one falls to guessing. It is not refused, since the user
     /// data that it has already encrypted would be lost.
     pub fn short_key_warning(&self) -> Option<String> {
@@ -125,6 +134,7 @@ pub(super) struct StoreSection {
     encryption_key_file: Option<Text>,
     retention: Option<Period>,
     retry_window: Option<Delay>,
+    keep_revisions: Option<i64>,
 }
 
 impl StoreSection {
@@ -134,7 +144,10 @@ impl StoreSection {
         }
         let secret =
             Secret::either(key, "encryption_key", (self.encryption_key_env, self.encryption_key_file), around)?;
+        let count = |given: i64| usize::try_from(given).ok().filter(|count| *count <= MOST_KEPT_REVISIONS);
+        let out_of_range = || key.join("keep_revisions").mistake(format!("must be from 0 to {MOST_KEPT_REVISIONS}"));
         Ok(StoreConfig {
+            keep_revisions: self.keep_revisions.map(|given| count(given).ok_or_else(out_of_range)).transpose()?,
             kind: self.kind,
             encryption_key: secret.map(Secret::require).transpose()?,
             retention: self.retention.map_or(Duration::from_hours(90 * 24), |period| period.0),

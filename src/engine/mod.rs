@@ -5,6 +5,7 @@
 //! [`Engine`] starts, reloads and stops the parts, and passes each call on. Each part is a struct whose fields are all that
 //! it may touch. ARCHITECTURE.md has the order of the modules, in which imports run downward only.
 
+mod adoption;
 mod cleanup;
 mod control;
 mod driver;
@@ -17,6 +18,7 @@ mod live_config;
 mod model;
 mod node;
 mod notifications;
+mod overrides;
 mod supervisor;
 mod tables;
 #[cfg(test)]
@@ -40,16 +42,17 @@ use self::tables::ScheduleRecord;
 pub use self::tables::Sink;
 use self::wiring::{Parts, Ports};
 use crate::api::{
-    AccountStatus, Control, Error, Freeze, PoolStatus, Run, RunPage, RunQuery, RunStream, ScheduleStatus, ServerStatus,
-    Service, Submission, Submitted,
+    AccountStatus, AdoptRequest, Adoption, AuditPage, AuditQuery, Control, Diff, Error, Freeze, PoolStatus, Run,
+    RunPage, RunQuery, RunStream, ScheduleStatus, Service, Status, StatusQuery, Submission, Submitted, Trigger,
 };
 use crate::clock::Clock;
-use crate::config::{Config, StoreKind};
+use crate::config::{Config, Pool, StoreKind};
 use crate::ssh::OpenSsh;
 use crate::store::{self, MemoryStore, Store};
 use crate::transport::Http;
 
 const SIGN_OFF_WITHIN: Duration = Duration::from_millis(500);
+const ERASE_WITHIN: Duration = Duration::from_secs(5);
 /// Where no daemon keeps the store tidy, each command that drove a run does this much of it.
 const TIDYING_PER_COMMAND: usize = 16;
 
@@ -163,6 +166,16 @@ impl Engine {
     pub async fn forget_pool(&self, name: &str) -> Result<(), Error> {
         self.0.base.membership.forget(&name.into()).await
     }
+
+    /// For a server that is gone, or is no longer rekindle's business.
+    pub async fn forget_server(&self, id: &str, by: &str) -> Result<(), Error> {
+        self.0.overrides.forget_server(id, by).await
+    }
+
+    /// For a pool that a route names.
+    fn named_pool(&self, name: &str) -> Result<Arc<Pool>, Error> {
+        self.0.base.config.pool(name).map_err(|error| Error::NotFound(error.to_string()))
+    }
 }
 
 fn real_ports(store: Arc<dyn Store>) -> Ports {
@@ -190,13 +203,18 @@ impl Service for Engine {
             fields.insert("dry_run".into(), true.into());
         }
         let submission = self.0.work.pool_inputs.fill_in(submission).await?;
+        let with_diff = submission.with_diff;
         let NewRun { run, request, .. } = self.0.work.preparer.submitted(submission)?;
         let account = self.0.base.accounts.of(&run.request)?;
-        let run = match request.rollout() {
+        let (run, changes) = match request.rollout() {
             Some(rollout) => self.0.work.member_check.preview(run, &request, rollout, &account).await,
-            None => self.0.work.previewer.check(run, &request, account).await,
+            None => (self.0.work.previewer.check(run, &request, account).await, Default::default()),
         };
-        Ok(run.view(None, false))
+        let diff = match with_diff {
+            true => Some(self.0.views.diffs.of_preview(&run, &request, changes).await?),
+            false => None,
+        };
+        Ok(Run { diff, ..run.view(None, false) })
     }
 
     async fn run(&self, id: &str) -> Result<Run, Error> {
@@ -230,8 +248,31 @@ impl Service for Engine {
         }
     }
 
-    async fn status(&self, pool: Option<&str>) -> Result<Vec<ServerStatus>, Error> {
-        self.0.views.servers.statuses(pool).await
+    async fn diff(&self, id: &str) -> Result<Diff, Error> {
+        self.0.views.diffs.of_run(&self.0.base.tables.runs.get(&id.into()).await?).await
+    }
+
+    async fn rollback_diff(&self, id: &str) -> Result<Diff, Error> {
+        let source = self.0.base.tables.runs.get(&id.into()).await?;
+        self.0.views.diffs.of_rollback(self.0.work.rollbacks.plan(&source).await?).await
+    }
+
+    async fn rollback(&self, id: &str, trigger: Trigger, reason: Option<String>) -> Result<Run, Error> {
+        let source = self.0.base.tables.runs.get(&id.into()).await?;
+        let run = self.0.work.rollbacks.start(&source, trigger, reason).await?;
+        Ok(self.0.base.ownership.view(&run).await)
+    }
+
+    async fn status(&self, query: StatusQuery) -> Result<Status, Error> {
+        self.0.views.servers.status(query).await
+    }
+
+    async fn adopt(&self, pool: &str, request: AdoptRequest, by: &str) -> Result<Adoption, Error> {
+        self.0.adopter.adopt(&self.named_pool(pool)?, request, by).await
+    }
+
+    async fn audit(&self, query: AuditQuery) -> Result<AuditPage, Error> {
+        self.0.base.tables.audit.page(query.cursor.as_deref()).await
     }
 
     async fn pools(&self) -> Result<Vec<PoolStatus>, Error> {
@@ -239,9 +280,7 @@ impl Service for Engine {
     }
 
     async fn reset_pool(&self, name: &str, by: &str) -> Result<PoolStatus, Error> {
-        let pool = self.0.base.config.pool(name).map_err(|error| Error::NotFound(error.to_string()))?;
-        self.0.base.slots.reset(&pool).await?;
-        tracing::info!(pool = name, by, "pool reset");
+        self.0.overrides.reset(&*self.named_pool(name)?, by).await?;
         let status = self.pools().await?.into_iter().find(|pool| pool.name == name);
         status.ok_or_else(|| Error::NotFound(format!("pool {name} has just left the config")))
     }
@@ -259,9 +298,7 @@ impl Service for Engine {
     }
 
     async fn set_freeze(&self, frozen: bool, by: &str) -> Result<Freeze, Error> {
-        let freeze = self.0.base.tables.freeze.set(frozen, by, self.now()).await?;
-        tracing::info!(by, frozen, "freeze switched");
-        Ok(freeze)
+        if frozen { self.0.overrides.freeze(by).await } else { self.0.overrides.unfreeze(by).await }
     }
 
     async fn close(&self) {
@@ -273,6 +310,10 @@ impl Service for Engine {
                 self.0.retention.expire(TIDYING_PER_COMMAND).await.ok();
             }
         };
+        // A command whose config merely lacks the key must not erase what another config keeps.
+        if base.node.role == Role::OneShot && self.config().store.keep_revisions == Some(0) {
+            tokio::time::timeout(ERASE_WITHIN, base.revisions.erase_surplus()).await.ok();
+        }
         if base.node.has_started() {
             tokio::time::timeout(SIGN_OFF_WITHIN, sign_off).await.ok();
         }

@@ -2,22 +2,24 @@
 
 use std::sync::Arc;
 
+use super::adoption::Adopter;
 use super::cleanup::Cleanup;
 use super::control::Controls;
 use super::driver::{
-    Admitter, BusyWait, Driver, Leases, MemberCheck, MemberRuns, PoolHooks, Previewer, Queue, RolloutDriver,
+    Admitter, BusyWait, Driver, Inspector, Leases, MemberCheck, MemberRuns, PoolHooks, Previewer, Queue, RolloutDriver,
     ServerDriver,
 };
-use super::fleet::{Accounts, InputOrder, Membership, Slots};
+use super::fleet::{Accounts, Changes, InputOrder, Membership, Revisions, Slots};
 use super::follow::Follower;
 use super::hooks::Hooks;
-use super::intake::{Intake, Joiner, PoolInputs, Preparer, Retries};
+use super::intake::{Intake, Joiner, PoolInputs, Preparer, Retries, Rollbacks};
 use super::live_config::LiveConfig;
 use super::node::{Active, Lifecycle, Node, Ownership, Peers, Role, Unfinished};
 use super::notifications::{Notifier, Sender};
+use super::overrides::Overrides;
 use super::supervisor::{Chores, Recoverer, Retention};
 use super::tables::Tables;
-use super::views::{Gauges, PoolViews, RunList, ScheduleViews, ServerViews};
+use super::views::{Diffs, DriftCheck, Gauges, Listings, PoolViews, RunList, ScheduleViews, ServerViews};
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::metrics::Metrics;
@@ -39,6 +41,8 @@ pub struct Parts {
     pub base: Base,
     pub work: Work,
     pub views: Views,
+    pub adopter: Adopter,
+    pub overrides: Overrides,
     pub retention: Arc<Retention>,
 }
 
@@ -58,6 +62,8 @@ pub struct Base {
     pub membership: Arc<Membership>,
     pub slots: Arc<Slots>,
     pub input_order: InputOrder,
+    pub changes: Changes,
+    pub revisions: Revisions,
     pub notifier: Notifier,
     pub sender: Arc<Sender>,
 }
@@ -71,12 +77,15 @@ pub struct Work {
     pub preparer: Preparer,
     pub intake: Arc<Intake>,
     pub retries: Retries,
+    pub rollbacks: Rollbacks,
     pub previewer: Arc<Previewer>,
     pub member_check: Arc<MemberCheck>,
+    pub inspector: Inspector,
 }
 
 pub struct Views {
     pub runs: RunList,
+    pub diffs: Diffs,
     pub servers: Arc<ServerViews>,
     pub pools: Arc<PoolViews>,
     pub schedules: Arc<ScheduleViews>,
@@ -90,7 +99,7 @@ pub fn start(config: Config, role: Role, ports: &Ports) -> Parts {
     let (active, mut jobs) = Active::new(tables.runs.clone(), lifecycle.clone());
     let base = base(config, role, ports, tables, lifecycle, active);
     let work = work(&base, ports);
-    let views = views(&base);
+    let views = views(&base, &work);
     let retention = Arc::new(retention(&base));
 
     let lifecycle = &base.lifecycle;
@@ -109,12 +118,13 @@ pub fn start(config: Config, role: Role, ports: &Ports) -> Parts {
             membership: base.membership.clone(),
             servers: views.servers.clone(),
             retention: retention.clone(),
+            revisions: base.revisions.clone(),
             sender: base.sender.clone(),
             config: base.config.clone(),
         };
         lifecycle.spawn_background(chores.run());
     }
-    Parts { base, work, views, retention }
+    Parts { adopter: adopter(&base, &work), overrides: overrides(&base), base, work, views, retention }
 }
 
 fn base(config: Config, role: Role, ports: &Ports, tables: Tables, lifecycle: Lifecycle, active: Arc<Active>) -> Base {
@@ -160,6 +170,8 @@ fn base(config: Config, role: Role, ports: &Ports, tables: Tables, lifecycle: Li
             clock,
         }),
         input_order: InputOrder { runs: tables.runs.clone(), servers: tables.servers.clone() },
+        changes: Changes { runs: tables.runs.clone(), servers: tables.servers.clone() },
+        revisions: Revisions { servers: tables.servers.clone(), kept: tables.kept.clone(), config: config.clone() },
         notifier: Notifier { outbox: tables.outbox.clone(), config: config.clone() },
         sender: Arc::new(Sender { outbox: tables.outbox.clone(), node: node.clone(), peers: peers.clone(), clock }),
         tables,
@@ -244,7 +256,18 @@ fn work(base: &Base, ports: &Ports) -> Work {
         preparer: preparer.clone(),
         intake: intake.clone(),
     };
+    let rollbacks = Rollbacks {
+        runs: tables.runs.clone(),
+        secrets: tables.secrets.clone(),
+        servers: tables.servers.clone(),
+        kept: tables.kept.clone(),
+        ownership: base.ownership.clone(),
+        preparer: preparer.clone(),
+        intake: intake.clone(),
+        config: config.clone(),
+    };
     let previewer = Arc::new(Previewer {
+        changes: base.changes.clone(),
         runs: tables.runs.clone(),
         locks: tables.locks.clone(),
         servers: tables.servers.clone(),
@@ -255,6 +278,7 @@ fn work(base: &Base, ports: &Ports) -> Work {
         clock: *clock,
     });
     let member_check = Arc::new(MemberCheck {
+        runs: tables.runs.clone(),
         servers: tables.servers.clone(),
         membership: base.membership.clone(),
         slots: base.slots.clone(),
@@ -265,7 +289,20 @@ fn work(base: &Base, ports: &Ports) -> Work {
     });
     let pool_inputs =
         PoolInputs { accounts: base.accounts.clone(), membership: base.membership.clone(), config: config.clone() };
-    Work { cleanup, follower, controls, pool_inputs, preparer, intake, retries, previewer, member_check }
+    let inspector = Inspector { preparer: preparer.clone(), previewer: previewer.clone() };
+    Work {
+        cleanup,
+        follower,
+        controls,
+        pool_inputs,
+        preparer,
+        intake,
+        retries,
+        rollbacks,
+        previewer,
+        member_check,
+        inspector,
+    }
 }
 
 fn driver(base: &Base, work: &Work, ports: &Ports) -> Driver {
@@ -302,6 +339,8 @@ fn driver(base: &Base, work: &Work, ports: &Ports) -> Driver {
         membership: base.membership.clone(),
         slots: base.slots.clone(),
         input_order: base.input_order.clone(),
+        changes: base.changes.clone(),
+        revisions: base.revisions.clone(),
         ssh: ports.ssh.clone(),
         config: config.clone(),
         arrivals: Default::default(),
@@ -329,7 +368,13 @@ fn driver(base: &Base, work: &Work, ports: &Ports) -> Driver {
         }),
         accounts: base.accounts.clone(),
         servers: Arc::new(servers),
-        rollouts: RolloutDriver { check: work.member_check.clone(), members, admitter, config: config.clone() },
+        rollouts: RolloutDriver {
+            plans: tables.plans.clone(),
+            check: work.member_check.clone(),
+            members,
+            admitter,
+            config: config.clone(),
+        },
         previewer: work.previewer.clone(),
         cleanup: work.cleanup.clone(),
         config: config.clone(),
@@ -338,7 +383,7 @@ fn driver(base: &Base, work: &Work, ports: &Ports) -> Driver {
     }
 }
 
-fn views(base: &Base) -> Views {
+fn views(base: &Base, work: &Work) -> Views {
     let Base { tables, config, clock, .. } = base;
     let pools = Arc::new(PoolViews {
         slots: base.slots.clone(),
@@ -352,9 +397,25 @@ fn views(base: &Base) -> Views {
         config: config.clone(),
         clock: *clock,
     });
-    let servers =
-        ServerViews::new(tables.servers.clone(), tables.pools.clone(), base.membership.clone(), config.clone(), *clock);
+    let servers = ServerViews {
+        servers: tables.servers.clone(),
+        pools: tables.pools.clone(),
+        locks: tables.locks.clone(),
+        accounts: base.accounts.clone(),
+        listings: Listings::new(base.membership.clone()),
+        drift: DriftCheck(work.inspector.clone()),
+        config: config.clone(),
+        clock: *clock,
+    };
     Views {
+        diffs: Diffs {
+            runs: tables.runs.clone(),
+            plans: tables.plans.clone(),
+            secrets: tables.secrets.clone(),
+            kept: tables.kept.clone(),
+            changes: base.changes.clone(),
+            config: config.clone(),
+        },
         runs: RunList {
             runs: tables.runs.clone(),
             open_runs: tables.open_runs.clone(),
@@ -376,6 +437,30 @@ fn views(base: &Base) -> Views {
         servers: Arc::new(servers),
         pools,
         schedules,
+    }
+}
+
+fn adopter(base: &Base, work: &Work) -> Adopter {
+    Adopter {
+        servers: base.tables.servers.clone(),
+        audit: base.tables.audit.clone(),
+        revisions: base.revisions.clone(),
+        accounts: base.accounts.clone(),
+        membership: base.membership.clone(),
+        inspector: work.inspector.clone(),
+        clock: base.clock,
+    }
+}
+
+fn overrides(base: &Base) -> Overrides {
+    Overrides {
+        freeze: base.tables.freeze.clone(),
+        audit: base.tables.audit.clone(),
+        servers: base.tables.servers.clone(),
+        locks: base.tables.locks.clone(),
+        slots: base.slots.clone(),
+        revisions: base.revisions.clone(),
+        clock: base.clock,
     }
 }
 

@@ -13,7 +13,7 @@ use subtle::ConstantTimeEq;
 
 use super::App;
 use crate::api::wire::Problem;
-use crate::api::{Error, Run};
+use crate::api::{Diff, Error, Run};
 use crate::config::{self, Config};
 
 /// The holder of a token.
@@ -27,7 +27,7 @@ pub struct Caller {
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
-    /// May read everything except the output of hooks.
+    /// May read everything except user data, boot logs and the output of hooks.
     Viewer,
     /// May also start, steer and stop runs.
     Operator,
@@ -84,6 +84,13 @@ impl Caller {
         match self.role {
             Role::Operator => run,
             Role::Viewer => run.public(),
+        }
+    }
+
+    pub fn view_diff(&self, diff: Diff) -> Diff {
+        match self.role {
+            Role::Operator => diff,
+            Role::Viewer => diff.public(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Handlers for pools, schedules, accounts, the freeze, and the daemon itself.
 
+use axum::body::Bytes;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, header};
@@ -12,9 +13,9 @@ use serde_json::Value;
 
 use super::App;
 use super::auth::Caller;
-use super::problem::{Reply, bad_request};
-use crate::api::wire::{Accounts, Pools, Problem, Schedules, Servers, StatusQuery};
-use crate::api::{Freeze, PoolStatus, Service};
+use super::problem::{self, Reply, parse_if_given};
+use crate::api::wire::{Accounts, Pools, Problem, Schedules};
+use crate::api::{AdoptRequest, Adoption, AuditPage, AuditQuery, Freeze, PoolStatus, Service, Status, StatusQuery};
 
 pub const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -55,9 +56,22 @@ pub async fn actions() -> Json<Actions> {
     Json(Actions { actions: actions.collect() })
 }
 
-pub async fn status(State(app): State<App>, query: Result<Query<StatusQuery>, QueryRejection>) -> Reply<Servers> {
-    let Query(StatusQuery { pool }) = query.map_err(|rejection| bad_request(rejection.body_text()))?;
-    Ok(Json(Servers { servers: app.engine.status(pool.as_deref()).await? }))
+pub async fn status(State(app): State<App>, query: Result<Query<StatusQuery>, QueryRejection>) -> Reply<Status> {
+    Ok(Json(app.engine.status(problem::query(query)?).await?))
+}
+
+pub async fn adopt(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<String>,
+    body: Bytes,
+) -> Reply<Adoption> {
+    let shape = r#"nothing, or any of {"server_ids": ["ID"], "reason": "TEXT", "dry_run": true}"#;
+    Ok(Json(app.engine.adopt(&name, parse_if_given::<AdoptRequest>(&body, shape)?, &caller.name).await?))
+}
+
+pub async fn audit(State(app): State<App>, query: Result<Query<AuditQuery>, QueryRejection>) -> Reply<AuditPage> {
+    Ok(Json(app.engine.audit(problem::query(query)?).await?))
 }
 
 pub async fn pools(State(app): State<App>) -> Reply<Pools> {

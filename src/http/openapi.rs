@@ -69,7 +69,7 @@ fn operation(route: &Route, generators: &mut Generators) -> Value {
     });
     if let Some(body) = route.body {
         let content = json!({"application/json": {"schema": body(&mut generators.requests)}});
-        operation["requestBody"] = json!({"required": true, "content": content});
+        operation["requestBody"] = json!({"required": route.needs_body, "content": content});
     }
     operation
 }

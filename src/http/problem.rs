@@ -1,7 +1,8 @@
 //! Every failure is a problem document, and none repeats the request's body, which may hold user data.
 
 use axum::Json;
-use axum::extract::Request;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, Request};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
@@ -35,6 +36,15 @@ pub fn parse<T: DeserializeOwned>(body: &[u8], shape: &str) -> Result<T, Problem
         .map_err(|error| bad_request(format!("the body is not JSON ({error}): send {shape}")))?;
     let parsed = value.is_object().then(|| serde_json::from_value(value).ok()).flatten();
     parsed.ok_or_else(|| bad_request(format!("the body has a missing, unknown or mistyped field: send {shape}")))
+}
+
+/// As [`parse`], for a body that may be left out.
+pub fn parse_if_given<T: DeserializeOwned + Default>(body: &[u8], shape: &str) -> Result<T, Problem> {
+    if body.trim_ascii().is_empty() { Ok(T::default()) } else { parse(body, shape) }
+}
+
+pub fn query<T>(query: Result<Query<T>, QueryRejection>) -> Result<T, Problem> {
+    query.map(|Query(query)| query).map_err(|rejection| bad_request(rejection.body_text()))
 }
 
 /// Carries a write to its end even if the client hangs up, and rewords the failures that the router itself answers.

@@ -11,9 +11,13 @@ use super::auth::{Caller, needs_token};
 use super::fleet::{self, Actions, Health};
 use super::{App, openapi, runs};
 use crate::api::wire::{
-    Accounts, LARGEST_BODY_WITH_SERVERS, Pools, ResolveRequest, RunRequest, Runs, Schedules, Servers, StatusQuery,
+    Accounts, LARGEST_BODY_WITH_SERVERS, Pools, PreviewQuery, ResolveRequest, RollbackRequest, RunRequest, Runs,
+    Schedules,
 };
-use crate::api::{Freeze, PoolStatus, Run, RunPage, RunQuery};
+use crate::api::{
+    AdoptRequest, Adoption, AuditPage, AuditQuery, Diff, Freeze, PoolStatus, Run, RunPage, RunQuery, Status,
+    StatusQuery,
+};
 
 pub fn all() -> Vec<Route> {
     type Object = Map<String, Value>;
@@ -30,6 +34,9 @@ pub fn all() -> Vec<Route> {
         Route::get("/v1/runs/{id}/events", runs::events)
             .named("followRun", "Stream a run as `run` events until it is final or needs attention")
             .gives_text("text/event-stream"),
+        Route::get("/v1/runs/{id}/diff", runs::diff)
+            .named("diffRun", "Show what a run changes on each of its servers")
+            .gives::<Diff>(),
         Route::post("/v1/runs/{id}/cancel", runs::cancel)
             .named("cancelRun", "Stop a run before its next call to the cloud")
             .gives::<Run>(),
@@ -38,6 +45,13 @@ pub fn all() -> Vec<Route> {
             .gives::<Run>(),
         Route::post("/v1/runs/{id}/retry", runs::retry)
             .named("retryRun", "Start a new run with the same input, and give that run")
+            .gives::<Run>(),
+        Route::get("/v1/runs/{id}/rollback", runs::rollback_diff)
+            .named("diffRollback", "Show what a rollback would change, or why there can be none")
+            .gives::<Diff>(),
+        Route::post("/v1/runs/{id}/rollback", runs::rollback)
+            .named("rollBackRun", "Wipe the run's servers again with what they ran before, and give that rollout")
+            .may_take::<RollbackRequest>()
             .gives::<Run>(),
         Route::post("/v1/runs/{id}/resolve", runs::resolve)
             .named("resolveRun", "Say what became of the call that a run is in doubt about")
@@ -51,6 +65,7 @@ pub fn all() -> Vec<Route> {
             .gives::<Runs>(),
         Route::post("/v1/preview", runs::preview)
             .named("previewRun", "Make every check of a run, with no write and no record")
+            .filters::<PreviewQuery>()
             .takes_run_request()
             .gives::<Run>(),
         Route::post("/hooks/{rule}", runs::hook)
@@ -60,11 +75,19 @@ pub fn all() -> Vec<Route> {
         Route::get("/v1/status", fleet::status)
             .named("listServers", "Compare each server with its pool's input; this reads the clouds")
             .filters::<StatusQuery>()
-            .gives::<Servers>(),
+            .gives::<Status>(),
         Route::get("/v1/pools", fleet::pools).named("listPools", "Show each pool's limits in use").gives::<Pools>(),
         Route::post("/v1/pools/{name}/reset", fleet::reset_pool)
             .named("resetPool", "Clear a pool's breaker and the slots of its broken servers")
             .gives::<PoolStatus>(),
+        Route::post("/v1/pools/{name}/adopt", fleet::adopt)
+            .named("adoptServers", "Record that a pool's members already run its input")
+            .may_take::<AdoptRequest>()
+            .gives::<Adoption>(),
+        Route::get("/v1/audit", fleet::audit)
+            .named("listAuditEntries", "List the freezes, resets and adoptions, newest first")
+            .filters::<AuditQuery>()
+            .gives::<AuditPage>(),
         Route::get("/v1/schedules", fleet::schedules)
             .named("listSchedules", "Show each schedule's next times")
             .gives::<Schedules>(),
@@ -107,6 +130,7 @@ pub struct Route {
     pub summary: &'static str,
     pub query: Option<Describe>,
     pub body: Option<Describe>,
+    pub needs_body: bool,
     pub media_type: &'static str,
     pub reply: Describe,
     /// It takes an idempotency key, and answers 201 when it makes a run.
@@ -130,6 +154,7 @@ impl Route {
             summary: "",
             query: None,
             body: None,
+            needs_body: false,
             media_type: "application/json",
             reply: String::json_schema,
             creates: false,
@@ -161,6 +186,10 @@ impl Route {
     }
 
     fn takes<T: JsonSchema>(self) -> Self {
+        Self { needs_body: true, ..self.may_take::<T>() }
+    }
+
+    fn may_take<T: JsonSchema>(self) -> Self {
         Self { body: Some(SchemaGenerator::subschema_for::<T>), ..self }
     }
 

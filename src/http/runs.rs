@@ -14,9 +14,12 @@ use serde_json::json;
 
 use super::App;
 use super::auth::Caller;
-use super::problem::{Reply, bad_request, parse};
-use crate::api::wire::{Client, IDEMPOTENCY_KEY, LARGEST_BODY, Problem, ResolveRequest, RunRequest, Runs, TOO_LARGE};
-use crate::api::{Control, Run, RunPage, RunQuery, Service, Submission, Submitted, Trigger};
+use super::problem::{self, Reply, bad_request, parse, parse_if_given};
+use crate::api::wire::{
+    Client, IDEMPOTENCY_KEY, LARGEST_BODY, PreviewQuery, Problem, ResolveRequest, RollbackRequest, RunRequest, Runs,
+    TOO_LARGE,
+};
+use crate::api::{Control, Diff, Run, RunPage, RunQuery, Service, Submission, Submitted, Trigger};
 use crate::trigger::webhook;
 
 type Who = Extension<Caller>;
@@ -36,9 +39,13 @@ fn submission(caller: Caller, headers: &HeaderMap, body: Bytes) -> Result<Submis
         return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, TOO_LARGE));
     }
     let RunRequest { action, input, trigger } = request?;
-    let trigger = Trigger { by: Some(caller.name), ..Trigger::new(trigger.unwrap_or(Client::Http).kind()) };
+    let trigger = trigger_of(caller, trigger);
     let default_key = idempotency_key(headers)?.map(str::to_owned);
     Ok(Submission { default_key, ..Submission::new(action, input, trigger) })
+}
+
+fn trigger_of(caller: Caller, client: Option<Client>) -> Trigger {
+    Trigger { by: Some(caller.name), ..Trigger::new(client.unwrap_or(Client::Http).kind()) }
 }
 
 fn created_or_ok(created: bool) -> StatusCode {
@@ -58,8 +65,15 @@ pub async fn submit(
     Ok((created_or_ok(created), location, Json(run)).into_response())
 }
 
-pub async fn preview(State(app): State<App>, Extension(caller): Who, headers: HeaderMap, body: Bytes) -> Reply<Run> {
-    Ok(Json(app.engine.preview(submission(caller, &headers, body)?).await?))
+pub async fn preview(
+    State(app): State<App>,
+    Extension(caller): Who,
+    query: Result<Query<PreviewQuery>, QueryRejection>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Reply<Run> {
+    let submission = Submission { with_diff: problem::query(query)?.diff, ..submission(caller, &headers, body)? };
+    Ok(Json(app.engine.preview(submission).await?))
 }
 
 pub async fn hook(
@@ -80,8 +94,7 @@ pub async fn list(
     Extension(caller): Who,
     query: Result<Query<RunQuery>, QueryRejection>,
 ) -> Reply<RunPage> {
-    let Query(query) = query.map_err(|rejection| bad_request(rejection.body_text()))?;
-    let RunPage { runs, next, unreadable } = app.engine.runs(query).await?;
+    let RunPage { runs, next, unreadable } = app.engine.runs(problem::query(query)?).await?;
     Ok(Json(RunPage { runs: runs.into_iter().map(|run| caller.view(run)).collect(), next, unreadable }))
 }
 
@@ -122,6 +135,24 @@ pub async fn approve(State(app): State<App>, Extension(caller): Who, Path(id): P
 
 pub async fn retry(State(app): State<App>, Extension(caller): Who, Path(id): Path<String>) -> Reply<Run> {
     Ok(Json(app.engine.control(&id, Control::Retry, &caller.name).await?))
+}
+
+pub async fn diff(State(app): State<App>, Extension(caller): Who, Path(id): Path<String>) -> Reply<Diff> {
+    Ok(Json(caller.view_diff(app.engine.diff(&id).await?)))
+}
+
+pub async fn rollback_diff(State(app): State<App>, Extension(caller): Who, Path(id): Path<String>) -> Reply<Diff> {
+    Ok(Json(caller.view_diff(app.engine.rollback_diff(&id).await?)))
+}
+
+pub async fn rollback(
+    State(app): State<App>,
+    Extension(caller): Who,
+    Path(id): Path<String>,
+    body: Bytes,
+) -> Reply<Run> {
+    let RollbackRequest { reason, trigger } = parse_if_given(&body, r#"nothing, or {"reason": "TEXT"}"#)?;
+    Ok(Json(app.engine.rollback(&id, trigger_of(caller, trigger), reason).await?))
 }
 
 pub async fn resolve(

@@ -70,7 +70,8 @@ fn slack_message(run: &Run) -> Value {
     let state = run.state.as_str().replace('_', " ");
     let target = slack_text(&target);
     let message = slack_text(&run.message);
-    let text = format!("{} on {target}: {state}\n{message}\nrekindle runs {next} {}", run.action, run.id);
+    let reason = run.reason.as_ref().map(|reason| format!("\nreason: {}", slack_text(reason))).unwrap_or_default();
+    let text = format!("{} on {target}: {state}\n{message}{reason}\nrekindle runs {next} {}", run.action, run.id);
     json!({"text": text, "mrkdwn": false, "unfurl_links": false, "unfurl_media": false})
 }
 

@@ -1,5 +1,7 @@
 //! The `servers` of a rollout: input of its own for each server.
 
+use std::sync::LazyLock;
+
 use serde_json::{Map, Value, json};
 
 use super::{Definition, Request};
@@ -102,10 +104,13 @@ impl Entries {
 }
 
 /// An entry may say what is done to its server. When, with which account and under which gates is the same for all.
+pub(super) fn is_own(name: &str) -> bool {
+    static SHARED: LazyLock<[Value; 3]> =
+        LazyLock::new(|| [input::schema_of::<Target>(), input::schema_of::<Common>(), input::schema_of::<Wiping>()]);
+    name == "created_with" || SHARED.iter().all(|part| part["properties"].get(name).is_none())
+}
+
 pub(super) fn schema(actions: &[Definition]) -> Value {
-    let shared = [input::schema_of::<Target>(), input::schema_of::<Common>(), input::schema_of::<Wiping>()];
-    let is_own =
-        |name: &str| name == "created_with" || shared.iter().all(|part| part["properties"].get(name).is_none());
     let mut properties = Map::new();
     properties.insert("server_id".into(), json!({"description": "The server's id at its cloud.", "type": "string"}));
     for (name, property) in actions.iter().flat_map(|action| &action.shape.properties) {

@@ -2,6 +2,7 @@
 
 mod entries;
 mod request;
+mod rollback;
 mod rollout;
 
 use std::sync::{Arc, LazyLock};
@@ -12,9 +13,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 pub use self::request::Request;
+pub use self::rollback::{ServerInput, rollback_input};
 pub use self::rollout::{Fleet, Rollout};
 use crate::input::{self, Common, Field, InputError, Shape, Target, Wiping};
-use crate::model::CloudKind;
+use crate::model::{CloudKind, Server};
 use crate::server::{self, About, Action};
 
 /// Every action, with `server_rollout` last.
@@ -40,6 +42,17 @@ pub fn find(name: &str) -> Result<&'static Definition, InputError> {
         let names: Vec<_> = catalog().iter().map(|action| action.name).collect();
         InputError::new(format!("there is no action {}; choose one of {}", input::quote(name), names.join(", ")))
     })
+}
+
+/// The action that wipes this server.
+pub fn wiping_action(cloud: CloudKind, server: &Server) -> &'static Definition {
+    let About { name, .. } = match cloud {
+        CloudKind::Latitude => server::Reinstall::about(),
+        CloudKind::Vultr if server.bare_metal => server::Reinstall::about(),
+        CloudKind::Hetzner | CloudKind::Vultr => server::Rebuild::about(),
+        CloudKind::Stackit => server::Recreate::about(),
+    };
+    find(name).expect("these are in the catalog")
 }
 
 /// An action's own input, and the same with its defaults filled in.

@@ -1,5 +1,6 @@
 //! An action together with input that parsed.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::{Definition, Rollout, catalog, entries};
 use crate::cloud::{Account, delivery};
 use crate::input::{self, Common, InputError, Target, Wiping};
-use crate::model::{Build, CloudKind, Journal, Outcome, Stop, digest};
+use crate::model::{Build, CloudKind, Journal, Outcome, Setup, Stop, digest};
 use crate::ports::Host;
 use crate::run::{Context, Given};
 use crate::server::{self, Action};
@@ -53,7 +54,7 @@ impl Request {
             }
             Some(parse) => {
                 let (action, own) = parse(&fields)?;
-                let identity = identity(definition, [own, json!(target), json!(wiping)], format_of(&fields));
+                let identity = identity(definition, [own, json!(target), json!(wiping)], Format::in_input(&fields));
                 (Work::One(action.clone()), action.wanted(), identity)
             }
             None => {
@@ -64,7 +65,8 @@ impl Request {
             }
         };
         let fingerprint = digest(json!([definition.name, identity]));
-        let given = Given { common, target, wiping, wanted, user_data_format: format_of(&fields) };
+        let given =
+            Given { common, target, wiping, wanted, user_data_format: Format::in_input(&fields), only_compares: false };
         Ok(Self { definition, fields, given, work, fingerprint, verdicts: Arc::default() })
     }
 
@@ -132,6 +134,12 @@ impl Request {
         }
     }
 
+    /// For a wiping action: it then reports its [findings](crate::Findings) and ends, whatever its checks would say.
+    pub fn only_comparing(mut self) -> Self {
+        self.given.only_compares = true;
+        self
+    }
+
     pub fn rollout(&self) -> Option<&Rollout> {
         match &self.work {
             Work::One(_) => None,
@@ -146,6 +154,27 @@ impl Request {
 
     pub fn build(&self) -> &Build {
         &self.given.wanted.build
+    }
+
+    /// What the request gives a server to run.
+    pub fn setup(&self) -> Setup {
+        let digests = self.secrets_to_keep().into_iter().map(|(field, (digest, _))| (field, digest));
+        Setup::of_input(self.split_secrets().0, digests.collect())
+    }
+
+    /// By field: a digest that is the same for equal content, and the value. A rollback needs these.
+    pub fn secrets_to_keep(&self) -> BTreeMap<String, (String, String)> {
+        let (shown, secrets) = self.split_secrets();
+        let with_digest = |(field, value): (String, Value)| {
+            let content = match field.as_str() {
+                "created_with" => return None,
+                // The format decides how the same text is unwrapped.
+                "user_data" => json!([shown[&field], Format::in_input(&self.fields)]),
+                _ => value.clone(),
+            };
+            Some((field, (digest(content), value.as_str()?.to_owned())))
+        };
+        secrets.into_iter().filter_map(with_digest).collect()
     }
 
     /// Equal for requests that ask for the same change. Time limits and a rollout's pace are left out, so that a
@@ -164,6 +193,10 @@ impl Request {
 
     pub fn idempotency_key(&self) -> Option<&str> {
         self.given.common.idempotency_key.as_deref()
+    }
+
+    pub fn reason(&self) -> Option<&str> {
+        self.given.common.reason.as_deref()
     }
 
     pub fn start_within(&self) -> Option<Duration> {
@@ -191,7 +224,7 @@ impl Request {
         for field in self.definition.fields() {
             let Some(text) = self.fields.get(&field.name).and_then(Value::as_str) else { continue };
             let stand_in = match text.split_once(['?', '@']) {
-                _ if field.secret => format!("sha256:{}", user_data::revision(text, format_of(&self.fields))),
+                _ if field.secret => format!("sha256:{}", user_data::revision(text, Format::in_input(&self.fields))),
                 Some(_) if field.name.ends_with("_url") => "(hidden: it may hold a credential)".to_owned(),
                 _ => continue,
             };
@@ -200,10 +233,6 @@ impl Request {
         }
         (shown, secrets)
     }
-}
-
-fn format_of(fields: &Map<String, Value>) -> Format {
-    fields.get("user_data_format").and_then(|format| serde_json::from_value(format.clone()).ok()).unwrap_or_default()
 }
 
 /// Leaves out whatever equals "omitted", so that a field added later changes no stored fingerprint.

@@ -155,7 +155,12 @@ impl Rollout {
 
     /// What one member is to be built from.
     pub fn build_of(&self, server_id: &str) -> &Build {
-        self.entries.find(server_id).map_or(&self.sample, |entry| &entry.request).build()
+        self.request_of(server_id).build()
+    }
+
+    /// That of a member, but perhaps with another target.
+    pub fn request_of(&self, server_id: &str) -> &Request {
+        self.entries.find(server_id).map_or(&self.sample, |entry| &entry.request)
     }
 
     /// The request for one member.

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
+use chrono::{DateTime, Utc};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Build, CloudError, Server, Stop};
+use crate::model::{Build, CloudError, Server, Setup, Stop};
 use crate::run::{Context, Permit};
 
 /// One wiping action on one cloud.
@@ -20,6 +21,17 @@ pub(crate) trait Wipe: Sync {
 
     /// Everything that can be checked before the wipe. Only reads.
     async fn check(&self, ctx: &Context) -> Result<Self::Plan, CloudError>;
+
+    /// What the cloud shows that the server runs, user data aside. Only reads; `plan` may have read it already.
+    async fn shown(&self, ctx: &Context, plan: Option<&Self::Plan>) -> Result<Setup, CloudError>;
+
+    /// When the server was last wiped, if the cloud keeps a history. It need not look further back than `since`.
+    async fn last_wipe(&self, _ctx: &Context, _since: DateTime<Utc>) -> Result<Option<DateTime<Utc>>, CloudError> {
+        Ok(None)
+    }
+
+    /// The image that gets installed.
+    fn pinned_image(&self, ctx: &Context, plan: &Self::Plan) -> Setup;
 
     /// What gets installed, for messages.
     fn describe(&self, plan: &Self::Plan) -> String;
@@ -66,6 +78,13 @@ pub(crate) struct Comparison {
 impl Comparison {
     pub(crate) fn report(&mut self, field: &str, same: bool) {
         self.reported.extend(shown_by(field).map(|field| (field, same)));
+    }
+
+    /// The fields in which the cloud, or else the user's word, shows another value.
+    pub(crate) fn contradicted(&self) -> Vec<String> {
+        let fields: BTreeMap<_, _> = self.suggested.iter().chain(&self.reported).collect();
+        let differing = fields.into_iter().filter(|(name, same)| !**same && *name != Build::PLACEHOLDER_VALUES);
+        differing.map(|(name, _)| name.clone()).collect()
     }
 
     pub(crate) fn suggest(&mut self, field: &str, same: bool) {

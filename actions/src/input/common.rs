@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const LONGEST_SPAN: Duration = Duration::from_secs(30 * 24 * 3600);
+const GREATEST_AGE: Duration = Duration::from_secs(3650 * 24 * 3600);
 
 /// A duration such as `90s`, `15m` or `1h30m`.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
@@ -21,6 +22,24 @@ impl TryFrom<String> for Span {
             Ok(span) if span <= LONGEST_SPAN => Ok(Self(span)),
             Ok(_) => Err("is longer than the limit of 30 days".into()),
             Err(_) => Err(format!("{} is not a duration; write it like 90s, 15m or 1h30m", super::quote(&text))),
+        }
+    }
+}
+
+/// A server's age, such as `30d`.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub(crate) struct Age(pub Duration);
+
+impl TryFrom<String> for Age {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match humantime::parse_duration(&text) {
+            Ok(age) if age.is_zero() => Err("must be longer than zero; to wipe at any age, leave it out".into()),
+            Ok(age) if age <= GREATEST_AGE => Ok(Self(age)),
+            Ok(_) => Err("is longer than the limit of 3650 days".into()),
+            Err(_) => Err(format!("{} is not a duration; write it like 12h or 30d", super::quote(&text))),
         }
     }
 }
@@ -56,6 +75,8 @@ pub(crate) struct Common {
     pub require_pool: Option<String>,
     /// A repeat with this key returns the first run. The same key with another input is refused.
     pub idempotency_key: Option<String>,
+    /// Why this is done, for the record. It does not make two requests differ.
+    pub reason: Option<String>,
     /// Bounds every wait. Default: 20m, on bare metal 60m.
     pub timeout: Option<Span>,
     /// A request that has not started by then is refused. Default: 1h, or the end of its pool's next window.
@@ -74,6 +95,8 @@ pub(crate) struct Wiping {
     /// Skips the wipe when every build field given equals what the server last reached.
     #[serde(default)]
     pub if_changed: bool,
+    /// Skips a server that was built more recently than this, such as 30d. With `if_changed`, either is reason enough to wipe.
+    pub older_than: Option<Age>,
     /// Hetzner, with `if_changed`: the user data that the server was created with, as text or as the digest in
     /// `hcloud_server.x.user_data`. It counts only while the server has never been rebuilt.
     #[schemars(transform = super::secret)]

@@ -56,6 +56,11 @@ impl Build {
         self.without(|name| name == Self::PLACEHOLDER_VALUES && newer.get(Self::USER_DATA).is_some())
     }
 
+    /// This build with the placeholders' values of `newer`, if it has any.
+    pub(crate) fn with_values_of(&self, newer: &Self) -> Self {
+        self.with(&newer.clone().without(|name| name != Self::PLACEHOLDER_VALUES))
+    }
+
     /// This build after `newer` is applied: omitted fields carry forward.
     pub fn with(&self, newer: &Self) -> Self {
         Self(self.0.clone().into_iter().chain(newer.0.clone()).collect())

@@ -22,7 +22,7 @@ pub enum Stop {
 }
 
 impl Stop {
-    pub(crate) fn reason(&self) -> &str {
+    pub fn reason(&self) -> &str {
         match self {
             Self::Refused(reason) | Self::Failed(reason) | Self::Attention(reason) => reason,
             Self::Cancelled => "cancelled",

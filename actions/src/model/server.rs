@@ -1,6 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use chrono::{DateTime, Utc};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -36,6 +37,8 @@ pub struct Server {
     /// The cloud's short name for where it stands, such as `fsn1`. Empty if the cloud does not say.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) location: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) created_at: Option<DateTime<Utc>>,
     /// In the cloud's own words.
     pub(crate) status: String,
     pub(crate) power: Power,
@@ -50,6 +53,11 @@ pub struct Server {
 }
 
 impl Server {
+    /// A time that cannot be read counts as not given, so that it stops only what needs it.
+    pub(crate) fn creation_time(text: Option<&str>) -> Option<DateTime<Utc>> {
+        text?.parse().ok()
+    }
+
     /// How messages name it.
     pub fn title(&self) -> String {
         if self.name.is_empty() { format!("server {}", self.id) } else { format!("{} ({})", self.name, self.id) }

@@ -8,7 +8,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::{Login, Shell};
-use crate::model::{Build, Effect, Journal, Progress, Server, Stop};
+use crate::model::{Build, Effect, Journal, Progress, Server, Setup, Stop};
 
 pub enum Lock {
     Held,
@@ -30,6 +30,28 @@ pub enum Known {
         build: Build,
         mark: Option<String>,
     },
+}
+
+/// What the checks of a wiping action have found.
+#[derive(Clone, Debug)]
+pub struct Findings {
+    /// What the cloud shows that the server runs.
+    pub shown: Setup,
+    /// The cloud's history has a wipe that the store does not know of.
+    pub is_wiped_by_another: bool,
+    /// The build fields in which the cloud shows another value than the request's.
+    pub contradicted: Vec<String>,
+    pub next: Next,
+}
+
+#[derive(Clone, Debug)]
+pub enum Next {
+    /// With the image that the checks have pinned.
+    Wipe(Setup),
+    /// The server matches the request, or was only compared with it. These are for [`Host::reach`].
+    Match { build: Build, mark: Option<String> },
+    /// It is too young for `older_than`.
+    Spare,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -83,7 +105,19 @@ pub trait Host: Send + Sync {
 
     async fn known(&self) -> Result<Known, Stop>;
 
-    /// Records what the server is now built from.
+    /// When another run last sent a wipe to the server.
+    async fn last_wipe(&self) -> Result<Option<DateTime<Utc>>, Stop>;
+
+    /// For a rollback: the build that the server is to have again. It refuses the run if a newer one has come.
+    async fn earlier_build(&self) -> Result<Option<Build>, Stop>;
+
+    /// Whether the store keeps builds to go back to, so that it matters whether its record still holds.
+    fn keeps_revisions(&self) -> bool;
+
+    /// Comes before the run's first write, and not again after it.
+    async fn report(&self, findings: Findings) -> Result<(), Stop>;
+
+    /// Records what the server is now built from. Doing so again changes nothing.
     async fn reach(&self, build: &Build, mark: Option<&str>) -> Result<(), Stop>;
 
     /// Carries the lock, pool membership and revision over to the server's new id.

@@ -31,6 +31,8 @@ pub(crate) struct Given {
     pub wiping: Wiping,
     pub wanted: Wanted,
     pub user_data_format: Format,
+    /// The run ends once the server has been compared with the request.
+    pub only_compares: bool,
 }
 
 pub(crate) struct Context {
@@ -82,6 +84,10 @@ impl Context {
 
     pub(crate) fn wiping(&self) -> &Wiping {
         &self.given.wiping
+    }
+
+    pub(crate) fn only_compares(&self) -> bool {
+        self.given.only_compares
     }
 
     pub(crate) fn wanted(&self) -> &WantedForServer {

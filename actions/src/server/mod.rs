@@ -1,6 +1,7 @@
 //! One file per action, and the policy that the wiping ones share.
 
 mod action;
+mod age;
 mod boot;
 mod drift;
 mod gate;

@@ -1,4 +1,5 @@
 use async_trait::async_trait;
+use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -6,7 +7,7 @@ use super::{refuse_bare_metal, wipe};
 use crate::cloud::snapshot::Snapshots;
 use crate::cloud::{Cloud, Comparison, Disc, Drive, Wipe, Wiped, hetzner, vultr};
 use crate::input;
-use crate::model::{Build, CloudError, CloudKind, Outcome, Power, Stop, Wanted, step};
+use crate::model::{Build, CloudError, CloudKind, Outcome, Power, Setup, Stop, Wanted, step};
 use crate::run::{Context, Permit};
 use crate::server::{About, Action};
 use crate::user_data::{Format, UserData};
@@ -111,6 +112,18 @@ impl<C: Drive + Snapshots, W: Wipe> Wipe for Sequence<'_, C, W> {
             ctx.warn(format!("the attached {attached} will boot instead of the new disk; eject it with server_iso"));
         }
         Ok(Plan { install, iso: None })
+    }
+
+    async fn shown(&self, ctx: &Context, plan: Option<&Self::Plan>) -> Result<Setup, CloudError> {
+        self.install.shown(ctx, plan.map(|plan| &plan.install)).await
+    }
+
+    async fn last_wipe(&self, ctx: &Context, since: DateTime<Utc>) -> Result<Option<DateTime<Utc>>, CloudError> {
+        self.install.last_wipe(ctx, since).await
+    }
+
+    fn pinned_image(&self, ctx: &Context, plan: &Self::Plan) -> Setup {
+        self.install.pinned_image(ctx, &plan.install)
     }
 
     fn describe(&self, plan: &Self::Plan) -> String {

@@ -1,11 +1,12 @@
 //! The policy of every wiping action: compare, check, wipe, verify, and only then record the revision.
 
+use super::age;
 use super::drift::{self, Verdict};
 use super::gate::{self, Gates};
 use crate::cloud::{Comparison, Wipe, Wiped, rules};
 use crate::input::{InputError, Wiping};
-use crate::model::{CloudKind, Effect, Outcome, Stop, step};
-use crate::ports::Known;
+use crate::model::{Build, CloudKind, Effect, Outcome, Stop, step};
+use crate::ports::{Findings, Known, Next};
 use crate::run::{Admission, Context};
 
 /// Said of every wipe, since the next login stops at a warning about it.
@@ -30,30 +31,21 @@ pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop
     let (server, title) = (ctx.server(), ctx.server().title());
     let wanted = &ctx.wanted().build;
     let known = ctx.remember(step!("read-revision", "read revision"), ctx.host.known()).await?;
-    let comparison = if drift::needs_comparison(&known, wanted, ctx.wiping().if_changed) {
-        let mark = if let Known::Reached { mark, .. } = &known { mark.as_deref() } else { None };
-        ctx.read(step!("compare", "compare"), || wipe.compare(ctx, mark)).await?
-    } else {
-        Comparison::default()
-    };
-    let build = drift::carried_forward(&known, &comparison).without_values_replaced_by(wanted).with(wanted);
-    if ctx.wiping().if_changed {
-        ctx.journal().differences = drift::seen_differences(&known, wanted, &comparison);
-        match drift::judge(&known, wanted, &comparison) {
-            Verdict::Changed(why) => ctx.witness(format!("if_changed: {why}")),
-            Verdict::Unchanged => {
-                if known == Known::Never {
-                    ctx.warn(format!(
-                        "{title} is new to this store; it was adopted without a wipe, as it already matches"
-                    ));
-                }
-                if !matches!(&known, Known::Reached { build: reached, .. } if *reached == build) {
-                    ctx.host.reach(&build, comparison.mark.as_deref()).await?;
-                }
-                let message = format!("{title} is already at revision {}", build.revision());
-                return Ok(Outcome { revision: Some(build.revision()), ..Outcome::skipped(message) });
-            }
+    let earlier = ctx.host.earlier_build().await?;
+    let comparison = compare(ctx, wipe, &known, earlier.is_some()).await?;
+    let build = match earlier {
+        Some(_) if comparison.wiped_since_mark => {
+            return Err(Stop::Refused(format!(
+                "someone else has wiped {title} since, and a rollback would undo that; to go back all the same, submit \
+                 the earlier input"
+            )));
         }
+        // A rollback names the image by its id. Under another revision, `if_changed` would wipe the server again.
+        Some(earlier) => earlier.with_values_of(wanted),
+        None => drift::carried_forward(&known, &comparison).without_values_replaced_by(wanted).with(wanted),
+    };
+    if let Some(outcome) = skip(ctx, wipe, &known, &comparison, &build).await? {
+        return Ok(outcome);
     }
 
     let build = build.without(|name| comparison.lapsing.iter().any(|lapsing| lapsing == name));
@@ -63,6 +55,7 @@ pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop
         let way_out = if ctx.host.pool_has_user_data() { "; to use the pool's instead, add `from_pool`" } else { "" };
         ctx.warn(format!("no user data was given, so the server's earlier user data will run again{way_out}"));
     }
+    report(ctx, wipe, Some(&plan), &comparison, Next::Wipe(wipe.pinned_image(ctx, &plan))).await?;
     let installed = wipe.describe(&plan);
     let permit = &match ctx.admit(Effect::Wipe, &format!("erase the disk of {title} and install {installed}")).await? {
         Admission::Granted(permit) => permit,
@@ -85,4 +78,78 @@ pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop
     ctx.host.reach(&build, mark.as_deref()).await?;
     let message = format!("{} now runs a fresh install of {installed}; {HOST_KEYS_CHANGED}", after.title());
     Ok(Outcome { revision: Some(build.revision()), ..Outcome::done(message, proof) })
+}
+
+async fn compare(ctx: &Context, wipe: &impl Wipe, known: &Known, is_rollback: bool) -> Result<Comparison, Stop> {
+    let is_reached = matches!(known, Known::Reached { .. });
+    // After a write, the cloud would show this run's own work.
+    let checks_record = is_reached && (is_rollback || ctx.host.keeps_revisions()) && !ctx.journal().wrote();
+    let is_needed = drift::needs_comparison(known, &ctx.wanted().build, ctx.wiping().if_changed);
+    if !(is_needed || checks_record || ctx.only_compares()) {
+        return Ok(Comparison::default());
+    }
+    let mark = if let Known::Reached { mark, .. } = known { mark.as_deref() } else { None };
+    ctx.read(step!("compare", "compare"), || wipe.compare(ctx, mark)).await
+}
+
+/// The outcome, if the server is not to be wiped. Of `if_changed` and `older_than`, either is reason enough to wipe.
+async fn skip(
+    ctx: &Context,
+    wipe: &impl Wipe,
+    known: &Known,
+    comparison: &Comparison,
+    build: &Build,
+) -> Result<Option<Outcome>, Stop> {
+    let (wiping, wanted, title) = (ctx.wiping(), &ctx.wanted().build, ctx.server().title());
+    let matches = Next::Match { build: build.clone(), mark: comparison.mark.clone() };
+    if ctx.only_compares() {
+        report(ctx, wipe, None, comparison, matches).await?;
+        return Ok(Some(Outcome::skipped(format!("{title} was only compared"))));
+    }
+    if wiping.if_changed {
+        ctx.journal().differences = drift::seen_differences(known, wanted, comparison);
+        if let Verdict::Changed(why) = drift::judge(known, wanted, comparison) {
+            ctx.witness(format!("if_changed: {why}"));
+            return Ok(None);
+        }
+    }
+    let age = match wiping.older_than {
+        Some(limit) => Some(age::judge(ctx, wipe, known, limit.0).await?),
+        None => None,
+    };
+    match age {
+        Some(age) if age.is_due => {
+            ctx.witness(format!("older_than: {}", age.finding));
+            return Ok(None);
+        }
+        _ if wiping.if_changed => {}
+        Some(age) => {
+            report(ctx, wipe, None, comparison, Next::Spare).await?;
+            return Ok(Some(Outcome::skipped(format!("{title} {}", age.finding))));
+        }
+        None => return Ok(None),
+    }
+    if *known == Known::Never {
+        ctx.warn(format!("{title} is new to this store; it was adopted without a wipe, as it already matches"));
+    }
+    report(ctx, wipe, None, comparison, matches).await?;
+    ctx.host.reach(build, comparison.mark.as_deref()).await?;
+    let message = format!("{title} is already at revision {}", build.revision());
+    Ok(Some(Outcome { revision: Some(build.revision()), ..Outcome::skipped(message) }))
+}
+
+/// Tells the engine what the server runs and what is to come, while the cloud still shows the former.
+async fn report<W: Wipe>(
+    ctx: &Context,
+    wipe: &W,
+    plan: Option<&W::Plan>,
+    comparison: &Comparison,
+    next: Next,
+) -> Result<(), Stop> {
+    if ctx.journal().wrote() {
+        return Ok(());
+    }
+    let shown = ctx.read(step!("read-setup", "read what it runs"), || wipe.shown(ctx, plan)).await?;
+    let (is_wiped_by_another, contradicted) = (comparison.wiped_since_mark, comparison.contradicted());
+    ctx.host.report(Findings { shown, is_wiped_by_another, contradicted, next }).await
 }

@@ -60,6 +60,12 @@ pub enum Format {
     Raw,
 }
 
+impl Format {
+    pub(crate) fn in_input(fields: &serde_json::Map<String, serde_json::Value>) -> Self {
+        fields.get("user_data_format").and_then(|format| Self::deserialize(format).ok()).unwrap_or_default()
+    }
+}
+
 /// How a cloud hands user data to the server.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Delivery {

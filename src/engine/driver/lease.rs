@@ -14,6 +14,7 @@ use crate::api::{Error, Progress, State};
 use crate::clock::Clock;
 use crate::config::{HookName, Pool};
 use crate::engine::model::admission::overdue;
+use crate::engine::model::change::Change;
 use crate::engine::model::run::{Event, Phase, PoolTerms, Reason, Rejection};
 use crate::engine::model::secret_filter::SecretFilter;
 use crate::engine::model::{Run, RunId, Time};
@@ -51,6 +52,7 @@ pub struct Lease {
 pub struct Placement {
     pub server_id: Option<String>,
     pub server: Option<Server>,
+    pub change: Option<Box<Change>>,
     pool_and_deadline: Option<(Option<PoolTerms>, Time)>,
 }
 
@@ -62,6 +64,7 @@ impl Placement {
     pub fn apply_to(&self, run: &mut Run) {
         run.change_target(|target| {
             target.id = self.server_id.clone().or(target.id.take());
+            target.change = self.change.clone().or(target.change.take());
             if let Some(server) = &self.server {
                 target.name = Some(server.name.clone());
                 target.address = server.address;

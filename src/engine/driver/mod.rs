@@ -4,6 +4,7 @@
 //! Any await here may be the task's last. Whoever adopts the run then starts from the top, with the stored journal.
 
 mod admission;
+mod inspect;
 mod lease;
 mod policy;
 mod preview;
@@ -18,6 +19,7 @@ use rekindle_actions::{Account, Journal, Outcome, Request, Stop};
 use tracing::Instrument;
 
 pub use self::admission::Admitter;
+pub use self::inspect::{Inspection, Inspector};
 use self::lease::Lease;
 pub use self::lease::Leases;
 use self::policy::Policy;
@@ -103,6 +105,15 @@ impl Driver {
         if let Phase::Ended(end) = &mut phase {
             if end.verdict == Verdict::Refused && run.has_stayed_busy(lease.now()) {
                 *end = End::stayed_busy(&run.shown_server_name().unwrap_or_default(), run.start_by());
+            }
+            let is_cut_short = match end.verdict {
+                Verdict::Refused => run.is_left_to_next_tick(lease.now()),
+                // Nothing but its window makes a rollout end well before it has come to every member.
+                Verdict::Succeeded | Verdict::Skipped => run.has_untouched_members(),
+                Verdict::Failed | Verdict::Cancelled => false,
+            };
+            if is_cut_short {
+                end.leave_to_next_tick();
             }
             self.servers.hooks.undo_drain(lease, &policy, end, &mut run.journal).await?;
         }

@@ -6,26 +6,28 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rekindle_actions::{
-    Account, Build, Effect, Host, Journal, Known, Lock, Login, NotReady, Outcome, Probe, Request, Server, Shell, Stop,
+    Account, Build, Effect, Findings, Host, Journal, Known, Lock, Login, NotReady, Outcome, Probe, Request, Server,
+    Shell, Stop,
 };
 
 use super::Lease;
 use super::lease::Placement;
-use crate::api::{Error, Progress};
+use crate::api::{DiffEffect, Error, Progress};
 use crate::clock::Clock;
 use crate::config::Pool;
-use crate::engine::fleet::Membership;
+use crate::engine::fleet::{Changes, Membership};
 use crate::engine::hooks::Hooks;
 use crate::engine::live_config::LiveConfig;
 use crate::engine::model::run::{End, Event, Phase, Verdict};
 use crate::engine::model::{Run, ServerKey, Time};
-use crate::engine::tables::{Locks, Runs, Servers};
+use crate::engine::tables::{Locks, Runs, Servers, unless_unreadable};
 use crate::ssh::Ssh;
 
 pub struct Previewer {
     pub runs: Runs,
     pub locks: Locks,
     pub servers: Servers,
+    pub changes: Changes,
     pub membership: Arc<Membership>,
     pub hooks: Arc<dyn Hooks>,
     pub ssh: Arc<dyn Ssh>,
@@ -38,6 +40,9 @@ struct PreviewHost {
     run: Run,
     placement: Mutex<Placement>,
     pool: Mutex<Option<Arc<Pool>>>,
+    /// The server is only looked at, so its pool is given and refuses nothing.
+    is_inspection: bool,
+    findings: Mutex<Option<Findings>>,
     /// Present for a dry run that is stored, and so can be followed and cancelled.
     lease: Option<Arc<Lease>>,
 }
@@ -51,8 +56,8 @@ impl Previewer {
         account: Account,
         journal: &mut Journal,
     ) -> Result<Outcome, Stop> {
-        let host = self.host(lease.snapshot(), Some(lease.clone()));
-        let result = request.execute(host.clone(), account, journal).await;
+        let host = Arc::new(self.host(lease.snapshot(), Some(lease.clone())));
+        let result = host.execute(request, account, journal).await;
         lease.place(|placement| *placement = host.placement.lock().clone());
         result
     }
@@ -62,20 +67,35 @@ impl Previewer {
         if run.has_ended() {
             return run;
         }
-        let host = self.host(run.clone(), None);
-        let result = request.execute(host.clone(), account, &mut run.journal).await;
+        let host = Arc::new(self.host(run.clone(), None));
+        let result = host.execute(request, account, &mut run.journal).await;
         host.placement.lock().apply_to(&mut run);
         end_unstored(run, result, self.clock.now())
     }
 
-    fn host(self: &Arc<Self>, run: Run, lease: Option<Arc<Lease>>) -> Arc<PreviewHost> {
-        Arc::new(PreviewHost {
+    /// For a request that only compares. None while another run is at work on the server.
+    pub(super) async fn inspect(
+        self: &Arc<Self>,
+        run: Run,
+        request: &Request,
+        account: Account,
+        pool: Option<Arc<Pool>>,
+    ) -> Result<Option<Findings>, Stop> {
+        let host = Arc::new(PreviewHost { pool: Mutex::new(pool), is_inspection: true, ..self.host(run, None) });
+        request.execute(host.clone(), account, &mut Journal::default()).await?;
+        Ok(host.findings.lock().take())
+    }
+
+    fn host(self: &Arc<Self>, run: Run, lease: Option<Arc<Lease>>) -> PreviewHost {
+        PreviewHost {
             previewer: self.clone(),
             run,
             placement: Mutex::default(),
             pool: Mutex::default(),
+            is_inspection: false,
+            findings: Mutex::default(),
             lease,
-        })
+        }
     }
 }
 
@@ -104,6 +124,28 @@ fn tried_to_write() -> Stop {
 impl PreviewHost {
     fn server(&self, id: &str) -> ServerKey {
         ServerKey::new(self.run.request.cloud, id)
+    }
+
+    fn target(&self) -> ServerKey {
+        self.server(&self.pinned().unwrap_or_default())
+    }
+
+    /// Also notes the change that the real run would make.
+    async fn execute(
+        self: &Arc<Self>,
+        request: &Request,
+        account: Account,
+        journal: &mut Journal,
+    ) -> Result<Outcome, Stop> {
+        let outcome = request.execute(self.clone(), account, journal).await?;
+        let findings = self.findings.lock().take();
+        let change = self.previewer.changes.of(request, &self.target(), findings.as_ref()).await;
+        let mut change = unless_unreadable(change.map(Some)).map_err(stop)?;
+        if let Some(change) = change.as_mut().filter(|_| !journal.would_change()) {
+            change.effect = DiffEffect::None;
+        }
+        self.placement.lock().change = change.map(Box::new);
+        Ok(outcome)
     }
 }
 
@@ -147,6 +189,9 @@ impl Host for PreviewHost {
     }
 
     async fn place(&self, server: &Server) -> Result<(), Stop> {
+        if self.is_inspection {
+            return Ok(());
+        }
         self.placement.lock().server = Some(server.clone());
         let pool = self.previewer.membership.pool_for(&self.run, server, false).await.map_err(stop)?;
         super::server::require_hooks(&*self.previewer.hooks, &self.run, pool.as_deref())?;
@@ -158,6 +203,24 @@ impl Host for PreviewHost {
     async fn known(&self) -> Result<Known, Stop> {
         let Some(id) = self.pinned() else { return Ok(Known::Never) };
         Ok(self.previewer.servers.get(&self.server(&id)).await.map_err(stop)?.known())
+    }
+
+    async fn last_wipe(&self) -> Result<Option<Time>, Stop> {
+        let record = self.previewer.servers.get(&self.target()).await.map_err(stop)?;
+        Ok(record.wipes_by_others(&self.run.id).into_iter().max())
+    }
+
+    async fn earlier_build(&self) -> Result<Option<Build>, Stop> {
+        self.previewer.changes.earlier_build(&self.run, &self.target()).await.map_err(stop)
+    }
+
+    fn keeps_revisions(&self) -> bool {
+        self.previewer.config.get().store.kept_revisions() > 0
+    }
+
+    async fn report(&self, findings: Findings) -> Result<(), Stop> {
+        *self.findings.lock() = Some(findings);
+        Ok(())
     }
 
     fn pool_has_user_data(&self) -> bool {

@@ -1,11 +1,15 @@
-//! Servers and pools: which account reaches them, which pool each is in, its slots, and whose input is newest.
+//! Servers and pools: which account reaches them, which pool each is in, its slots, and what each runs.
 
 mod accounts;
+mod changes;
 mod input_order;
 mod membership;
+mod revisions;
 mod slots;
 
 pub use self::accounts::Accounts;
+pub use self::changes::Changes;
 pub use self::input_order::InputOrder;
 pub use self::membership::Membership;
+pub use self::revisions::Revisions;
 pub use self::slots::Slots;

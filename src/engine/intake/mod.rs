@@ -4,6 +4,7 @@ mod from_pool;
 mod join;
 mod prepare;
 mod retry;
+mod rollback;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ pub use self::from_pool::PoolInputs;
 pub use self::join::Joiner;
 pub use self::prepare::{NewRun, Preparer};
 pub use self::retry::Retries;
+pub use self::rollback::{RollbackPlan, Rollbacks};
 use super::cleanup::Cleanup;
 use super::keyed::KeyedMutex;
 use super::live_config::LiveConfig;

@@ -94,6 +94,8 @@ impl Preparer {
             asked_at: None,
             rollout_start_by: None,
             skip: submission.skip.as_ref().map(|skip| skip.cause),
+            rollback: None,
+            takes_up: submission.takes_up.as_deref().map(RunId::from),
         };
         let mut run = Run::new(id.unwrap_or_else(|| random_id().as_str().into()), stored, pool);
         run.encrypted_with = self.encryption_key_name.clone().filter(|_| !secret_input.is_empty());

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use crate::api::{Error, State};
 use crate::engine::fleet::InputOrder;
+use crate::engine::model::run::Rollback;
 use crate::engine::model::{Run, RunId, ServerKey};
 use crate::engine::node::Ownership;
 use crate::engine::tables::{Runs, Secrets, Servers};
@@ -60,8 +61,20 @@ impl Retries {
         let mut new = self.preparer.derived(request, &run)?.with_id(run.id.retry());
         new.run.request.trigger.by = Some(by.to_owned());
         new.run.request.asked_at = run.request.asked_at;
+        new.run.request.rollback = self.with_present_ids(&run).await?;
+        new.run.request.keep_apart_if_rollback();
         new.run.request.retry_of = Some(run.id);
         Ok(self.intake.enter(new, false).await?.run)
+    }
+
+    /// A rollback that failed may have recreated its servers.
+    async fn with_present_ids(&self, run: &Run) -> Result<Option<Rollback>, Error> {
+        let Some(mut rollback) = run.request.rollback.clone() else { return Ok(None) };
+        for (id, undone) in std::mem::take(&mut rollback.undoes) {
+            let (now, _) = self.servers.current(&ServerKey::new(run.request.cloud, &id)).await?;
+            rollback.undoes.insert(now.id, undone);
+        }
+        Ok(Some(rollback))
     }
 
     /// By the members' own runs, since a person may have resolved or retried one after the rollout ended.

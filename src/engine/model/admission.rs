@@ -124,13 +124,21 @@ impl Refusal {
         match self {
             Self::TooLate { start_by, waited_for } => {
                 let start_by = to_the_second(*start_by);
-                let cause = match waited_for {
-                    Some(reason) => reason.message(&run.id),
-                    None => "it reached rekindle, or was resumed, too late".into(),
+                let deadline = match (run.window_pool(), run.request.start_within) {
+                    (Some(pool), _) => format!("when the window of pool {pool} closed"),
+                    (None, Some(_)) => "the end of its `start_within`".into(),
+                    (None, None) => "the end of the hour that `start_within` allows by default".into(),
                 };
-                format!(
-                    "not started by {start_by}, the end of its `start_within` ({cause}); if it is still wanted, submit it again"
-                )
+                let cause = match waited_for {
+                    Some(Reason::Window { .. }) | None if run.window_pool().is_some() => String::new(),
+                    Some(reason) => format!(" ({})", reason.message(&run.id)),
+                    None => " (it reached rekindle, or was resumed, too late)".into(),
+                };
+                let way_out = match run.is_tick_in_window() {
+                    true => "the next tick takes it up",
+                    false => "if it is still wanted, submit it again",
+                };
+                format!("not started by {start_by}, {deadline}{cause}; {way_out}")
             }
             Self::Overtaken(overtaken) => overtaken.to_string(),
             Self::WipedSinceEvent => format!("the server has been wiped since this event was published; {way_out}"),

@@ -61,6 +61,11 @@ impl RunId {
         Self(digest(&["retry", self]))
     }
 
+    /// The id of the rollout that undoes this run.
+    pub fn rollback(&self) -> Self {
+        Self(digest(&["rollback", self]))
+    }
+
     /// The id of this rollout's run for one of its servers.
     pub fn member(&self, server_id: &str) -> Self {
         Self(digest(&["member", self, server_id]))

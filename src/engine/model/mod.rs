@@ -1,7 +1,9 @@
 //! The engine's rules, as plain data and functions. Nothing here does I/O, awaits or reads a clock.
 
 pub mod admission;
+pub mod change;
 mod ids;
+pub mod kept;
 pub mod lock;
 pub mod pace;
 pub mod recovery;

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use rekindle_actions::{Build, Effect, Known};
+use rekindle_actions::{Build, Effect, Findings, Known, Setup};
 use serde::{Deserialize, Serialize};
 
+use super::kept::KeptBuilds;
 use super::{Run, RunId, Time, age};
 use crate::api::{ServerStatus, Standing};
 
@@ -26,6 +27,8 @@ pub struct ServerRecord {
     pub former_ids: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub newest_input: Option<NewestInput>,
+    #[serde(skip_serializing_if = "KeptBuilds::is_empty")]
+    pub kept: KeptBuilds,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,8 +36,14 @@ pub struct Reached {
     pub build: Build,
     /// The place in the cloud's own history up to which `build` holds.
     pub mark: Option<String>,
+    /// After an adoption, an id that no run has.
     pub run: RunId,
     pub at: Time,
+    /// None if an earlier release wrote it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setup: Option<Setup>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopted_by: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,12 +95,46 @@ impl ServerRecord {
         self.reached.is_none() && self.attempts.is_empty() && self.wipes.is_empty() && self.newest_input.is_none()
     }
 
+    pub fn describe(&mut self, account: &str, id: &str, name: &str) {
+        self.account = account.to_owned();
+        self.id = id.to_owned();
+        self.name = name.to_owned();
+    }
+
     pub fn known(self) -> Known {
         match self.reached {
             _ if !self.attempts.is_empty() => Known::Unsettled,
             Some(Reached { build, mark, .. }) => Known::Reached { build, mark },
             None => Known::Never,
         }
+    }
+
+    /// A run began to change the server, and none has succeeded since.
+    pub fn is_unsettled(&self) -> bool {
+        !self.attempts.is_empty()
+    }
+
+    /// What the server runs, as far as the store knows.
+    pub fn present(&self) -> Option<&Reached> {
+        self.reached.as_ref().filter(|_| !self.is_unsettled())
+    }
+
+    /// The latest run that began to change the server, if none has succeeded since. It may still be at work.
+    pub fn failed_run(&self) -> Option<&RunId> {
+        self.attempts.last().map(|attempt| &attempt.run)
+    }
+
+    /// The run that last changed the server, or began to.
+    pub fn last_run(&self) -> Option<&RunId> {
+        let by_a_run = self.reached.as_ref().filter(|reached| reached.adopted_by.is_none());
+        self.failed_run().or(by_a_run.map(|reached| &reached.run))
+    }
+
+    /// Whether the cloud shows that the present build is no longer on the server.
+    pub fn is_wiped_by_another(&self, findings: &Findings) -> bool {
+        let has_other_image = |setup: &Setup| setup.is_contradicted_by(&findings.shown);
+        self.present()
+            .is_some_and(|reached| findings.is_wiped_by_another || reached.setup.as_ref().is_some_and(has_other_image))
     }
 
     pub fn wipes_by_others(&self, run: &RunId) -> Vec<Time> {
@@ -134,6 +177,15 @@ impl ServerRecord {
         self.attempts.clear();
     }
 
+    /// For a build that a run has found in place. The run that made it keeps the credit.
+    pub fn confirm(&mut self, found: Reached) {
+        let reached = match self.present().cloned() {
+            Some(made) => Reached { run: made.run, at: made.at, adopted_by: made.adopted_by, ..found },
+            None => found,
+        };
+        self.reach(reached);
+    }
+
     /// `run` has sent the build fields `wanted`, or has found them in place.
     pub fn note_input(&mut self, run: &Run, asked_at: Time, wanted: &Build) {
         if self.newest_input.as_ref().is_some_and(|newest| newest.asked_at >= asked_at) {
@@ -154,8 +206,7 @@ impl ServerRecord {
             }
             _ => (Standing::Current, None),
         };
-        let reached = self.reached.as_ref().filter(|_| self.attempts.is_empty());
-        let last_run = self.attempts.last().map(|attempt| &attempt.run).or(reached.map(|reached| &reached.run));
+        let reached = self.present();
         let on_top_of_reached = |build: &Build| reached.map_or(build.clone(), |reached| reached.build.with(build));
         ServerStatus {
             pool: pool.map(str::to_owned),
@@ -164,11 +215,11 @@ impl ServerRecord {
             reached_at: reached.map(|reached| reached.at),
             wanted: wanted.map(|(build, _)| on_top_of_reached(build).revision()),
             behind_since,
-            run_id: last_run.map(ToString::to_string),
+            run_id: self.last_run().map(ToString::to_string),
+            adopted_by: reached.and_then(|reached| reached.adopted_by.clone()),
             account: self.account,
             server_id: self.id,
             server_name: self.name,
-            is_missing: false,
         }
     }
 }

@@ -56,7 +56,7 @@ impl Expiry {
         Ok(deleted)
     }
 
-    async fn add(&self, due: Time, key: String) -> Result<(), Error> {
+    pub(super) async fn add(&self, due: Time, key: String) -> Result<(), Error> {
         self.0.create(&entry_key(due, &key), &KeyToDelete(key)).await.map(drop)
     }
 }

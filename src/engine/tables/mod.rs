@@ -2,15 +2,18 @@
 //!
 //! Users keep these keys, so a key's form never changes. ARCHITECTURE.md lists them.
 
+mod audit;
 mod documents;
 mod expiry;
 mod freeze;
 mod heartbeats;
 mod history;
 mod joins;
+mod kept;
 mod locks;
 mod open_runs;
 mod outbox;
+mod plans;
 mod pools;
 mod runs;
 mod schedules;
@@ -23,6 +26,7 @@ use std::sync::Arc;
 
 use secrecy::SecretString;
 
+pub use self::audit::Audit;
 use self::documents::Documents;
 pub use self::documents::{ChangeLog, Listener, unless_unreadable};
 pub use self::expiry::Expiry;
@@ -30,9 +34,11 @@ pub use self::freeze::FreezeSwitch;
 pub use self::heartbeats::{Heartbeat, Heartbeats};
 pub use self::history::{History, Summary};
 pub use self::joins::Joins;
+pub use self::kept::Kept;
 pub use self::locks::Locks;
 pub use self::open_runs::{OpenEntry, OpenRuns};
 pub use self::outbox::{Delivery, Outbox, Sink};
+pub use self::plans::Plans;
 pub use self::pools::Pools;
 pub use self::runs::Runs;
 pub use self::schedules::{ScheduleRecord, Schedules};
@@ -44,14 +50,17 @@ use crate::store::Store;
 
 /// Only the wiring holds this. Every other part of the engine names the tables that it may touch.
 pub struct Tables {
+    pub audit: Audit,
     pub expiry: Expiry,
     pub freeze: FreezeSwitch,
     pub heartbeats: Heartbeats,
     pub history: History,
     pub joins: Joins,
+    pub kept: Kept,
     pub locks: Locks,
     pub open_runs: OpenRuns,
     pub outbox: Outbox,
+    pub plans: Plans,
     pub pools: Pools,
     pub runs: Runs,
     pub schedules: Schedules,
@@ -65,19 +74,23 @@ pub struct Tables {
 impl Tables {
     pub fn new(store: Arc<dyn Store>, encryption_key: Option<&SecretString>) -> Self {
         let documents = Arc::new(Documents::new(store));
+        let secrets = Secrets::new(documents.clone(), encryption_key);
         Self {
+            audit: Audit(documents.clone()),
             expiry: Expiry(documents.clone()),
             freeze: FreezeSwitch(documents.clone()),
             heartbeats: Heartbeats(documents.clone()),
             history: History(documents.clone()),
             joins: Joins(documents.clone()),
+            kept: Kept { documents: documents.clone(), secrets: secrets.clone() },
             locks: Locks(documents.clone()),
             open_runs: OpenRuns(documents.clone()),
             outbox: Outbox(documents.clone()),
+            plans: Plans(documents.clone()),
             pools: Pools::new(documents.clone()),
             runs: Runs(documents.clone()),
             schedules: Schedules(documents.clone()),
-            secrets: Secrets::new(documents.clone(), encryption_key),
+            secrets,
             sequence: Sequence::new(documents.clone()),
             servers: Servers(documents.clone()),
             unreadable: Unreadable(documents.clone()),

@@ -30,7 +30,9 @@ impl Document for ScheduleRecord {
 impl ScheduleRecord {
     pub fn note_outcome(&mut self, rollout: Option<&api::Run>) {
         let were_all_busy = |run: &api::Run| !run.members.is_empty() && run.members.iter().all(|member| member.busy);
-        let success = rollout.filter(|run| run.state.is_good() && !were_all_busy(run)).and_then(|run| run.finished_at);
+        let never_began = |run: &api::Run| run.window_closed && !run.members.iter().any(api::Member::is_done);
+        let success = rollout.filter(|run| run.state.is_good() && !were_all_busy(run) && !never_began(run));
+        let success = success.and_then(|run| run.finished_at);
         self.last_success = self.last_success.max(success);
     }
 }

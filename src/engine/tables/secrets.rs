@@ -22,7 +22,8 @@ pub(super) const PREFIX: &str = "data.";
 /// Escaped once more and in base64, a part still fits the 1 MiB that NATS allows by default.
 const PART_BYTES: usize = 256 << 10;
 const PARTS_AT_ONCE: usize = 8;
-const PART_TEXT: &str = "text";
+/// The field of a document that holds one text.
+const TEXT: &str = "text";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Values {
@@ -114,7 +115,7 @@ impl Secrets {
         let parts = Parts { digest: digest(&[key, text]), count: text.len().div_ceil(PART_BYTES) };
         let start = |number: usize| text.floor_char_boundary(number * PART_BYTES);
         let write = async |(number, key): (usize, String)| {
-            self.create(&key, Map::from_iter([(PART_TEXT.into(), text[start(number)..start(number + 1)].into())])).await
+            self.create(&key, Map::from_iter([(TEXT.into(), text[start(number)..start(number + 1)].into())])).await
         };
         let writes: Vec<_> = parts.keys(key).into_iter().enumerate().map(write).collect();
         stream::iter(writes).buffer_unordered(PARTS_AT_ONCE).try_collect::<()>().await?;
@@ -131,7 +132,7 @@ impl Secrets {
         let mut text = String::new();
         for key in parts.keys(key) {
             let Some(part) = self.documents.get(&key).await? else { return Ok(Values::default()) };
-            text += self.decrypt(&key, &part)?.input.get(PART_TEXT).and_then(Value::as_str).unwrap_or_default();
+            text += &self.decrypt_text(&key, &part)?;
         }
         let input = serde_json::from_str(&text).map_err(|_| Error::unreadable(key))?;
         Ok(Values { input, ..Values::default() })
@@ -151,6 +152,14 @@ impl Secrets {
             input.insert(field.clone(), values.input.remove(field).ok_or_else(erased)?);
         }
         Ok(input)
+    }
+
+    /// None once it has been erased.
+    pub async fn input_if_stored(&self, run: &Run) -> Result<Option<Map<String, Value>>, Error> {
+        match self.whole_input(run).await {
+            Err(Error::Conflict(_)) => Ok(None),
+            input => input.map(Some),
+        }
     }
 
     pub async fn keep(&self, run: &Run, name: &str, secret: &str) -> Result<(), Error> {
@@ -193,6 +202,14 @@ impl Secrets {
         }
     }
 
+    pub(super) fn encrypt_text(&self, key: &str, text: &str) -> Result<Stored, Error> {
+        self.encrypt(key, Values { input: Map::from_iter([(TEXT.into(), text.into())]), ..Values::default() })
+    }
+
+    pub(super) fn decrypt_text(&self, key: &str, stored: &Stored) -> Result<String, Error> {
+        Ok(self.decrypt(key, stored)?.input.get(TEXT).and_then(Value::as_str).unwrap_or_default().to_owned())
+    }
+
     fn encrypt(&self, key: &str, values: Values) -> Result<Stored, Error> {
         let Some(encryption) = &self.encryption else { return Ok(Stored::Plain(values)) };
         let mut text = serde_json::json!(values).to_string().into_bytes();
@@ -232,5 +249,5 @@ async fn delete_each(documents: &Documents, keys: Vec<String>) -> Result<(), Err
 }
 
 fn other_key() -> Error {
-    Error::Denied("the run's user data is encrypted with another key; set `encryption_key_env` to that one".into())
+    Error::Denied("the user data is encrypted with another key; set `encryption_key_env` to that one".into())
 }

@@ -54,6 +54,18 @@ impl Servers {
         self.update_at(&server, run, change).await
     }
 
+    /// Replaces the record, unless it has changed since it was `seen`. The empty record deletes it.
+    pub async fn replace(&self, server: &ServerKey, seen: &ServerRecord, new: &ServerRecord) -> Result<bool, Error> {
+        let replace = |doc: &mut Option<ServerRecord>| {
+            let stored = doc.clone().unwrap_or_default();
+            if stored == *seen {
+                *doc = Some(new.clone()).filter(|record| !record.is_empty());
+            }
+            stored == *seen || stored == *new
+        };
+        self.0.update(&key(server), replace).await
+    }
+
     /// Carries the record over to the server's new id.
     pub async fn move_to(&self, run: &Run, from: &ServerKey, to: &ServerKey, now: Time) -> Result<(), Error> {
         let mut old = self.get(from).await?;
@@ -76,9 +88,8 @@ impl Servers {
             let before = record.clone();
             change(record);
             if *record != before {
-                record.account.clone_from(&run.request.account);
-                record.id.clone_from(&server.id);
-                record.name = run.target().and_then(|target| target.name.clone()).unwrap_or_default();
+                let name = run.target().and_then(|target| target.name.as_deref());
+                record.describe(&run.request.account, &server.id, name.unwrap_or_default());
             }
             doc.take_if(|record| record.is_empty());
         };

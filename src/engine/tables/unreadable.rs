@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::documents::{Document, Documents, decode};
 use super::{
-    Delivery, Heartbeat, OpenEntry, ScheduleRecord, Summary, expiry, freeze, heartbeats, history, joins, locks,
-    open_runs, outbox, pools, runs, schedules, secrets, sequence, servers,
+    Delivery, Heartbeat, OpenEntry, ScheduleRecord, Summary, audit, expiry, freeze, heartbeats, history, joins, kept,
+    locks, open_runs, outbox, plans, pools, runs, schedules, secrets, sequence, servers,
 };
-use crate::api::{Error, Freeze};
+use crate::api::{AuditEntry, Error, Freeze};
 use crate::engine::model::lock::ServerLock;
 use crate::engine::model::registry::Registry;
 use crate::engine::model::server::ServerRecord;
@@ -18,16 +18,19 @@ const DISCARDED: &str = "discarded.";
 
 type Check = fn(&[u8]) -> bool;
 
-/// Every kind of document, by its key or the start of its keys.
-const KINDS: [(&str, Check); 15] = [
+/// Every kind of document, by its key or the start of its keys. The first that fits counts.
+const KINDS: &[(&str, Check)] = &[
+    (audit::PREFIX, reads_as::<AuditEntry>),
     (expiry::PREFIX, reads_as::<expiry::KeyToDelete>),
     (freeze::KEY, reads_as::<Freeze>),
     (heartbeats::PREFIX, reads_as::<Heartbeat>),
     (history::PREFIX, reads_as::<Summary>),
     (joins::PREFIX, reads_as::<joins::Join>),
+    (kept::PREFIX, reads_as::<kept::Held>),
     (locks::PREFIX, reads_as::<ServerLock>),
     (open_runs::PREFIX, reads_as::<OpenEntry>),
     (outbox::PREFIX, reads_as::<Delivery>),
+    (plans::PREFIX, reads_as::<plans::Part>),
     (pools::PREFIX, reads_as::<PoolState>),
     (pools::REGISTRY, reads_as::<Registry>),
     (runs::PREFIX, reads_as::<runs::Stored>),
@@ -42,7 +45,7 @@ fn reads_as<T: Document>(bytes: &[u8]) -> bool {
 }
 
 fn is_unreadable(entry: &Entry) -> bool {
-    KINDS.iter().any(|(start, reads)| entry.key.starts_with(start) && !reads(&entry.value))
+    KINDS.iter().find(|(start, _)| entry.key.starts_with(start)).is_some_and(|(_, reads)| !reads(&entry.value))
 }
 
 #[derive(Clone)]

@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-const TOP_TO_BOTTOM: [&str; 16] = [
+const TOP_TO_BOTTOM: [&str; 18] = [
     "wiring",
     "supervisor",
     "views",
+    "adoption",
+    "overrides",
     "driver",
     "intake",
     "control",

@@ -192,8 +192,16 @@ async fn a_retry_takes_only_the_unfinished_members_and_the_broken_one_first() {
     rig.sim.add_fault(failing("48"));
     let halted = rig.run(ROLLOUT, workers(json!({}))).await;
     halted.is(State::Failed, "1 of 3 servers done, 1 failed, 1 untouched");
-    let standings =
-        async || rig.command().status(None).await.unwrap().iter().map(|server| server.standing).collect::<Vec<_>>();
+    let standings = async || {
+        rig.command()
+            .status(Default::default())
+            .await
+            .unwrap()
+            .servers
+            .iter()
+            .map(|server| server.standing)
+            .collect::<Vec<_>>()
+    };
     assert_eq!(standings().await, [Standing::Current, Standing::InDoubt, Standing::Unknown]);
     rig.control(&halted.id, Control::Retry).await.is(State::Succeeded, "2 of 2");
     assert_eq!((wipes(&rig), standings().await), ([1, 2, 1], vec![Standing::Current; 3]));

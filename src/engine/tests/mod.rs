@@ -3,6 +3,7 @@
 mod boot;
 mod busy;
 mod cases;
+mod changes;
 mod cost;
 mod fake_hooks;
 mod frozen;

@@ -46,7 +46,10 @@ async fn a_store_of_format_1_opens_whole_and_its_journals_replay() {
     use State::{Failed, NeedsAttention, Running, Succeeded};
     assert_eq!(states, [Running, Failed, Succeeded, Failed, NeedsAttention, Succeeded]);
     assert!(command.pools().await.unwrap()[0].unavailable[0].broken);
-    assert_eq!(command.status(Some("workers")).await.unwrap()[0].standing, Standing::Current);
+    assert_eq!(
+        command.status(crate::api::StatusQuery::of("workers")).await.unwrap().servers[0].standing,
+        Standing::Current
+    );
 
     let repeat = json!({"server_id": "42", "image": "debian-12", "user_data": USER_DATA, "idempotency_key": "42"});
     assert_eq!(rig.run("server_rebuild", repeat).await.id, runs[5].id);

@@ -89,7 +89,10 @@ async fn an_unreadable_document_of_any_other_kind_leaves_the_other_servers_and_e
         daemon.perform(REBUILD, json!({"server_id": "48", "image": "debian-12"})).await.is(State::Succeeded, "");
         assert_eq!(daemon.runs(RunQuery::default()).await.unwrap().runs.len(), 1, "{key}");
         assert!(daemon.pools().await.unwrap().iter().any(|pool| pool.name == "workers"), "{key}");
-        assert!(daemon.status(None).await.unwrap().iter().any(|server| server.server_id == "48"), "{key}");
+        assert!(
+            daemon.status(Default::default()).await.unwrap().servers.iter().any(|server| server.server_id == "48"),
+            "{key}"
+        );
         daemon.engine.0.retention.catch_up().await.unwrap();
         // A daemon removes the heartbeat of a dead process by itself.
         if key != "node.x" {

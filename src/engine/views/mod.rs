@@ -1,13 +1,19 @@
 //! What users are shown of the store. Apart from noting since when a pool has wanted its input, these only read.
 
+mod diff;
+mod drift;
 mod gauges;
 mod history;
+mod listings;
 mod pools;
 mod schedules;
 mod servers;
 
+pub use self::diff::Diffs;
+pub use self::drift::DriftCheck;
 pub use self::gauges::Gauges;
 pub use self::history::RunList;
+pub use self::listings::Listings;
 pub use self::pools::PoolViews;
 pub use self::schedules::ScheduleViews;
 pub use self::servers::ServerViews;

@@ -105,7 +105,8 @@ impl Keeper {
                 }
                 None => None,
             };
-            let submission = Submission { skip, published_at: Some(now), ..rollout(schedule, tick) };
+            let takes_up = previous.as_ref().filter(|run| run.window_closed).map(|run| run.id.clone());
+            let submission = Submission { skip, takes_up, published_at: Some(now), ..rollout(schedule, tick) };
             let submitted = match self.engine.submit(submission).await {
                 Ok(submitted) => Some(submitted),
                 Err(error) if event::may_pass(&error) => return Err(error),

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::{Hetzner, list, page, wire};
@@ -73,6 +74,19 @@ impl Hetzner {
     pub(super) async fn own_recent(&self, server: &Server) -> Result<Recent, CloudError> {
         let mut found = fetch_recent(self.reader.clone(), vec![server.id.clone()]).await?;
         Ok(found.remove(&server.id).unwrap_or_default())
+    }
+
+    /// When the newest rebuild began that has not failed. Reading stops at the first page that goes back to `since`.
+    pub(super) async fn last_rebuild(
+        &self,
+        server: &str,
+        since: DateTime<Utc>,
+    ) -> Result<Option<DateTime<Utc>>, CloudError> {
+        let path = format!("/servers/{server}/actions");
+        let is_rebuild = |action: &&wire::Action| action.command == REBUILD && action.status != "error";
+        let is_far_enough = |action: &wire::Action| action.started < since || is_rebuild(&action);
+        let actions = list(&self.reader, &path, &NEWEST_FIRST, is_far_enough).await?;
+        Ok(actions.iter().filter(is_rebuild).map(|action| action.started).max())
     }
 
     /// The server's actions with an id above `mark`, newest first.

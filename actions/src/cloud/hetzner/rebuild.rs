@@ -1,6 +1,7 @@
 //! `server_rebuild` on Hetzner.
 
 use async_trait::async_trait;
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -9,7 +10,7 @@ use super::command::Command;
 use super::history::{REBUILD, Recent};
 use super::wire::{Details, Image};
 use crate::cloud::{Comparison, Operation, Wipe, Wiped};
-use crate::model::{CloudError, Effect, Power, Stop, step};
+use crate::model::{CloudError, Effect, Power, Setup, Stop, step};
 use crate::run::{Context, Permit};
 
 pub(crate) struct Rebuild<'a> {
@@ -21,6 +22,10 @@ pub(crate) struct Rebuild<'a> {
 pub(crate) struct Plan {
     image: Image,
     recent: Recent,
+}
+
+fn setup_of(image: &Image) -> Setup {
+    Setup::of_image("image", image.id, image.title())
 }
 
 #[async_trait]
@@ -65,6 +70,18 @@ impl Wipe for Rebuild<'_> {
         let (image, recent) = futures::try_join!(image, self.cloud.recent(server))?;
         recent.refuse_rebuild_under_way(server)?;
         Ok(Plan { image, recent })
+    }
+
+    async fn shown(&self, ctx: &Context, _: Option<&Plan>) -> Result<Setup, CloudError> {
+        Ok(ctx.server().details::<Details>()?.image.as_ref().map(setup_of).unwrap_or_default())
+    }
+
+    async fn last_wipe(&self, ctx: &Context, since: DateTime<Utc>) -> Result<Option<DateTime<Utc>>, CloudError> {
+        self.cloud.last_rebuild(&ctx.server().id, since).await
+    }
+
+    fn pinned_image(&self, _: &Context, plan: &Plan) -> Setup {
+        setup_of(&plan.image)
     }
 
     fn describe(&self, plan: &Plan) -> String {

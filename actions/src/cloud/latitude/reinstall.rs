@@ -1,7 +1,7 @@
 //! `server_reinstall` on Latitude.
 
 use async_trait::async_trait;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use super::deploy::reinstall_step;
@@ -11,7 +11,7 @@ use super::user_data::{mark, mark_to_store, store_step};
 use super::wire::{DeployConfig, Details, Phase};
 use super::{Disks, Input, Latitude};
 use crate::cloud::{Comparison, Wipe, Wiped};
-use crate::model::{CloudError, Server, Stop, step};
+use crate::model::{CloudError, Server, Setup, Stop, step};
 use crate::run::{Context, Permit};
 
 pub(crate) struct Reinstall<'a> {
@@ -84,6 +84,10 @@ impl<'a> Reinstall<'a> {
     }
 }
 
+fn setup_of(system: &str) -> Setup {
+    Setup::of_image("operating_system", system, system)
+}
+
 /// The order of groups, and what the cloud fills in for an omitted filesystem or mount point, are no difference.
 fn same_disks(wanted: &Disks, shown: &Disks) -> bool {
     let fits = |wanted: &Value, shown: &Value| {
@@ -133,6 +137,22 @@ impl Wipe for Reinstall<'_> {
         Planner { cloud: self.cloud, ctx, input: self.input, config: self.config(ctx.server()).await? }.plan().await
     }
 
+    async fn shown(&self, ctx: &Context, _: Option<&Plan>) -> Result<Setup, CloudError> {
+        let (server, config) = (ctx.server(), self.config(ctx.server()).await?);
+        let system = server.details::<Details>()?.system.or_else(|| config.system());
+        let Disks { raid, layout } = config.disks();
+        let setup = system.as_deref().map(setup_of).unwrap_or_default();
+        Ok(setup
+            .and("hostname", Some(server.name.as_str()).filter(|name| !name.is_empty()))
+            .and("ssh_keys", Some(json!(config.ssh_keys())))
+            .and("raid", layout.is_empty().then(|| raid.unwrap_or_else(|| "none".to_owned())))
+            .and("disk_layout", Some(layout).filter(|layout| !layout.is_empty())))
+    }
+
+    fn pinned_image(&self, _: &Context, plan: &Plan) -> Setup {
+        setup_of(&plan.system)
+    }
+
     fn reruns_user_data(&self, plan: &Plan) -> bool {
         plan.user_data.is_some()
     }
@@ -177,8 +197,6 @@ impl Wipe for Reinstall<'_> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn layout(groups: &[&Value]) -> Disks {

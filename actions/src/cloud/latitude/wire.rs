@@ -52,6 +52,7 @@ pub(super) struct Named {
 pub(super) struct Server {
     hostname: Option<String>,
     status: Option<String>,
+    created_at: Option<String>,
     locked: Option<bool>,
     tags: Option<Vec<Named>>,
     primary_ipv4: Option<String>,
@@ -95,6 +96,7 @@ impl From<Resource<Server>> for model::Server {
                 "off" => Power::Off,
                 _ => Power::Other,
             },
+            created_at: Self::creation_time(server.created_at.as_deref()),
             status,
             bare_metal: true,
             addresses: addresses.into_iter().collect(),

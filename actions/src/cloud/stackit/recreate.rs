@@ -14,7 +14,7 @@ use super::take_down::Disks;
 use super::user_data::{Old, for_new_server, refuse_to_store_secrets};
 use super::{Stackit, image};
 use crate::cloud::{Comparison, Wipe, Wiped};
-use crate::model::{CloudError, Stop, step};
+use crate::model::{CloudError, Setup, Stop, step};
 use crate::run::{Context, Permit};
 use crate::user_data;
 
@@ -64,6 +64,28 @@ impl Wipe for Recreate<'_> {
     async fn check(&self, ctx: &Context) -> Result<Plan, CloudError> {
         ctx.about(&["user_data"], refuse_to_store_secrets(ctx))?;
         self.cloud.capture(ctx, self.image, self.config_drive).await
+    }
+
+    async fn shown(&self, ctx: &Context, plan: Option<&Plan>) -> Result<Setup, CloudError> {
+        let (server, boot) = match plan {
+            Some(plan) => (plan.server.clone(), plan.boot.clone()),
+            None => {
+                let server = self.cloud.server(&ctx.server().id).await?;
+                let boot = self.cloud.boot_volume(&server).await?;
+                (server, boot)
+            }
+        };
+        let id = image::built_from(&server, boot.as_ref());
+        let name = match plan.filter(|plan| Some(plan.image.id.as_str()) == id) {
+            Some(plan) => Some(plan.image.name.clone()),
+            None => self.cloud.image(id).await?.map(|image| image.name),
+        };
+        let image = id.map(|id| Setup::of_image("image", id, name.as_deref().unwrap_or(id)));
+        Ok(image.unwrap_or_default().and("config_drive", server.config_drive))
+    }
+
+    fn pinned_image(&self, _: &Context, plan: &Plan) -> Setup {
+        Setup::of_image("image", &plan.image.id, &plan.image.name)
     }
 
     fn describe(&self, plan: &Plan) -> String {

@@ -48,6 +48,8 @@ pub(super) struct Server {
     pub id: String,
     pub name: String,
     pub machine_type: String,
+    #[serde(default, skip_serializing)]
+    created_at: Option<String>,
     #[serde(default, deserialize_with = "or_default")]
     pub status: String,
     #[serde(default, deserialize_with = "filled", skip_serializing)]
@@ -147,6 +149,7 @@ impl Server {
             ipv4: self.nics.iter().find_map(|nic| nic.public_ip.as_ref()?.parse().ok()),
             ipv6: self.nics.iter().find_map(|nic| nic.ipv6.as_ref()?.parse().ok()),
             location: self.availability_zone.clone().unwrap_or_default(),
+            created_at: model::Server::creation_time(self.created_at.as_deref()),
             status: self.status.clone(),
             power: self.power(),
             addresses: addresses.into_iter().collect(),

@@ -7,7 +7,7 @@ use super::servers::path;
 use super::wire::{Details, One, Os, Source, Upgrades};
 use crate::cloud::is_uuid;
 use crate::input::quote;
-use crate::model::{CloudError, Server};
+use crate::model::{CloudError, Server, Setup};
 use crate::run::Context;
 
 /// The OS id of a server that was installed from an ISO or by iPXE.
@@ -17,6 +17,24 @@ const CUSTOM_OS: u64 = 159;
 pub(super) struct Image {
     pub source: Source,
     pub title: String,
+}
+
+impl Image {
+    pub(super) fn setup(&self, server: &Server) -> Setup {
+        let setup = |id: &str| Setup::of_image(field(server), id, &self.title);
+        match &self.source {
+            Source::Os(id) => setup(&id.to_string()),
+            // An application's number could be taken for a system's.
+            Source::Application(_) => setup(&self.title),
+            Source::Marketplace(id) => setup(id),
+            Source::Snapshot(id) => setup(id).unreported(),
+        }
+    }
+}
+
+/// Vultr does not say what such a server runs: it was built from a snapshot, an ISO or iPXE.
+fn is_custom(server: &Details) -> bool {
+    server.snapshot_id.is_some() || server.source == Source::Os(CUSTOM_OS)
 }
 
 /// The list of systems also holds stand-ins for the other ways to install.
@@ -92,9 +110,24 @@ impl Vultr {
         Ok(image)
     }
 
+    /// What the server runs, whether or not Vultr still offers it. None where Vultr does not say.
+    pub(super) async fn shown_image(&self, server: &Details) -> Result<Option<Image>, CloudError> {
+        let title = match &server.source {
+            _ if is_custom(server) => None,
+            Source::Os(_) => Some(server.os_name.clone()),
+            source => self.application_name(source).await?,
+        };
+        Ok(title.map(|title| Image { source: server.source.clone(), title }))
+    }
+
+    async fn application_name(&self, source: &Source) -> Result<Option<String>, CloudError> {
+        let applications = self.applications.all().await?;
+        Ok(applications.iter().find(|app| app.source() == *source).map(|app| app.deploy_name.clone()))
+    }
+
     async fn current_image(&self, ctx: &Context, server: &Details) -> Result<Image, CloudError> {
         let (title, field) = (ctx.server().title(), field(ctx.server()));
-        if server.snapshot_id.is_some() || server.source == Source::Os(CUSTOM_OS) {
+        if is_custom(server) {
             return Err(CloudError::Refused(format!(
                 "{title} was built from a snapshot, an ISO or iPXE, and Vultr does not say what a reinstall would put \
                  on it; choose that with `{field}`"
@@ -105,10 +138,7 @@ impl Vultr {
                 let systems = self.systems.all().await?;
                 systems.iter().find(|os| os.id == *id && is_installable(os)).map(|os| os.name.clone())
             }
-            source => {
-                let applications = self.applications.all().await?;
-                applications.iter().find(|app| app.source() == *source).map(|app| app.deploy_name.clone())
-            }
+            source => self.application_name(source).await?,
         };
         name.map(|title| Image { source: server.source.clone(), title }).ok_or_else(|| {
             CloudError::Refused(format!(

@@ -9,7 +9,7 @@ use super::user_data::store_step;
 use super::wire::{Details, Source};
 use super::{Vultr, watch};
 use crate::cloud::{Comparison, Operation, Wipe, Wiped};
-use crate::model::{CloudError, Power, Server, Stop, step};
+use crate::model::{CloudError, Power, Server, Setup, Stop, step};
 use crate::run::{Context, Permit};
 
 pub(crate) struct Install<'a> {
@@ -63,6 +63,15 @@ impl Wipe for Install<'_> {
             )));
         }
         Ok(Plan { image, current: details.source })
+    }
+
+    async fn shown(&self, ctx: &Context, _: Option<&Plan>) -> Result<Setup, CloudError> {
+        let image = self.cloud.shown_image(&ctx.server().details()?).await?;
+        Ok(image.map(|image| image.setup(ctx.server())).unwrap_or_default())
+    }
+
+    fn pinned_image(&self, ctx: &Context, plan: &Plan) -> Setup {
+        plan.image.setup(ctx.server())
     }
 
     fn describe(&self, plan: &Plan) -> String {

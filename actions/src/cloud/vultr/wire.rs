@@ -62,6 +62,7 @@ pub(super) struct Server {
     pub id: String,
     status: String,
     label: Option<String>,
+    date_created: Option<String>,
     tags: Option<Vec<String>>,
     region: Option<String>,
     /// Bare metal may lack it.
@@ -147,6 +148,7 @@ impl Server {
             ipv4: v4,
             ipv6: v6,
             location: self.region.unwrap_or_default(),
+            created_at: model::Server::creation_time(self.date_created.as_deref()),
             status: [Some(self.status), power_status, server_status]
                 .into_iter()
                 .flatten()

@@ -1,6 +1,6 @@
 //! Pins a rollout's members and gives each a dry run, before the first is touched. It writes nothing.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::future::join_all;
@@ -16,15 +16,17 @@ use crate::engine::driver::preview::{end_unstored, stop};
 use crate::engine::fleet::{Membership, Slots};
 use crate::engine::intake::Preparer;
 use crate::engine::live_config::LiveConfig;
+use crate::engine::model::change::Change;
 use crate::engine::model::run::{PoolTerms, RolloutProgress, Work};
 use crate::engine::model::{Run, ServerKey, Time};
-use crate::engine::tables::Servers;
+use crate::engine::tables::{Runs, Servers, unless_unreadable};
 
 /// Keeps a rollout's record within one NATS message.
 const MOST_MEMBERS: usize = 2000;
 const MOST_NAMED: usize = 3;
 
 pub struct MemberCheck {
+    pub runs: Runs,
     pub servers: Servers,
     pub membership: Arc<Membership>,
     pub slots: Arc<Slots>,
@@ -37,6 +39,8 @@ pub struct MemberCheck {
 /// What the rollout stores once every member has passed.
 pub struct Checked {
     members: Vec<Member>,
+    /// Each with its server's id.
+    pub changes: Vec<(String, Change)>,
     needs_approval: bool,
     /// If all members are in one.
     pool: Option<Arc<Pool>>,
@@ -55,20 +59,29 @@ impl Checked {
 }
 
 /// How a rollout's dry run ends.
-pub fn passed(members: &[Member]) -> Outcome {
-    let mut message = format!("dry run: all {} servers passed every check", members.len());
-    if members.iter().any(|member| member.would_change == Some(false)) {
-        let changing = names(members, |member| member.would_change == Some(true));
-        message += &format!(". Would change: {}", changing.as_deref().unwrap_or("none"));
-    }
+pub fn passed(members: &[Member], request: &Request) -> Outcome {
+    let changing = names(members, |member| member.would_change == Some(true));
+    let message = format!(
+        "dry run: all {} servers passed every check. Would {}: {}",
+        members.len(),
+        if request.wipes() { "wipe" } else { "change" },
+        changing.as_deref().unwrap_or("none")
+    );
     Outcome { message, proof: None, revision: None }
 }
 
 impl MemberCheck {
-    /// For a dry run that is not stored. Gives the run as it ends.
-    pub async fn preview(&self, mut run: Run, request: &Request, rollout: &Rollout, account: &Account) -> Run {
+    /// For a dry run that is not stored. Gives the run as it ends, and the change of each member by its id.
+    pub async fn preview(
+        &self,
+        mut run: Run,
+        request: &Request,
+        rollout: &Rollout,
+        account: &Account,
+    ) -> (Run, BTreeMap<String, Change>) {
+        let mut changes = BTreeMap::new();
         if run.has_ended() {
-            return run;
+            return (run, changes);
         }
         let mut journal = run.journal.clone();
         let began = self.clock.now();
@@ -77,16 +90,17 @@ impl MemberCheck {
                 // Also a preview that is refused says which servers it means.
                 let members = dry_runs.iter().map(|run| untouched_member(run, true)).collect();
                 run.work = Work::Rollout(RolloutProgress { members, ..Default::default() });
-                self.judge(dry_runs, request, rollout, &mut journal, began).await
+                self.judge(&run, dry_runs, request, rollout, &mut journal, began).await
             }
             Err(stop) => Err(stop),
         };
         run.journal = journal;
         let result = checked.map(|checked| {
             checked.apply_to(&mut run);
-            passed(&checked.members)
+            changes.extend(checked.changes);
+            passed(&checked.members, request)
         });
-        end_unstored(run, result, self.clock.now())
+        (end_unstored(run, result, self.clock.now()), changes)
     }
 
     pub(super) async fn run(
@@ -100,7 +114,7 @@ impl MemberCheck {
     ) -> Result<Checked, Stop> {
         let began = self.clock.now();
         let dry_runs = self.dry_runs(run, rollout, account, say).await?;
-        self.judge(dry_runs, request, rollout, journal, began).await
+        self.judge(run, dry_runs, request, rollout, journal, began).await
     }
 
     async fn dry_runs(
@@ -125,6 +139,7 @@ impl MemberCheck {
 
     async fn judge(
         &self,
+        run: &Run,
         mut checked: Vec<Run>,
         request: &Request,
         rollout: &Rollout,
@@ -151,13 +166,27 @@ impl MemberCheck {
             // This decides only the order, which is not worth failing for.
             out_of_service.extend(self.slots.state(pool).await.unwrap_or_default().slots.into_keys());
         }
+        let turns = self.turns_left_over(run).await.map_err(stop)?;
+        checked.sort_by_key(|run| run.pinned_id().and_then(|id| turns.get(id)));
         // A server that is already out goes first: it makes the best canary, and the others may need its slot.
         checked.sort_by_key(|run| !run.pinned_id().is_some_and(|id| out_of_service.contains(id)));
+        // Only a run that has wiped needs its way back.
+        let change = |run: &Run| Some((run.shown_server_id()?, Change { earlier: None, ..run.change()?.clone() }));
         Ok(Checked {
+            changes: checked.iter().filter_map(change).collect(),
             members: checked.iter().map(|run| untouched_member(run, request.is_dry_run())).collect(),
             needs_approval: would_change && pools.iter().any(|pool| pool.approval),
             pool: pools.first().filter(|_| names.len() == 1).map(|pool| Arc::clone(pool)),
         })
+    }
+
+    /// By server id, for a tick that takes up an earlier one: those that it never came to go first. Otherwise a pool
+    /// that does not fit its window would never be worked through.
+    async fn turns_left_over(&self, run: &Run) -> Result<BTreeMap<String, (bool, usize)>, Error> {
+        let Some(id) = &run.request.takes_up else { return Ok(BTreeMap::new()) };
+        let earlier = unless_unreadable(self.runs.find(id).await)?;
+        let members = earlier.iter().flat_map(Run::members).enumerate();
+        Ok(members.map(|(place, member)| (member.server_id.clone(), (member.is_done(), place))).collect())
     }
 
     async fn pin(&self, run: &Run, fleet: &Fleet, account: &Account) -> Result<Vec<String>, Error> {

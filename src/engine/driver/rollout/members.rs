@@ -128,14 +128,15 @@ pub(super) fn new_member(
     dry_run: bool,
 ) -> Result<NewRun, Error> {
     let mut new = preparer.derived(rollout.member(&parent.request.account, server_id, dry_run)?, parent)?;
-    new.run = new.run.member_of(parent);
+    new.run = new.run.member_of(parent, server_id);
     Ok(new)
 }
 
 /// Brings the rollout's copy of a member up to date with the member's run.
 pub(super) fn mirror(member: &mut Member, run: &Run) {
     member.run_id = Some(run.id.to_string());
-    member.state = Some(run.state());
+    // The next tick finds it as untouched as those that were never started.
+    member.state = Some(run.state()).filter(|_| !run.window_closed());
     member.changed = run.changed();
     member.busy = run.is_busy();
     let is_news = has_failed(member) || matches!(run.phase(), Phase::Waiting(Reason::Lock { .. }));

@@ -10,6 +10,7 @@ mod waves;
 
 use std::sync::Arc;
 
+use chrono::TimeDelta;
 use rekindle_actions::{Account, Effect, HOST_KEYS_CHANGED, Journal, Outcome, Request, Rollout, Stop};
 
 pub use self::check::MemberCheck;
@@ -21,12 +22,14 @@ use crate::api::{Member, Proof, State};
 use crate::engine::live_config::LiveConfig;
 use crate::engine::model::admission::ServerHistory;
 use crate::engine::model::pace::{Tally, has_failed};
-use crate::engine::model::{Run, RunId};
+use crate::engine::model::{Run, RunId, Time};
+use crate::engine::tables::Plans;
 
 const MOST_WARNINGS: usize = 20;
 const MOST_NAMED: usize = 50;
 
 pub struct RolloutDriver {
+    pub plans: Plans,
     pub check: Arc<MemberCheck>,
     pub members: MemberRuns,
     pub admitter: Arc<Admitter>,
@@ -47,7 +50,7 @@ impl RolloutDriver {
         }
         let mut members = lease.read(|run| run.members().to_vec());
         if request.is_dry_run() {
-            return Ok(check::passed(&members));
+            return Ok(check::passed(&members, request));
         }
         if lease.is_resumed() {
             self.members.catch_up(lease, &mut members, rollout).await?;
@@ -60,11 +63,11 @@ impl RolloutDriver {
         journal.log("work through the members", began, lease.now());
         self.conclude(lease, request, rollout, &members, journal).await?;
         let tally = Tally::of(&members);
+        let busy = names(&members, |member| member.busy).map(|names| format!(". Skipped as busy: {names}"));
+        let left = names(&members, |member| member.state.is_none())
+            .map(|names| format!(". The window closed, and the next tick takes up the rest: {names}"));
         Ok(Outcome {
-            message: match names(&members, |member| member.busy) {
-                Some(names) => format!("{tally}. Skipped as busy: {names}"),
-                None => tally.to_string(),
-            },
+            message: format!("{tally}{}{}", busy.unwrap_or_default(), left.unwrap_or_default()),
             proof: proof.or((tally.succeeded > 0).then_some(Proof::Api)),
             revision: request.wipes().then(|| request.build().revision()),
         })
@@ -85,6 +88,9 @@ impl RolloutDriver {
         let checked = self.check.run(&run, request, rollout, account, journal, |text| lease.say(text)).await;
         lease.clear_progress();
         let checked = checked?;
+        let retention = TimeDelta::from_std(self.config.get().store.retention).unwrap_or(TimeDelta::MAX);
+        let until = run.request.created_at.checked_add_signed(retention).unwrap_or(Time::MAX_UTC);
+        lease.retry(|| self.plans.store(&run.id, &checked.changes, until)).await?;
         let store = |run: &mut Run| {
             checked.apply_to(run);
             run.journal = journal.clone();
@@ -135,8 +141,13 @@ impl RolloutDriver {
         let in_doubt = members.iter().find(|member| member.state == Some(State::NeedsAttention));
         let resolve = in_doubt.and_then(|member| member.run_id.as_ref());
         let resolve = resolve.map(|id| format!("After `rekindle runs resolve {id}`, ")).unwrap_or_default();
+        let has_wiped = request.wipes() && members.iter().any(|member| member.changed);
+        let rollback = match has_wiped && lease.read(|run| run.request.rollback.is_none()) {
+            true => format!(" with the same input, and `rekindle runs rollback {id}` goes back to the earlier builds"),
+            false => String::new(),
+        };
         Err(Stop::Failed(format!(
-            "halted with {tally}. {cause}. {resolve}`rekindle runs retry {id}` takes up the rest"
+            "halted with {tally}. {cause}. {resolve}`rekindle runs retry {id}` takes up the rest{rollback}"
         )))
     }
 

@@ -34,6 +34,8 @@ pub struct Waves<'a> {
     reports: SelectAll<BoxStream<'a, (usize, Report)>>,
     cancelled: BTreeSet<RunId>,
     busy: BusyMembers,
+    /// A member has found so, perhaps by another clock than this process's.
+    has_window_closed: bool,
     is_saved: bool,
     next_save: Instant,
     next_wave: Instant,
@@ -64,6 +66,7 @@ impl<'a> Waves<'a> {
             reports: SelectAll::new(),
             cancelled: BTreeSet::new(),
             busy: BusyMembers::default(),
+            has_window_closed: false,
             is_saved: false,
             next_save: Instant::now(),
             next_wave: Instant::now(),
@@ -120,7 +123,8 @@ impl<'a> Waves<'a> {
         let batch = self.rollout.batch.min(slots);
         // A member that waited for the slot of a busy one would keep that one from being asked again.
         let free_slots = slots.saturating_sub(self.busy.slots_kept() + tally.at_work);
-        let untouched = self.indexes(|state| state.is_none());
+        let is_too_late = self.has_window_closed || self.lease.read(|run| run.is_left_to_next_tick(now));
+        let untouched = self.indexes(|state| state.is_none() && !is_too_late);
         let (keeping, others): (Vec<_>, Vec<_>) = self.busy.due(now).into_iter().partition(|member| member.keeps_slot);
         let new = &untouched[..untouched.len().min(free_slots)];
         let due: Vec<_> = keeping.into_iter().chain(others.into_iter().take(free_slots - new.len())).collect();
@@ -201,6 +205,7 @@ impl<'a> Waves<'a> {
         match report {
             Ok(run) => {
                 mirror(member, &run);
+                self.has_window_closed |= run.window_closed();
                 self.progress.weakest_proof = weaker(self.progress.weakest_proof, run.proof());
                 take_warnings(journal, self.rollout, &run);
                 // A run that the member merely joined asks again when it likes, so it counts as at work.

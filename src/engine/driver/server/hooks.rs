@@ -120,7 +120,7 @@ impl PoolHooks {
         end: &mut End,
         journal: &mut Journal,
     ) -> Result<(), Stop> {
-        if end.verdict == Verdict::Skipped && !end.stayed_busy {
+        if end.verdict == Verdict::Skipped && !end.stayed_busy && !end.window_closed {
             self.inherit_drain(lease, policy).await?;
         }
         // A server that was wiped and did not come back well stays drained.

@@ -13,7 +13,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rekindle_actions::{
-    Account, Build, Effect, Host, Journal, Known, Lock, Login, NotReady, Outcome, Probe, Request, Server, Shell, Stop,
+    Account, Build, Effect, Findings, Host, Journal, Known, Lock, Login, NotReady, Outcome, Probe, Request, Server,
+    Shell, Stop,
 };
 
 pub use self::busy::BusyWait;
@@ -23,7 +24,7 @@ use super::admission::{Admitter, Applicant, Checks};
 use super::{Lease, Policy};
 use crate::api::Progress;
 use crate::config::Pool;
-use crate::engine::fleet::{InputOrder, Membership, Slots};
+use crate::engine::fleet::{Changes, InputOrder, Membership, Revisions, Slots};
 use crate::engine::keyed::{KeyedGuard, KeyedMutex};
 use crate::engine::live_config::LiveConfig;
 use crate::engine::model::server::Reached;
@@ -41,6 +42,8 @@ pub struct ServerDriver {
     pub membership: Arc<Membership>,
     pub slots: Arc<Slots>,
     pub input_order: InputOrder,
+    pub changes: Changes,
+    pub revisions: Revisions,
     pub ssh: Arc<dyn Ssh>,
     pub config: LiveConfig,
     /// By target as the request names it, so that requests reach their server's queue in the order that they came.
@@ -51,7 +54,7 @@ struct ServerHost {
     driver: Arc<ServerDriver>,
     lease: Arc<Lease>,
     policy: Arc<Policy>,
-    wanted: Build,
+    request: Request,
     /// Whether this driver has passed the limits, and has not given up its slot since.
     admitted: AtomicBool,
     /// Held until the run is in its server's queue.
@@ -76,13 +79,14 @@ impl ServerDriver {
             driver: self.clone(),
             lease: lease.clone(),
             policy: policy.clone(),
-            wanted: request.build().clone(),
+            request: request.clone(),
             admitted: AtomicBool::new(false),
             arrival: Mutex::new(arrival),
         };
         let result = request.execute(Arc::new(host), account, journal).await;
-        // Input that was sent is on the server even if a gate then failed.
-        if result.is_ok() || (journal.altered_build() && result != Err(Stop::Lost)) {
+        // Input that was sent is on the server even if a gate then failed. A server that was only spared lacks it.
+        let is_in_place = result.as_ref().is_ok_and(|outcome| outcome.revision.is_some());
+        if is_in_place || (journal.altered_build() && result != Err(Stop::Lost)) {
             let run = lease.snapshot();
             lease.retry(|| self.input_order.record(&run, request.build())).await?;
         }
@@ -91,6 +95,11 @@ impl ServerDriver {
 }
 
 impl ServerHost {
+    /// A handler asks only once its target is pinned.
+    fn server(&self) -> Result<ServerKey, Stop> {
+        self.lease.snapshot().server().ok_or(Stop::Lost)
+    }
+
     fn applicant(&self, effect: Effect, is_starting: bool) -> Applicant<'_> {
         Applicant { lease: &self.lease, policy: &self.policy, effect, is_starting }
     }
@@ -174,7 +183,7 @@ impl Host for ServerHost {
     async fn admit(&self, effect: Effect) -> Result<(), Stop> {
         self.wait_while_busy().await?;
         let applicant = self.applicant(effect, !self.admitted.load(Ordering::Relaxed));
-        let checks = self.driver.admitter.admit(&applicant, &self.wanted).await?;
+        let checks = self.driver.admitter.admit(&applicant, self.request.build()).await?;
         self.admitted.store(true, Ordering::Relaxed);
         // Stale checks are made again before a drain, which would be for nothing if they now fail.
         if checks == Checks::Stale
@@ -197,14 +206,57 @@ impl Host for ServerHost {
         Ok(lease.retry(|| driver.servers.get(&server)).await?.known())
     }
 
+    async fn last_wipe(&self) -> Result<Option<Time>, Stop> {
+        let server = self.server()?;
+        let record = self.lease.retry(|| self.driver.servers.get(&server)).await?;
+        Ok(record.wipes_by_others(self.lease.id()).into_iter().max())
+    }
+
+    async fn earlier_build(&self) -> Result<Option<Build>, Stop> {
+        let (run, server) = (self.lease.snapshot(), self.server()?);
+        self.lease.retry(|| self.driver.changes.earlier_build(&run, &server)).await
+    }
+
+    fn keeps_revisions(&self) -> bool {
+        self.driver.revisions.to_keep() > 0
+    }
+
+    async fn report(&self, findings: Findings) -> Result<(), Stop> {
+        let server = self.server()?;
+        let change = self.lease.retry(|| self.driver.changes.of(&self.request, &server, Some(&findings))).await?;
+        self.lease.place(|placement| placement.change = Some(change.into()));
+        Ok(())
+    }
+
     async fn reach(&self, build: &Build, mark: Option<&str>) -> Result<(), Stop> {
         let Self { driver, lease, .. } = self;
         // While the run is this driver's, so is the server's lock.
         lease.confirm().await?;
         let run = lease.snapshot();
-        let reached =
-            Reached { build: build.clone(), mark: mark.map(str::to_owned), run: run.id.clone(), at: lease.now() };
-        lease.retry(|| driver.servers.update(&run, |server| server.reach(reached.clone()))).await
+        let (server, secrets) = (self.server()?, self.request.secrets_to_keep());
+        let reached = Reached {
+            build: build.clone(),
+            mark: mark.map(str::to_owned),
+            run: run.id.clone(),
+            at: lease.now(),
+            setup: run.change().map(|change| change.after.clone()),
+            adopted_by: None,
+        };
+        let record = || async {
+            let seen = driver.servers.get(&server).await?;
+            let mut new = seen.clone();
+            new.describe(&run.request.account, &server.id, &run.shown_server_name().unwrap_or_default());
+            if run.changed() {
+                new.reach(reached.clone())
+            } else {
+                new.confirm(reached.clone())
+            }
+            driver.revisions.record(&server, &seen, new, &secrets).await
+        };
+        while !lease.retry(record).await? {
+            lease.confirm().await?;
+        }
+        Ok(())
     }
 
     async fn moved(&self, server: &Server) -> Result<(), Stop> {

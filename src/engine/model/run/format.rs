@@ -15,6 +15,7 @@ use super::{
 };
 use crate::api::{Proof, State};
 use crate::config::HookName;
+use crate::engine::model::change::Change;
 use crate::engine::model::{NodeId, PoolName, RunId, Time};
 
 #[derive(Serialize, Deserialize)]
@@ -67,6 +68,12 @@ pub struct Format1 {
     busy: Option<Busy>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     stayed_busy: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    window_closed: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pool_has_window: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    change: Option<Box<Change>>,
 }
 
 impl Format1 {
@@ -93,6 +100,7 @@ impl Format1 {
             proof: self.proof,
             revision: self.revision.clone(),
             stayed_busy: self.stayed_busy,
+            window_closed: self.window_closed,
         })
     }
 }
@@ -111,6 +119,7 @@ impl From<Format1> for Run {
                 labels: stored.labels,
                 new_id: stored.new_server_id,
                 drain: stored.drain,
+                change: stored.change,
             })
         };
         Self {
@@ -118,7 +127,12 @@ impl From<Format1> for Run {
             request: stored.order,
             work,
             journal: stored.journal,
-            pool: stored.pool.map(|name| PoolTerms { name, identity: stored.pool_identity, hooks: stored.pool_hooks }),
+            pool: stored.pool.map(|name| PoolTerms {
+                name,
+                identity: stored.pool_identity,
+                hooks: stored.pool_hooks,
+                has_window: stored.pool_has_window,
+            }),
             hooks: stored.hooks,
             encrypted_with: stored.sealed_with,
             notices: stored.notices,
@@ -181,11 +195,15 @@ impl From<Run> for Format1 {
             labels: target.labels,
             busy: run.busy,
             stayed_busy: false,
+            window_closed: false,
+            pool_has_window: false,
+            change: target.change,
         };
         if let Some(pool) = run.pool {
             stored.pool = Some(pool.name);
             stored.pool_identity = pool.identity;
             stored.pool_hooks = pool.hooks;
+            stored.pool_has_window = pool.has_window;
         }
         match run.phase {
             Phase::Waiting(Reason::Approval | Reason::Unrecorded { .. }) | Phase::Running { .. } => {}
@@ -195,6 +213,7 @@ impl From<Run> for Format1 {
                 stored.proof = end.proof;
                 stored.revision = end.revision;
                 stored.stayed_busy = end.stayed_busy;
+                stored.window_closed = end.window_closed;
             }
         }
         stored

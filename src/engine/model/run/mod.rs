@@ -6,6 +6,7 @@ mod format;
 mod phase;
 mod request;
 mod view;
+mod window;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -17,7 +18,8 @@ use serde::{Deserialize, Serialize};
 pub use self::busy::Busy;
 pub use self::event::{Event, Rejection};
 pub use self::phase::{Blocker, End, Phase, Reason, Verdict};
-pub use self::request::StoredRequest;
+pub use self::request::{Rollback, StoredRequest};
+use super::change::Change;
 use super::{NodeId, PoolName, RunId, ServerKey, Time};
 use crate::api::{Member, Proof, State};
 use crate::config::{Config, HookName, Pool};
@@ -68,6 +70,8 @@ pub struct Target {
     /// Set once the server has been recreated. The run then holds the lock of each id.
     pub new_id: Option<String>,
     pub drain: Drain,
+    /// What the checks last found, before the run wrote anything.
+    pub change: Option<Box<Change>>,
 }
 
 /// Where the server stands with its pool's `before` and `after` hooks.
@@ -101,12 +105,18 @@ pub struct PoolTerms {
     /// [`Pool::identity`]. None in a run that an earlier release wrote.
     pub identity: Option<String>,
     pub hooks: Vec<HookName>,
+    pub has_window: bool,
 }
 
 impl PoolTerms {
     pub fn of(pool: &Pool) -> Self {
         let hooks = pool.hooks().map(|(name, _)| name).collect();
-        Self { name: pool.name.as_str().into(), identity: Some(pool.identity.clone()), hooks }
+        Self {
+            name: pool.name.as_str().into(),
+            identity: Some(pool.identity.clone()),
+            hooks,
+            has_window: pool.window.is_some(),
+        }
     }
 
     /// The pool that selects the same servers, whatever it is called now. Failing that, the one of the same name.
@@ -195,7 +205,9 @@ impl Run {
     }
 
     /// A new member of `rollout`, whose approval covers it.
-    pub fn member_of(mut self, rollout: &Self) -> Self {
+    pub fn member_of(mut self, rollout: &Self, server_id: &str) -> Self {
+        self.request.rollback = rollout.request.rollback.as_ref().map(|rollback| rollback.part_for(server_id));
+        self.request.keep_apart_if_rollback();
         self.request.parent = Some(rollout.id.clone());
         self.request.retry_of.clone_from(&rollout.request.retry_of);
         self.request.asked_at = rollout.request.asked_at;
@@ -246,7 +258,7 @@ impl Run {
 
     /// Succeeded, or found nothing to do.
     pub fn is_done(&self) -> bool {
-        self.state().is_good() && !self.is_busy()
+        self.state().is_good() && !self.is_busy() && !self.window_closed()
     }
 
     /// The run's own deadline moves when its pool, and so its window, becomes known.
@@ -313,6 +325,10 @@ impl Run {
         Some(ServerKey::new(self.request.cloud, target.new_id.as_ref().or(target.id.as_ref())?))
     }
 
+    pub fn change(&self) -> Option<&Change> {
+        self.target()?.change.as_deref()
+    }
+
     pub fn drain(&self) -> Drain {
         self.target().map_or(Drain::NotBegun, |target| target.drain)
     }
@@ -361,6 +377,7 @@ impl Run {
         self.hooks.clear();
         self.decisions.clear();
         self.notices.clear();
+        self.change_target(|target| target.change = None);
         if let Work::Rollout(progress) = &mut self.work {
             *progress = RolloutProgress::default();
         }

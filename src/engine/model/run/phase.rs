@@ -74,6 +74,8 @@ pub struct End {
     pub revision: Option<String>,
     /// The run was skipped although there was something to do.
     pub stayed_busy: bool,
+    /// The run left work to its schedule's next tick.
+    pub window_closed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -144,7 +146,14 @@ pub(super) fn advice_on_doubt(id: &RunId) -> String {
 
 impl End {
     pub fn new(verdict: Verdict, message: impl Into<String>) -> Self {
-        Self { verdict, message: message.into(), proof: None, revision: None, stayed_busy: false }
+        Self { verdict, message: message.into(), proof: None, revision: None, stayed_busy: false, window_closed: false }
+    }
+
+    pub fn leave_to_next_tick(&mut self) {
+        self.window_closed = true;
+        if self.verdict == Verdict::Refused {
+            self.verdict = Verdict::Skipped;
+        }
     }
 
     pub fn stayed_busy(server: &str, until: Time) -> Self {

@@ -1,6 +1,7 @@
 //! What a run was asked to do. Once stored it stays the same until retention erases it, which
 //! is what ties an approval to its input.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rekindle_actions::CloudKind;
@@ -9,7 +10,7 @@ use serde_json::{Map, Value};
 
 use crate::api::{SkipCause, Trigger, TriggerKind};
 use crate::config::Pool;
-use crate::engine::model::{PoolName, RunId, Time};
+use crate::engine::model::{PoolName, RunId, Time, digest};
 
 const DEFAULT_START_WITHIN: Duration = Duration::from_secs(3600);
 
@@ -48,6 +49,29 @@ pub struct StoredRequest {
     /// Why the submitter recorded the run as skipped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub skip: Option<SkipCause>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollback: Option<Rollback>,
+    /// For a schedule's tick: the rollout whose window closed, and whose untouched servers go first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub takes_up: Option<RunId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rollback {
+    /// The run or rollout that a person asked to undo.
+    pub of: RunId,
+    /// By server id: the run that is undone there.
+    pub undoes: BTreeMap<String, RunId>,
+    /// What follows from going back, for people.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+impl Rollback {
+    pub(super) fn part_for(&self, server_id: &str) -> Self {
+        let undoes = self.undoes.get_key_value(server_id).map(|(id, run)| (id.clone(), run.clone()));
+        Self { of: self.of.clone(), undoes: undoes.into_iter().collect(), warnings: Vec::new() }
+    }
 }
 
 impl StoredRequest {
@@ -84,6 +108,18 @@ impl StoredRequest {
         }
     }
 
+    /// For a rollback's run on one server: the run that it undoes.
+    pub fn undoes(&self) -> Option<&RunId> {
+        self.rollback.as_ref()?.undoes.values().next()
+    }
+
+    /// A rollback never joins a request with the same input, which would end at another revision.
+    pub fn keep_apart_if_rollback(&mut self) {
+        if let Some(rollback) = &self.rollback {
+            self.fingerprint = digest(&["rollback", &rollback.of, &self.fingerprint]);
+        }
+    }
+
     pub fn given(&self, field: &str) -> Option<String> {
         self.input.get(field)?.as_str().map(str::to_owned)
     }
@@ -91,6 +127,7 @@ impl StoredRequest {
     /// The whole input then counts as a secret that is no longer stored, so it can never be taken for an empty one.
     pub(super) fn erase_input(&mut self) {
         self.input.clear();
+        self.rollback = None;
         self.secret_fields = vec!["input".into()];
     }
 }

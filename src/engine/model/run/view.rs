@@ -21,6 +21,7 @@ impl Run {
     pub fn view(&self, progress: Option<Progress>, orphaned: bool) -> api::Run {
         let request = &self.request;
         let journal = &self.journal;
+        let rollback = request.rollback.as_ref();
         let is_settled = self.state().is_settled();
         let progress = progress.filter(|_| !is_settled);
         let message = progress.as_ref().map_or_else(|| self.message(), |progress| progress.message.clone());
@@ -48,6 +49,7 @@ impl Run {
             pool: self.pool.as_ref().map(|pool| pool.name.to_string()),
             trigger: request.trigger.clone(),
             input: request.input.clone(),
+            reason: request.given("reason"),
             revision: match &self.phase {
                 Phase::Ended(end) => end.revision.clone(),
                 _ => None,
@@ -57,17 +59,20 @@ impl Run {
             message,
             public_message,
             refused_fields: if self.state() == State::Refused { journal.refused_fields.clone() } else { Vec::new() },
-            warnings: journal.warnings.clone(),
+            warnings: rollback.iter().flat_map(|it| &it.warnings).chain(&journal.warnings).cloned().collect(),
             evidence: journal.evidence.clone(),
             steps: journal.steps.iter().map(step).collect(),
             output: journal.output.clone(),
             changed: self.changed(),
             busy: self.is_busy(),
+            window_closed: self.window_closed(),
             orphaned,
             cancel_requested: self.cancel_requested,
             members: self.members().to_vec(),
             parent: request.parent.as_ref().map(ToString::to_string),
             retry_of: request.retry_of.as_ref().map(ToString::to_string),
+            rollback_of: rollback.map(|rollback| rollback.of.to_string()),
+            diff: None,
             hooks: self.hooks.iter().map(HookReport::view).collect(),
             boot: journal.boot.clone(),
             decisions: self.decisions.iter().map(Decision::view).collect(),

@@ -95,11 +95,16 @@ impl Documents {
     ///
     /// After an error the write may have landed, and callers repeat the update. So `change` must come to the same
     /// result when it meets its own work.
-    pub async fn update<T: Document, R>(
+    pub async fn update<T: Document, R>(&self, key: &str, change: impl FnMut(&mut Option<T>) -> R) -> Result<R, Error> {
+        self.update_if_it_fits(key, change).await?.ok_or_else(|| StoreError::TooLarge.into())
+    }
+
+    /// As [`Self::update`]. None if the changed document is too large for the store.
+    pub async fn update_if_it_fits<T: Document, R>(
         &self,
         key: &str,
         mut change: impl FnMut(&mut Option<T>) -> R,
-    ) -> Result<R, Error> {
+    ) -> Result<Option<R>, Error> {
         let _turn = self.writers.lock(key).await;
         loop {
             let entry = self.store.get(key).await?;
@@ -107,8 +112,8 @@ impl Documents {
             let before = doc.as_ref().map(encode);
             let result = change(&mut doc);
             let written = match (entry.zip(before), doc.as_ref().map(encode)) {
-                (None, None) => return Ok(result),
-                (Some((_, before)), Some(after)) if before == after => return Ok(result),
+                (None, None) => return Ok(Some(result)),
+                (Some((_, before)), Some(after)) if before == after => return Ok(Some(result)),
                 (None, Some(after)) => self.store.put(key, after, None).await.map(drop),
                 (Some((entry, before)), Some(after)) => {
                     let value = keep_unknown_fields(&entry.value, &before, after);
@@ -116,8 +121,11 @@ impl Documents {
                 }
                 (Some((entry, _)), None) => self.store.delete(key, entry.revision).await,
             };
+            if matches!(written, Err(StoreError::TooLarge)) {
+                return Ok(None);
+            }
             if self.has_won(key, written)? {
-                return Ok(result);
+                return Ok(Some(result));
             }
         }
     }

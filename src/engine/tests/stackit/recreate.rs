@@ -382,7 +382,7 @@ async fn the_pool_the_lock_and_the_revision_follow_the_server() {
         late.is(State::Refused, &format!("is now {new}"));
         let again = daemon.perform("server_recreate", input(json!({"if_changed": true}))).await;
         again.is(if fault.is_some() { State::Succeeded } else { State::Skipped }, "");
-        let status = daemon.status(Some("db")).await.unwrap();
+        let status = daemon.status(crate::api::StatusQuery::of("db")).await.unwrap().servers;
         let member = status.iter().find(|member| member.server_id == only(&rig.sim, "fragile").id).unwrap();
         assert!(status.len() == 2 && again.revision.is_some() && member.reached == again.revision, "{status:#?}");
         daemon.close().await;
