@@ -52,9 +52,11 @@ fn local_config(options: &Options) -> Result<Config, Error> {
     Ok(config)
 }
 
-/// Who asked, for the record of a local run.
+/// Who asked, for the record of a local run. A container may run under a user id that has no name.
 pub fn local_user() -> String {
-    std::env::var("USER").ok().filter(|user| !user.is_empty()).unwrap_or_else(|| "local user".into())
+    let variable = |name| std::env::var(name).ok().filter(|user| !user.is_empty());
+    let name = variable("USER").or_else(|| variable("LOGNAME")).or_else(|| whoami::username().ok());
+    name.unwrap_or_else(|| format!("uid {}", rustix::process::geteuid().as_raw()))
 }
 
 /// Writes the configured store out, and gives the number of its documents.
