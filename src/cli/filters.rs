@@ -24,6 +24,15 @@ pub struct Filters {
     /// Only runs that this started
     #[arg(long, value_parser = variant::<TriggerKind>())]
     trigger: Option<TriggerKind>,
+    /// Only runs created since then: a duration such as 7d, a date (from midnight UTC) or an RFC 3339 time
+    #[arg(long, value_name = "WHEN")]
+    since: Option<String>,
+    /// Only runs that this user, token, rule or schedule started. An approval does not count
+    #[arg(long, value_name = "NAME")]
+    by: Option<String>,
+    /// Only runs that erased a disk, or may have. A rollout counts if one of its members does
+    #[arg(long)]
+    wipes: bool,
     /// Only runs that are not final
     #[arg(long)]
     unfinished: bool,
@@ -36,8 +45,19 @@ pub struct Filters {
 }
 
 impl From<Filters> for RunQuery {
-    fn from(Filters { server, pool, action, state, trigger, unfinished, limit, cursor }: Filters) -> Self {
-        let (unfinished, limit) = (unfinished.then_some(true), limit.map(usize::from));
-        Self { server, pool, action, state, trigger, unfinished, cursor, limit }
+    fn from(filters: Filters) -> Self {
+        Self {
+            server: filters.server,
+            pool: filters.pool,
+            action: filters.action,
+            state: filters.state,
+            trigger: filters.trigger,
+            since: filters.since,
+            by: filters.by,
+            wipes: filters.wipes.then_some(true),
+            unfinished: filters.unfinished.then_some(true),
+            cursor: filters.cursor,
+            limit: filters.limit.map(usize::from),
+        }
     }
 }

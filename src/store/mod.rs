@@ -5,6 +5,7 @@
 pub mod backup;
 #[cfg(test)]
 mod contract;
+pub mod index;
 mod jetstream;
 mod memory;
 mod sqlite;

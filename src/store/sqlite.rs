@@ -1,6 +1,7 @@
 //! The embedded store: one SQLite file that any number of processes on one machine may share.
 
 mod files;
+mod index;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -106,13 +107,17 @@ impl Store for SqliteStore {
     }
 
     async fn scan(&self, prefix: &str, after: Option<&str>, limit: usize) -> Result<Vec<Entry>, StoreError> {
-        let start = after.unwrap_or_default().max(prefix).to_owned();
-        // A tilde sorts after every character that a key may hold.
-        let end = format!("{prefix}~");
+        let (prefix, after) = (prefix.to_owned(), after.unwrap_or_default().to_owned());
         let limit = i64::try_from(limit).unwrap_or(i64::MAX);
         let (readers, turn) = (self.readers.clone(), self.scans.clone().acquire_owned().await.map_err(unavailable)?);
         let scan = move |connection: &Connection| {
             let _turn = turn;
+            if let Some(entries) = index::scan(connection, &prefix, &after, limit)? {
+                return Ok(entries);
+            }
+            // A tilde sorts after every character that a key may hold.
+            let end = format!("{prefix}~");
+            let start = after.max(prefix);
             connection
                 .prepare_cached(
                     "SELECT key, value, revision FROM entries WHERE key > ?1 AND key < ?2 ORDER BY key LIMIT ?3",
@@ -180,5 +185,9 @@ fn prepare(state_dir: &Path, path: &Path) -> anyhow::Result<Connection> {
         found == SCHEMA_VERSION,
         "a newer rekindle wrote it (schema {found}; this one reads {SCHEMA_VERSION}), so upgrade rekindle"
     );
+    // Such as on a full disk. Nothing depends on the index but speed, and the next start goes on with it.
+    if let Err(error) = index::build(&mut connection) {
+        tracing::warn!(%error, "cannot index the history, so its filters may be slow");
+    }
     Ok(connection)
 }

@@ -20,9 +20,10 @@ pub struct Retention {
 }
 
 impl Retention {
+    /// Also readies what remains of the history for its filters.
     pub async fn catch_up(&self) -> Result<(), Error> {
         while self.expire(BATCH).await? {}
-        Ok(())
+        self.history.prepare_searches().await
     }
 
     /// Does up to `limit` of each kind of work. True if there may be more.

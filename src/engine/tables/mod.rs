@@ -80,7 +80,7 @@ impl Tables {
             expiry: Expiry(documents.clone()),
             freeze: FreezeSwitch(documents.clone()),
             heartbeats: Heartbeats(documents.clone()),
-            history: History(documents.clone()),
+            history: History::new(documents.clone()),
             joins: Joins(documents.clone()),
             kept: Kept { documents: documents.clone(), secrets: secrets.clone() },
             locks: Locks(documents.clone()),

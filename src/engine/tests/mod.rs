@@ -9,6 +9,7 @@ mod fake_hooks;
 mod frozen;
 mod fuse;
 mod guests;
+mod history;
 mod iso_and_snapshot;
 mod latitude;
 mod layers;

@@ -34,10 +34,14 @@ impl RunList {
         if query.cursor.as_deref().is_some_and(|cursor| !is_cursor(cursor)) {
             return Err(Error::Invalid("`cursor` must be the `next` of an earlier page".into()));
         }
+        let end = query.earliest(self.ownership.clock.now())?.map(History::end_of);
+        let is_in_range = |position: &str| {
+            Some(position) > query.cursor.as_deref() && end.as_deref().is_none_or(|end| position < end)
+        };
         // The open runs come first: one that ends meanwhile enters the history before it leaves their index.
-        let mut found = self.open(&query).await?;
+        let mut found = self.open(&query, is_in_range).await?;
         if query.unfinished != Some(true) && query.state.is_none_or(State::is_final) {
-            found.extend(self.ended(&query, limit + 1).await?);
+            found.extend(self.ended(&query, is_in_range, limit + 1).await?);
         }
         let next = found.keys().nth(limit - 1).filter(|_| found.len() > limit).cloned();
         let mut runs = Vec::new();
@@ -49,36 +53,44 @@ impl RunList {
         Ok(RunPage { runs, next, unreadable: self.unreadable.keys().await? })
     }
 
-    async fn open(&self, query: &RunQuery) -> Result<Found, Error> {
-        let position_if_wanted = |run: &Run| {
-            let position = History::position(run.request.created_at, &run.id);
-            (Summary::of(run).matches(query) && Some(&position) > query.cursor.as_ref()).then_some(position)
-        };
-        let mut found = Found::new();
+    async fn open(&self, query: &RunQuery, is_in_range: impl Fn(&str) -> bool) -> Result<Found, Error> {
+        let summarize = |run: &Run| (History::position(run.request.created_at, &run.id), Summary::of(run));
+        let mut summaries = Vec::new();
         for id in self.open_runs.list().await? {
-            let position = match self.active.get(&id) {
-                Some(driven) => position_if_wanted(&driven.latest.borrow()),
-                None => unless_unreadable(self.runs.find_own(&id).await)?.as_ref().and_then(position_if_wanted),
+            let summary = match self.active.get(&id) {
+                Some(driven) => Some(summarize(&driven.latest.borrow())),
+                None => unless_unreadable(self.runs.find_own(&id).await)?.as_ref().map(summarize),
             };
-            found.extend(position.map(|position| (position, id)));
+            summaries.extend(summary.filter(|(position, summary)| is_in_range(position) && summary.may_match(query)));
         }
-        Ok(found)
+        self.matching(query, summaries).await
     }
 
-    async fn ended(&self, query: &RunQuery, wanted: usize) -> Result<Found, Error> {
+    /// Where an index is kept and the summaries are complete, the first round gives all that is wanted.
+    async fn ended(&self, query: &RunQuery, is_in_range: impl Fn(&str) -> bool, wanted: usize) -> Result<Found, Error> {
         let mut found = Found::new();
         let mut after = query.cursor.clone();
         let mut chunk = wanted;
         while found.len() < wanted {
-            let summaries = self.history.older_than(after.as_deref(), chunk).await?;
-            let Some((last, _)) = summaries.last() else { break };
-            after = Some(last.clone());
+            let mut candidates = self.history.candidates(query, after.as_deref(), chunk).await?;
+            candidates.retain(|(position, _)| is_in_range(position));
+            let is_last = candidates.len() < chunk;
+            after = candidates.last().map(|(position, _)| position.clone());
+            let readable = candidates.into_iter().filter_map(|(position, summary)| Some((position, summary?)));
+            found.extend(self.matching(query, readable.collect()).await?);
+            if is_last {
+                break;
+            }
             chunk = (chunk * 4).min(LARGEST_SCAN);
-            let matching = summaries.into_iter().filter_map(|(position, summary)| {
-                summary.filter(|summary| summary.matches(query)).map(|summary| (position, summary.id))
-            });
-            found.extend(matching.take(wanted - found.len()));
         }
         Ok(found)
+    }
+
+    async fn matching(&self, query: &RunQuery, summaries: Vec<(String, Summary)>) -> Result<Found, Error> {
+        let possible = summaries.into_iter().filter(|(_, summary)| summary.may_match(query));
+        let (sure, unsure): (Vec<_>, Vec<_>) = possible.partition(|(_, summary)| summary.can_answer(query));
+        let completed = self.history.complete(&unsure).await?.into_iter();
+        let matching = sure.into_iter().chain(completed.filter(|(_, summary)| summary.may_match(query)));
+        Ok(matching.map(|(position, summary)| (position, summary.id)).collect())
     }
 }

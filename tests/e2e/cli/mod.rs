@@ -5,6 +5,7 @@ mod commands;
 mod daemon;
 mod demo;
 mod doubt;
+mod history;
 mod lint;
 mod processes;
 mod ready_hook;
