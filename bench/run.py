@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import cost
+import history
 import speed
 from lab import Row
 from provider import provider
@@ -45,6 +46,9 @@ PARTS: dict[str, list[list[Measure]]] = {
     ],
     "growth": [[partial(speed.growth, "sqlite", 1, [5000, 50_000])]],
     "growth-jetstream": [[partial(speed.growth, *store, [5000, 50_000])] for store in STORES[1:]],
+    "history": [
+        [partial(history.filters, store, runs)] for store in ("sqlite", "jetstream") for runs in (5000, 50_000)
+    ],
     "servers": [[partial(own_user_data, store)] for store in ("sqlite", "jetstream")],
     "provider": [[provider]],
 }

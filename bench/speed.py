@@ -147,13 +147,8 @@ def growth(store: str, size: int, stages: Sequence[int]) -> list[Row]:
             stored = stage
             until(lambda: is_idle(daemons), "the runs' events to be delivered", 900)
             command = statistics.median(lab.run([*one_shot, "--yes"]) for _ in range(9))
-            page, search = (
-                statistics.median(seconds(daemon, path) for _ in range(5))
-                for path in ["/v1/runs", "/v1/runs?state=cancelled"]
-            )
             figures = f"{1000 * cpu:.1f} ms of CPU a run; daemon {memory_mib(daemon.process.pid):.0f} MiB; "
-            figures += f"`rekindle run` {1000 * command:.0f} ms; first page {1000 * page:.0f} ms; "
-            figures += f"a filter that matches nothing {1000 * search:.0f} ms"
+            figures += f"`rekindle run` {1000 * command:.0f} ms"
             rows.append((f"rekindle, {store} x{size}: {stage:,} stored runs", figures))
         return rows
 
