@@ -69,7 +69,10 @@ fn erasure(input: &Input, forecast: &Forecast) -> Option<Diagnostic> {
     if action.is_none() {
         detail.push("This holds if `action`, which is not known yet, is one that wipes.");
     }
-    if (input.is_true(IF_CHANGED) && !forecast.is_exact) || forecast.may_change.is_some() {
+    if forecast.goes_by_age {
+        detail
+            .push("`older_than` goes by a server's age at the apply, so one that is too young now may be due by then.");
+    } else if (input.is_true(IF_CHANGED) && !forecast.is_exact) || forecast.may_change.is_some() {
         detail.push("`if_changed` spares a server that already runs this revision.");
     }
     let summary = report::erasure(forecast.will_change.as_deref(), forecast.may_change.as_deref())?;

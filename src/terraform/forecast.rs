@@ -7,7 +7,7 @@ use rekindle_actions::CloudKind;
 use serde_json::Value;
 
 use super::entry::{Entry, SERVER_ID};
-use super::input::{FROM_POOL, Input, TARGETS, invalid};
+use super::input::{FROM_POOL, Input, OLDER_THAN, TARGETS, invalid};
 use super::plugin::proto::Diagnostic;
 use super::provider::Provider;
 use super::report;
@@ -17,15 +17,18 @@ use crate::api::{Error, Run, RunQuery, Service, State};
 pub const PATIENCE: Duration = Duration::from_secs(60);
 pub const NO_ANSWER: &str = "The cloud did not answer in time.";
 
+#[derive(Default)]
 pub struct Forecast {
     /// The servers by name, or as the configuration spells them when the cloud could not be asked.
     subject: String,
     /// Those of them that are to be changed.
     pub will_change: Option<String>,
-    /// Those entries of `servers` that are changed only if their input has, which cannot be told yet.
+    /// Those of which that cannot be told yet: an entry of `servers` with an unknown value, or one that may come of age.
     pub may_change: Option<String>,
     /// Whether the servers that need no change have been left out.
     pub is_exact: bool,
+    /// Whether `older_than` decides. The apply judges a server's age anew, and a saved plan may be applied at any time.
+    pub goes_by_age: bool,
     /// Warnings only.
     pub notes: Vec<Diagnostic>,
 }
@@ -48,7 +51,8 @@ pub async fn forecast(provider: &Provider, input: &Input) -> Result<Forecast, Di
     let can_ask = is_complete && target.is_some();
     let subject = target.unwrap_or_else(|| "a server that is known only after apply".to_owned());
     let notes = Vec::from_iter(report::notes(&subject, &warnings.unwrap_or_default()));
-    let mut forecast = Forecast { subject: String::new(), will_change: None, may_change: None, is_exact: false, notes };
+    let goes_by_age = input.known.contains_key(OLDER_THAN) || input.is_unknown(OLDER_THAN);
+    let mut forecast = Forecast { goes_by_age, notes, ..Forecast::default() };
     forecast.set_subject(input, subject);
     match service {
         Some(service) if can_ask => ask(provider, service, input, forecast).await,
@@ -109,6 +113,8 @@ async fn ask(
     mut forecast: Forecast,
 ) -> Result<Forecast, Diagnostic> {
     let Some(run) = preview(provider, service, input).await? else { return Ok(forecast.unchecked(NO_ANSWER)) };
+    // With `from_pool`, only the run has the whole input.
+    forecast.goes_by_age |= run.input.contains_key(OLDER_THAN);
     let names = run.members.iter().map(report::member).chain(unnamed(input));
     let subject = if run.members.is_empty() { report::subject(&run) } else { Some(report::servers(names)) };
     if let Some(subject) = subject {
@@ -150,7 +156,7 @@ pub async fn unfinished_beside(service: &dyn Service, preview: &Run) -> Result<V
 }
 
 /// Includes the target as it was asked for, since a refusal may come before it is pinned.
-fn servers_of(run: &Run) -> HashSet<String> {
+pub fn servers_of(run: &Run) -> HashSet<String> {
     let asked = TARGETS.into_iter().filter_map(|name| run.input.get(name));
     let asked = asked.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
@@ -173,23 +179,27 @@ impl Forecast {
     fn leave_out_unchanged(&mut self, input: &Input, preview: &Run) {
         self.is_exact = true;
         if preview.members.is_empty() {
-            self.will_change.take_if(|_| preview.output.get("would_change") == Some(&Value::Bool(false)));
+            let spared = self.will_change.take_if(|_| preview.output.get("would_change") == Some(&Value::Bool(false)));
+            self.may_change = spared.filter(|_| self.goes_by_age);
             return;
         }
         let partly_known = input.entries().iter().filter(|entry| !entry.unknown.is_empty());
         let partly_known: HashSet<_> = partly_known.filter_map(Entry::id).map(str::to_ascii_lowercase).collect();
-        let (mut will, mut may) = (Vec::new(), Vec::new());
+        let (mut will, mut may, mut young) = (Vec::new(), Vec::new(), Vec::new());
         for member in &preview.members {
             if partly_known.contains(&member.server_id.to_ascii_lowercase()) {
                 may.push(report::member(member));
             } else if member.would_change != Some(false) {
                 will.push(report::member(member));
+            } else if self.goes_by_age {
+                young.push(report::member(member));
             }
         }
         may.extend(unnamed(input));
         if !input.spares_unchanged_entries() {
             will.append(&mut may);
         }
+        may.append(&mut young);
         let named = |names: Vec<String>| (!names.is_empty()).then(|| report::servers(names));
         // An older daemon says it only of the rollout as a whole.
         let is_idle = input.is_wholly_known() && preview.output.get("would_change") == Some(&Value::Bool(false));

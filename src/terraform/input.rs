@@ -16,6 +16,7 @@ use crate::connect::local_user;
 pub const TARGETS: [&str; 6] = ["server_id", "server_name", "server_ids", SERVERS, "pool", "selector"];
 pub const FROM_POOL: &str = "from_pool";
 pub const IF_CHANGED: &str = "if_changed";
+pub const OLDER_THAN: &str = "older_than";
 
 /// It holds user data, so it has no `Debug`.
 #[derive(Clone)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::ledger::Ledger;
 use super::refresh::unrecorded;
-use super::{HALTED, REVISIONS, Wanted, doubts, encode_state, open_ledger_for, set_revisions};
+use super::{HALTED, REVISIONS, Wanted, doubts, encode_state, open_ledger_for, rollback, set_revisions};
 use crate::api::{Control, Error, Member, Run, State};
 use crate::connect::local_user;
 use crate::terraform::action::follow_until;
@@ -40,6 +40,8 @@ async fn try_apply(provider: &Provider, request: &ChangeRequest) -> Result<Apply
     // The plan has decided which new servers are adopted, by giving them a revision.
     let left_alone = planned_revisions.known();
     ledger.list(&wanted.servers, |id| left_alone.contains_key(id));
+    let planned_for = ledger.behind(&wanted.servers, &wanted.retries);
+    take_in_rollbacks(provider, &mut ledger, &planned_for).await?;
     let behind = ledger.behind(&wanted.servers, &wanted.retries);
 
     let mut diagnostics = Vec::new();
@@ -62,8 +64,8 @@ async fn try_apply(provider: &Provider, request: &ChangeRequest) -> Result<Apply
             Err(error) if is_creating => diagnostics.push(error),
             Err(error) => return Err(error),
         }
-        diagnostics.extend(doubts(&ledger, &behind, &wanted));
     }
+    diagnostics.extend(doubts(&ledger, &planned_for, &wanted));
     let has_halted = is_creating && diagnostics.iter().any(Diagnostic::is_error);
     if has_halted {
         diagnostics = diagnostics.into_iter().map(without_taint).collect();
@@ -72,6 +74,22 @@ async fn try_apply(provider: &Provider, request: &ChangeRequest) -> Result<Apply
     set_revisions(&mut planned, &ledger, &HashSet::new());
     let state = encode_state(planned);
     Ok(ApplyReply { state, private: ledger.private(), diagnostics })
+}
+
+/// A saved plan may be older than a rollback, which has then done its work. Only the revisions of `servers` may change,
+/// since the plan has fixed the others.
+async fn take_in_rollbacks(provider: &Provider, ledger: &mut Ledger, servers: &[String]) -> Result<(), Diagnostic> {
+    if servers.is_empty() {
+        return Ok(());
+    }
+    let (service, servers) = (&*provider.connection().await?.service, HashSet::<&String>::from_iter(servers));
+    let unfinished = rollback::take_in(service, ledger, |server| servers.contains(server)).await;
+    let Some(Run { id, .. }) = unfinished.map_err(report::error)? else { return Ok(()) };
+    let detail = format!(
+        "It covers servers that this apply would wipe, so nothing was changed. Let it finish with \
+         `rekindle runs resume {id}`, after `rekindle runs cancel {id}` if no more servers are to go back. Then plan again."
+    );
+    Err(Diagnostic::error(format!("Rollback {id} is unfinished"), detail))
 }
 
 /// False if a creation that starts over would do just what the ledger says: begin with the servers that have failed.

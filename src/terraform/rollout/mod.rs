@@ -6,6 +6,7 @@ mod apply;
 mod ledger;
 mod plan;
 mod refresh;
+mod rollback;
 mod wanted;
 
 use std::collections::{BTreeMap, HashSet};
@@ -14,7 +15,7 @@ use rmpv::Value as Packed;
 use serde_json::{Map, Value};
 
 use super::entry;
-use super::input::FROM_POOL;
+use super::input::{FROM_POOL, OLDER_THAN};
 use super::plugin::proto::{Attribute, ConfigRequest, Diagnostic, DynamicValue, Schema, StateReply, UpgradeRequest};
 use super::plugin::value::{Object, unknown};
 use super::report;
@@ -39,7 +40,8 @@ const MOST_DOUBTS: usize = 20;
 
 pub fn schema() -> Schema {
     // The plan must know the members and their input, the key is the resource's own, and a dry run reaches no revision.
-    const LEFT_OUT: [&str; 5] = ["pool", "selector", FROM_POOL, "idempotency_key", "dry_run"];
+    // A server that is skipped as too young would count as having reached its revision.
+    const LEFT_OUT: [&str; 6] = ["pool", "selector", FROM_POOL, "idempotency_key", "dry_run", OLDER_THAN];
     let mut attributes = schema::attributes(wanted::rollout().fields());
     attributes.retain(|attribute| !LEFT_OUT.contains(&attribute.name.as_str()));
     for attribute in &mut attributes {

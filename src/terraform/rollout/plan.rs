@@ -46,7 +46,7 @@ async fn try_plan(provider: &Provider, request: ChangeRequest) -> Result<PlanRep
     let possible = uncertain.into_iter().chain(retried).map(|server| &server.id).chain(&adoption.undecided);
     let possible: Vec<_> = possible.chain(unlisted.iter().filter(|id| may_be_behind(&ledger, &wanted, id))).collect();
 
-    let mut diagnostics = erasure(provider, &wanted, &certain).await?;
+    let mut diagnostics = erasure(provider, &wanted, &ledger, &certain).await?;
     if !possible.is_empty() {
         // A server that may be spared must not fail the plan, so it gets no dry run yet.
         let reason = "Some values are known only after apply. Each server that is then listed and behind is affected.";
@@ -81,16 +81,30 @@ fn may_be_behind(ledger: &Ledger, wanted: &Wanted, server: &str) -> bool {
     })
 }
 
-async fn erasure(provider: &Provider, wanted: &Wanted, behind: &[String]) -> Result<Vec<Diagnostic>, Diagnostic> {
+async fn erasure(
+    provider: &Provider,
+    wanted: &Wanted,
+    ledger: &Ledger,
+    behind: &[String],
+) -> Result<Vec<Diagnostic>, Diagnostic> {
     if behind.is_empty() {
         return Ok(Vec::new());
     }
     let forecast = forecast(provider, &wanted.over(behind)).await?;
     let shared = wanted.servers.first().filter(|_| wanted.input.entries.is_none());
-    let reason = match shared.and_then(|server| server.build.as_ref()) {
+    let mut reason = match shared.and_then(|server| server.build.as_ref()) {
         Some(build) => format!("The configuration asks for revision {}.", build.revision()),
         None => "The configuration asks for another build.".to_owned(),
     };
+    let behind: HashSet<_> = behind.iter().collect();
+    let went_back = |Listed { id, build }: &&Listed| {
+        behind.contains(id) && build.as_ref().is_some_and(|build| ledger.went_back_from(id, build))
+    };
+    let went_back: Vec<_> = wanted.servers.iter().filter(went_back).map(|server| &server.id).collect();
+    if !went_back.is_empty() {
+        let servers = report::servers(went_back);
+        reason = format!("A rollback has restored {servers}: to keep that, change the configuration back. {reason}");
+    }
     let warning = effect(wanted, forecast.will_change.as_deref(), forecast.may_change.as_deref(), &reason);
     Ok(warning.into_iter().chain(forecast.notes).collect())
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rekindle_actions::Build;
 
 use super::ledger::Ledger;
-use super::{TYPE_NAME, encode_state, open_ledger, set_revisions, wanted};
+use super::{TYPE_NAME, encode_state, open_ledger, rollback, set_revisions, wanted};
 use crate::api::{Error, Run, RunQuery, Service};
 use crate::terraform::plugin::proto::{Diagnostic, ReadRequest, StateReply};
 use crate::terraform::plugin::value::Object;
@@ -34,13 +34,25 @@ async fn try_read(provider: &Provider, request: &ReadRequest) -> Result<StateRep
         );
         Diagnostic::warning(format!("Run {} of an earlier apply is unfinished", run.id), detail)
     });
+    // It comes last, since only a change that the ledger has can be undone in it.
+    let rollback = rollback::take_in(service, &mut ledger, |_| true).await.map_err(report::error)?;
+    let rollback = rollback.map(|run| {
+        let detail = "This plan shows only what it has done so far, and an apply leaves its servers to it. A server \
+                      that it is wiping counts as in doubt until then. Plan again once it has ended.";
+        Diagnostic::warning(format!("Rollback {} is unfinished", run.id), detail)
+    });
     set_revisions(&mut state, &ledger, &HashSet::new());
     let state = encode_state(state);
-    Ok(StateReply { state, diagnostics: Vec::from_iter(warning), private: ledger.private() })
+    Ok(StateReply { state, diagnostics: warning.into_iter().chain(rollback).collect(), private: ledger.private() })
 }
 
 /// Returns the rollout that is still under way, if any.
 async fn catch_up(service: &dyn Service, ledger: &mut Ledger) -> Result<Option<Run>, Error> {
+    if let Some(id) = ledger.unnoted_rollout()
+        && let Some(run) = find(service, &id).await?
+    {
+        ledger.note_late(&run);
+    }
     let unfinished = loop {
         match unrecorded(service, ledger).await? {
             Some((run, name)) => {
@@ -59,31 +71,33 @@ async fn catch_up(service: &dyn Service, ledger: &mut Ledger) -> Result<Option<R
         }
     };
     for (server, attempt) in ledger.attempts() {
-        if came_good(service, &attempt.run_id).await? {
-            ledger.reach(&server, &attempt.revision);
+        if let Some(run) = success_of(service, &attempt.run_id).await? {
+            ledger.record_success(&server, &attempt, &run);
         }
     }
     Ok(unfinished)
 }
 
+/// None if the store does not have it.
+pub async fn find(service: &dyn Service, id: &str) -> Result<Option<Run>, Error> {
+    match service.run(id).await {
+        Err(Error::NotFound(_)) => Ok(None),
+        run => run.map(Some),
+    }
+}
+
 /// A refresh has no configuration, so only a member's own run tells what it was to build.
 async fn shown_build(service: &dyn Service, id: &str) -> Result<Option<Build>, Error> {
-    let run = match service.run(id).await {
-        Err(Error::NotFound(_)) => return Ok(None),
-        run => run?,
-    };
+    let Some(run) = find(service, id).await? else { return Ok(None) };
     Ok(rekindle_actions::find(&run.action).ok().and_then(|action| wanted::build_from(action, run.input).ok()))
 }
 
-/// Whether a member's run, or a retry of it, has succeeded.
-async fn came_good(service: &dyn Service, id: &str) -> Result<bool, Error> {
-    let first = match service.run(id).await {
-        Err(Error::NotFound(_)) => return Ok(false),
-        run => run?,
-    };
+/// A member's run, or a retry of it, if that has succeeded.
+async fn success_of(service: &dyn Service, id: &str) -> Result<Option<Run>, Error> {
+    let Some(first) = find(service, id).await? else { return Ok(None) };
     let later = service.runs(RunQuery { server: first.server_id.clone(), ..RunQuery::default() }).await?.runs;
     let retry_of = |run: &&Run| later.iter().find(|retry| retry.retry_of.as_ref() == Some(&run.id));
-    Ok(std::iter::successors(Some(&first), retry_of).any(Run::is_done))
+    Ok(std::iter::successors(Some(&first), retry_of).find(|run| run.is_done()).cloned())
 }
 
 /// The oldest rollout that the ledger has yet to take in, and the name that the ledger gave it.

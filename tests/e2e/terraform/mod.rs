@@ -9,6 +9,7 @@ mod packaging;
 mod per_server;
 mod pools;
 mod resource;
+mod rollback;
 
 pub use driver::Terraform;
 

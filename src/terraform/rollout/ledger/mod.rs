@@ -1,5 +1,6 @@
 //! What `rekindle_rollout` remembers of each server. This is a stored format: see `STATE_VERSION`.
 
+mod changes;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +12,8 @@ use sha2::{Digest, Sha256};
 
 use super::wanted::Listed;
 use crate::api::{Member, Run};
+use changes::Change;
+pub use changes::Restored;
 
 /// The outcome of its wipe is unknown, so it is left alone until a person asks.
 pub const IN_DOUBT: &str = "in doubt";
@@ -44,6 +47,12 @@ pub struct Ledger {
     /// such a build has another digest for it than the configuration gives.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     known_from_runs: BTreeSet<String>,
+    /// By server id: the resource's last change of it, which `rekindle runs rollback` may undo outside Terraform.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    changes: BTreeMap<String, Change>,
+    /// False in a state from a provider that kept no `changes`.
+    #[serde(default)]
+    notes_changes: bool,
     /// The latest rollout, which `rekindle runs retry` may take up outside Terraform.
     latest: Option<Attempt>,
     /// With `serial` it names the next rollout, so that an apply which was killed finds its rollout again.
@@ -82,9 +91,11 @@ impl Ledger {
         kept.misses.retain(|server, _| self.revisions.contains_key(server));
         kept.aims.retain(|server, _| self.revisions.contains_key(server));
         kept.known_from_runs.retain(|server| self.revisions.contains_key(server));
+        kept.changes.retain(|server, _| self.revisions.contains_key(server));
         let attempted = kept.doubts.values().chain(kept.misses.values()).chain(&kept.latest);
         let attempted = attempted.map(|attempt| &attempt.revision).chain(kept.aims.values());
-        let used: HashSet<_> = self.revisions.values().chain(attempted).collect();
+        let changed = kept.changes.values().flat_map(Change::revisions);
+        let used: HashSet<_> = self.revisions.values().chain(attempted).chain(changed).collect();
         kept.builds.retain(|revision, _| used.contains(revision));
         serde_json::to_vec(&kept).expect("maps of text are valid JSON")
     }
@@ -158,6 +169,7 @@ impl Ledger {
             rename(&mut self.remains, from, to);
             rename(&mut self.misses, from, to);
             rename(&mut self.aims, from, to);
+            rename(&mut self.changes, from, to);
             if self.known_from_runs.remove(from) {
                 self.known_from_runs.insert(to.clone());
             }
@@ -245,7 +257,7 @@ impl Ledger {
     /// Takes in how an awaited rollout ended.
     pub fn record(&mut self, run: &Run, name: &str) {
         self.latest = Some(Attempt { run_id: run.id.clone(), revision: name.to_owned() });
-        self.record_members(&run.members, name);
+        self.noting_change(run, self.changed_by(&run.members), |ledger| ledger.record_members(&run.members, name));
     }
 
     fn record_members(&mut self, members: &[Member], name: &str) {
@@ -275,11 +287,17 @@ impl Ledger {
     /// The members' runs that did not succeed, but may have been resolved or retried since.
     pub fn attempts(&self) -> Vec<(String, Attempt)> {
         let doubts = self.doubts.iter().filter(|(server, _)| self.is_unsettled(server));
+        let doubts = doubts.filter(|(server, attempt)| !self.is_rollback_of(server, &attempt.run_id));
         doubts.chain(&self.misses).map(|(server, attempt)| (server.clone(), attempt.clone())).collect()
     }
 
+    /// Takes in that one of [`Self::attempts`] has succeeded after all, in `run`.
+    pub fn record_success(&mut self, server: &str, attempt: &Attempt, run: &Run) {
+        self.noting_change(run, vec![server.to_owned()], |ledger| ledger.reach(server, &attempt.revision));
+    }
+
     /// Fields that `revision` leaves out carry forward, as they do on the server.
-    pub fn reach(&mut self, server: &str, revision: &str) {
+    fn reach(&mut self, server: &str, revision: &str) {
         let build = self.builds.get(revision).map(|newer| self.build_of(server).unwrap_or(newer).with(newer));
         let reached = build.map_or_else(|| revision.to_owned(), |build| self.keep(build));
         self.revisions.insert(server.to_owned(), reached);

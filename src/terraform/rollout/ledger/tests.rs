@@ -121,6 +121,44 @@ fn a_new_server_that_no_run_has_reached_stays_behind_even_if_adoption_is_asked_f
     assert_eq!(ledger.behind(&servers, &[]), ["2"]);
 }
 
+/// Server 1, adopted at `old` and then brought to `new` by a rollout.
+fn changed(old: &Build, new: &Build) -> Ledger {
+    let servers = ids(&["1"]);
+    let mut ledger = adopted(&servers, old);
+    ledger.list(&all(&servers, new), |_| true);
+    let rollout = json!({
+        "id": "rollout", "action": "server_rollout", "state": "succeeded", "account": "a", "cloud": "hetzner",
+        "trigger": {"kind": "terraform"}, "input": {}, "message": "", "warnings": [], "evidence": [], "steps": [],
+        "output": {}, "changed": true, "orphaned": false, "cancel_requested": false, "hooks": [], "decisions": [],
+        "members": [member("1", Some(State::Succeeded), true, "r")],
+        "created_at": "2026-01-01T00:00:00Z", "start_by": "2026-01-01T00:00:00Z",
+    });
+    ledger.record(&serde_json::from_value(rollout).unwrap(), &new.revision());
+    reopened(&ledger)
+}
+
+#[test]
+fn a_rollback_whose_wipe_turns_out_not_to_have_happened_leaves_the_server_as_it_was() {
+    let new = build(json!({"image": "b"}));
+    let mut ledger = changed(&build(json!({"image": "a"})), &new);
+    ledger.break_off("1", "back", false);
+    let mut ledger = reopened(&ledger);
+    assert!(ledger.standing("1", Some(&new), &[]) == Standing::InDoubt && ledger.attempts().is_empty());
+    ledger.withdraw_rollback("1");
+    assert_eq!(ledger.standing("1", Some(&new), &[]), Standing::Current);
+}
+
+#[test]
+fn a_rollback_keeps_the_fields_that_only_the_ledger_knows_unless_the_store_went_elsewhere() {
+    let (old, new) = (build(json!({"image": "a", "user_data": "#!/a"})), build(json!({"user_data": "#!/b"})));
+    for (user_data, standing) in [("#!/a", Standing::Current), ("#!/other", Standing::Behind)] {
+        let (mut ledger, fields) = (changed(&old, &new), build(json!({"user_data": user_data})));
+        ledger.go_back("1", "back", Restored { revision: fields.revision(), fields, is_of_change: false });
+        let ledger = reopened(&ledger);
+        assert_eq!([&old, &new].map(|build| ledger.standing("1", Some(build), &[])), [standing, Standing::Behind]);
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), cases: 128, ..ProptestConfig::default() })]
 
