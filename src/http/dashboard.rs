@@ -20,10 +20,13 @@ const FILES: &[(&str, &str, &str)] = &[
     asset!("icon.svg", "image/svg+xml"),
     asset!("base.css", STYLE),
     asset!("pages.css", STYLE),
+    asset!("diff.css", STYLE),
     asset!("phone.css", STYLE),
     asset!("api.js", SCRIPT),
+    asset!("audit.js", SCRIPT),
     asset!("confirm.js", SCRIPT),
     asset!("controls.js", SCRIPT),
+    asset!("diff.js", SCRIPT),
     asset!("dom.js", SCRIPT),
     asset!("fleet.js", SCRIPT),
     asset!("format.js", SCRIPT),
@@ -34,6 +37,7 @@ const FILES: &[(&str, &str, &str)] = &[
     asset!("parts.js", SCRIPT),
     asset!("run.js", SCRIPT),
     asset!("servers.js", SCRIPT),
+    asset!("standings.js", SCRIPT),
 ];
 
 pub fn router() -> Router<App> {

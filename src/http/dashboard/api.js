@@ -2,7 +2,7 @@
 
 const TOKEN_KEY = "rekindle.token";
 const READ_TIMEOUT_MS = 15_000;
-const WRITE_TIMEOUT_MS = 60_000;
+const SLOW_TIMEOUT_MS = 60_000;
 
 export class ApiError extends Error {
   /**
@@ -38,9 +38,10 @@ export function forgetToken() {
  * @param {string} method
  * @param {string} path Below /v1.
  * @param {object} [body]
+ * @param {number} [timeoutMs]
  * @returns {Promise<T>}
  */
-export async function send(method, path, body) {
+export async function send(method, path, body, timeoutMs = SLOW_TIMEOUT_MS) {
   let response;
   let reply;
   try {
@@ -48,7 +49,7 @@ export async function send(method, path, body) {
       method,
       headers: { authorization: `Bearer ${storedToken()}`, "content-type": "application/json" },
       body: body && JSON.stringify(body),
-      signal: AbortSignal.timeout(method === "GET" ? READ_TIMEOUT_MS : WRITE_TIMEOUT_MS),
+      signal: AbortSignal.timeout(timeoutMs),
     });
     reply = await response.json();
   } catch {
@@ -62,10 +63,22 @@ export async function send(method, path, body) {
  * @template T
  * @param {string} path Below /v1.
  * @param {Record<string, string>} [query]
+ * @param {number} [timeoutMs]
  * @returns {Promise<T>}
  */
-export function get(path, query) {
-  return send("GET", query ? `${path}?${new URLSearchParams(query)}` : path);
+export function get(path, query, timeoutMs = READ_TIMEOUT_MS) {
+  return send("GET", query ? `${path}?${new URLSearchParams(query)}` : path, undefined, timeoutMs);
+}
+
+/**
+ * A read for which the daemon may have to ask a cloud, or go through a whole rollout.
+ * @template T
+ * @param {string} path Below /v1.
+ * @param {Record<string, string>} [query]
+ * @returns {Promise<T>}
+ */
+export function getSlow(path, query) {
+  return get(path, query, SLOW_TIMEOUT_MS);
 }
 
 /**

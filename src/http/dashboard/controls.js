@@ -1,13 +1,14 @@
 // What an operator can do, and what each confirmation says. Viewers get no buttons, and the daemon checks again.
 
 /** @import {Question} from "./confirm.js" */
-/** @import {Freeze, Pool, Run, Session} from "./types.js" */
+/** @import {Diff, Freeze, Pool, Run, Session} from "./types.js" */
 
-import { send } from "./api.js";
+import { getSlow, send } from "./api.js";
 import { confirmThen } from "./confirm.js";
+import { diffView, serverNames } from "./diff.js";
 import { h } from "./dom.js";
-import { actionOf, isRollout, plural, runLink, statusLine, targetOf, triggerText, wipes } from "./format.js";
-import { prose } from "./parts.js";
+import { actionOf, isRollout, plural, runLink, runPath, statusLine, targetOf, triggerText, wipes } from "./format.js";
+import { nameList, prose } from "./parts.js";
 
 /**
  * @param {Session} session
@@ -28,7 +29,7 @@ function button(session, { label, about, style }, question) {
  * @returns {Promise<Run>}
  */
 function control(run, verb, body) {
-  return send("POST", `runs/${encodeURIComponent(run.id)}/${verb}`, body);
+  return send("POST", runPath(run.id, verb), body);
 }
 
 /** @param {Run} run */
@@ -38,11 +39,12 @@ function summary(run) {
     ["Action", actionOf(run)],
     ["Account", run.account],
     ["Trigger", triggerText(run.trigger)],
+    ["Reason", run.reason],
   ];
   return h(
     "dl",
     { class: "facts" },
-    facts.flatMap(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]),
+    facts.flatMap(([name, value]) => (value ? [h("dt", {}, name), h("dd", {}, value)] : [])),
   );
 }
 
@@ -58,13 +60,19 @@ function wipeWarning(run, session) {
 /** @type {(run: Run, session: Session) => Question} */
 const approve = (run, session) => ({
   title: "Approve this run?",
-  body: [
-    summary(run),
-    h("pre", {}, JSON.stringify(run.input, null, 2)),
-    run.warnings.map((warning) => h("p", { class: "note" }, "Warning: ", prose(warning))),
-    h("p", {}, "It starts with exactly this input, as soon as its pool's limits allow."),
-    wipeWarning(run, session),
-  ],
+  body: [summary(run), wipeWarning(run, session)],
+  more: {
+    failed: "The diff could not be read, so this cannot be approved here",
+    read: async () => {
+      /** @type {Diff} */
+      const diff = await getSlow(runPath(run.id, "diff"));
+      return [
+        diffView({ ...diff, warnings: [...new Set([...run.warnings, ...diff.warnings])] }),
+        h("details", {}, h("summary", {}, "The whole input"), h("pre", {}, JSON.stringify(run.input, null, 2))),
+        h("p", {}, "It starts with exactly this input, as soon as its pool's limits allow."),
+      ];
+    },
+  },
   verb: "Approve",
   danger: wipes(run, session),
   done: "Approved.",
@@ -93,7 +101,13 @@ const retry = (run, session) => ({
   title: "Start a new run?",
   body: [
     summary(run),
-    h("p", {}, `The new run has the same input${isRollout(run) ? ", for the servers that did not succeed" : ""}.`),
+    h(
+      "p",
+      {},
+      `The new run ${wipes(run, session) ? "installs the same input again" : "has the same input"}`,
+      isRollout(run) ? ", on the servers that did not succeed." : ".",
+      canRollBack(run, session) && " If that input is at fault, use Roll back instead.",
+    ),
     wipeWarning(run, session),
   ],
   verb: "Retry",
@@ -101,6 +115,56 @@ const retry = (run, session) => ({
   done: "Started a new run.",
   act: async () => {
     location.hash = runLink((await control(run, "retry")).id);
+  },
+});
+
+/**
+ * Whether the earlier builds are still kept is for the daemon to say, once the dialog asks it.
+ * @param {Run} run
+ * @param {Session} session
+ */
+function canRollBack(run, session) {
+  return Boolean(run.finished_at) && run.changed && wipes(run, session);
+}
+
+/** @param {Diff} diff */
+function rollbackBody(diff) {
+  const names = serverNames(diff.groups.filter((group) => group.effect === "wipe"));
+  // Enter at the end of a reason must not start a wipe.
+  const onkeydown = (/** @type {Event} */ event) => {
+    if (event instanceof KeyboardEvent && event.key === "Enter") event.preventDefault();
+  };
+  return [
+    h(
+      "div",
+      { class: "warning" },
+      h("p", {}, `This is another wipe. It erases ${plural(names.length, "server")}, and no data comes back.`),
+      nameList(names),
+    ),
+    diffView(diff),
+    h(
+      "label",
+      {},
+      "Reason for the rollback (optional)",
+      h("input", { name: "reason", autocomplete: "off", onkeydown }),
+    ),
+  ];
+}
+
+/** @type {(run: Run) => Question} */
+const rollBack = (run) => ({
+  title: isRollout(run) ? "Roll back this rollout?" : "Roll back this run?",
+  body: [summary(run)],
+  more: {
+    failed: "This cannot be rolled back now",
+    read: async () => rollbackBody(await getSlow(runPath(run.id, "rollback"))),
+  },
+  verb: "Wipe and roll back",
+  danger: true,
+  done: "Started the rollback.",
+  act: async (answers) => {
+    const reason = String(answers.get("reason")).trim();
+    location.hash = runLink((await control(run, "rollback", reason ? { reason } : {})).id);
   },
 });
 
@@ -141,18 +205,21 @@ function wentWell({ state, busy }) {
  * The buttons that fit a run's state.
  * @param {Run} run
  * @param {Session} session
+ * @param {HTMLElement} [link] Stands before them.
  */
-export function runControls(run, session) {
+export function runControls(run, session, link) {
   /** @type {(label: string, ask: typeof approve, style?: string) => HTMLElement | null} */
   const offer = (label, ask, style) => button(session, { label, about: targetOf(run), style }, () => ask(run, session));
   const stuck = run.state === "needs_attention" && !isRollout(run);
   return h(
     "div",
     { class: "buttons", "data-key": `controls ${run.id}` },
+    link,
     run.state === "awaiting_approval" && offer("Approve", approve, "primary"),
     stuck && offer("Resolve", resolve, "primary"),
     !run.finished_at && !stuck && !run.cancel_requested && offer("Cancel", cancel),
     run.finished_at && !run.input.dry_run && ![run, ...run.members].every(wentWell) && offer("Retry", retry),
+    canRollBack(run, session) && offer("Roll back", rollBack),
   );
 }
 

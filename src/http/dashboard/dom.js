@@ -54,6 +54,7 @@ function identity(node) {
 /**
  * Makes `shown` look like `wanted` while keeping the nodes that both have, so that focus, selection and half-typed
  * text outlive a refresh. A keyed element never stands in for another: the button under a finger keeps its meaning.
+ * One with `data-fixed` stays as it was first drawn, along with whatever the reader has unfolded in it.
  * @param {Node} shown
  * @param {Node} wanted
  */
@@ -62,6 +63,7 @@ export function update(shown, wanted) {
     if (shown.nodeValue !== wanted.nodeValue) shown.nodeValue = wanted.nodeValue;
     return;
   }
+  if (shown.hasAttribute("data-fixed") && wanted.hasAttribute("data-fixed")) return;
   for (const name of shown.getAttributeNames()) {
     if (!wanted.hasAttribute(name)) shown.removeAttribute(name);
   }

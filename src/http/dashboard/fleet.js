@@ -1,24 +1,26 @@
 // The overview's side column: pools, schedules and accounts.
 
-/** @import {Fleet} from "./servers.js" */
+/** @import {Fleet} from "./standings.js" */
 /** @import {Account, Pool, Run, Schedule, Session} from "./types.js" */
 
 import { resetControl } from "./controls.js";
 import { h } from "./dom.js";
 import { CLOUDS, pageLink, plural, relative, runLink, shortTime } from "./format.js";
-import { badge, bar, card, empty, meta, when } from "./parts.js";
-import { STANDINGS } from "./servers.js";
+import { badge, bar, card, empty, meta, prose, when } from "./parts.js";
+import { STANDINGS } from "./standings.js";
 
 /**
  * @param {Pool} pool
  * @param {Run[]} waiting
+ * @param {Fleet} fleet
  */
-function health(pool, waiting) {
+function health(pool, waiting, { errors }) {
   if (pool.breaker_tripped) return badge("failed", "Breaker tripped");
   if (waiting.some((run) => run.pool === pool.name && run.state === "needs_attention")) {
     return badge("needs_attention", "Needs attention");
   }
   if (pool.unavailable.some((slot) => slot.broken)) return badge("needs_attention", "Degraded");
+  if (errors?.some((error) => error.pool === pool.name)) return badge("unknown", "Not read");
   return pool.unavailable.length > 0 ? badge("running", "Changing") : badge("succeeded", "Healthy");
 }
 
@@ -26,9 +28,12 @@ function health(pool, waiting) {
  * @param {Pool} pool
  * @param {Fleet} fleet
  */
-function standings(pool, { servers, problem }) {
+function standings(pool, { servers, errors, problem }) {
   if (!servers) return [h("p", { class: "note" }, problem ?? "Reading its servers…")];
   const members = servers.filter((server) => server.pool === pool.name);
+  const error = errors?.find((error) => error.pool === pool.name);
+  const failure = error && h("p", { class: "note problem" }, prose(error.message));
+  if (failure && members.length === 0) return [failure];
   let from = 0;
   const groups = Object.entries(STANDINGS).flatMap(([standing, label]) => {
     const count = members.filter((server) => server.standing === standing).length;
@@ -39,7 +44,7 @@ function standings(pool, { servers, problem }) {
   const links = groups.map(({ state, text }) =>
     h("a", { href: pageLink("servers", { pool: pool.name, standing: state }), "data-state": state }, text),
   );
-  return [bar(groups), h("p", { class: "legend" }, links.length > 0 ? links : "It has no server.")];
+  return [bar(groups), h("p", { class: "legend" }, links.length > 0 ? links : "It has no server."), failure];
 }
 
 /**
@@ -71,7 +76,7 @@ function poolItem(pool, waiting, fleet, session) {
       "div",
       { class: "line" },
       h("a", { class: "target", href: pageLink("history", { pool: pool.name }) }, pool.name),
-      health(pool, waiting),
+      health(pool, waiting, fleet),
     ),
     standings(pool, fleet),
     h(

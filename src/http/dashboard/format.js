@@ -131,8 +131,9 @@ export function targetOf(run) {
   if (!isRollout(run)) {
     return String(run.server_name ?? run.input.server_name ?? run.server_id ?? run.input.server_id ?? run.id);
   }
-  if (run.pool) return `Rollout of ${run.pool}`;
-  return run.members.length > 0 ? `Rollout of ${plural(run.members.length, "server")}` : "Rollout";
+  const kind = run.rollback_of ? "Rollback" : "Rollout";
+  if (run.pool) return `${kind} of ${run.pool}`;
+  return run.members.length > 0 ? `${kind} of ${plural(run.members.length, "server")}` : kind;
 }
 
 /**
@@ -146,9 +147,21 @@ export function statusLine(run) {
   return run.cancel_requested ? `Cancelling. ${line}` : line;
 }
 
-/** @param {string} id */
-export function runLink(id) {
-  return `#/runs/${encodeURIComponent(id)}`;
+/**
+ * Where a run is below /v1, and among the pages.
+ * @param {string} id
+ * @param {string[]} below
+ */
+export function runPath(id, ...below) {
+  return ["runs", encodeURIComponent(id), ...below].join("/");
+}
+
+/**
+ * @param {string} id
+ * @param {string[]} below
+ */
+export function runLink(id, ...below) {
+  return `#/${runPath(id, ...below)}`;
 }
 
 /**

@@ -10,6 +10,7 @@ const SECTIONS = [
   ["", "Overview"],
   ["history", "History"],
   ["servers", "Servers"],
+  ["audit", "Audit"],
 ];
 
 function logo() {

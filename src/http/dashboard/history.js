@@ -5,7 +5,7 @@
 import { cached, get } from "./api.js";
 import { h } from "./dom.js";
 import { pageLink, STATES, TRIGGERS } from "./format.js";
-import { empty, filterChoice, filterForm, runTable } from "./parts.js";
+import { empty, filterChoice, filterForm, pager, runTable } from "./parts.js";
 
 const FILTERS = ["server", "pool", "state", "trigger"];
 
@@ -52,12 +52,7 @@ export function historyPage(query) {
         { class: "card" },
         runs.length > 0 ? runTable(runs) : empty(filtered || cursor ? "No run matches." : "There is no run yet."),
       ),
-      h(
-        "nav",
-        { class: "buttons pager", "aria-label": "Pages" },
-        cursor && h("a", { class: "button", "data-key": "newest", href: link(filters) }, "Newest"),
-        next && h("a", { class: "button", "data-key": "older", href: link({ ...filters, cursor: next }) }, "Older"),
-      ),
+      pager((page) => link({ ...filters, ...page }), cursor, next),
     );
     return { title: "History", content, moving: false };
   };

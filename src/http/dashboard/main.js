@@ -3,6 +3,8 @@
 /** @import {Action, Caller, Freeze, Page, Session, View} from "./types.js" */
 
 import { ApiError, forgetToken, get, messageOf, storedToken, storeToken } from "./api.js";
+import { auditPage } from "./audit.js";
+import { diffPage } from "./diff.js";
 import { announce, h, update, updateChildren } from "./dom.js";
 import { notice, signInForm, topBar } from "./frame.js";
 import { historyPage } from "./history.js";
@@ -24,13 +26,14 @@ const app = /** @type {HTMLElement} */ (document.getElementById("app"));
 function route(session) {
   const url = new URL(`http://page/${location.hash.replace(/^#\/?/, "")}`);
   const query = Object.fromEntries(url.searchParams);
-  const [section = "", id] = url.pathname.slice(1).split("/");
+  const [section = "", id, below] = url.pathname.slice(1).split("/");
   /** @type {Page} */
   let page = async () => notice("No such page", "The address names no page of the dashboard.");
   if (section === "") page = overviewPage(session);
   if (section === "history") page = historyPage(query);
   if (section === "servers") page = serversPage(session, query);
-  if (section === "runs" && id) page = runPage(session, id);
+  if (section === "audit") page = auditPage(query);
+  if (section === "runs" && id) page = below === "diff" ? diffPage(session, id) : runPage(session, id);
   return { section, path: url.pathname, page };
 }
 

@@ -12,14 +12,15 @@ import {
   isRollout,
   pageLink,
   runLink,
+  runPath,
   STATES,
   statusLine,
   targetOf,
   triggerText,
   wipeNote,
 } from "./format.js";
-import { bar, card, empty, memberGrid, meta, prose, runTable, stateBadge, when } from "./parts.js";
-import { fleetChanged, knownFleet } from "./servers.js";
+import { bar, card, empty, memberGrid, meta, prose, reasonLine, runTable, stateBadge, when } from "./parts.js";
+import { fleetChanged, knownFleet } from "./standings.js";
 
 /** @type {State[]} Most urgent first. */
 const UNFINISHED = ["needs_attention", "awaiting_approval", "running", "queued"];
@@ -50,7 +51,7 @@ async function past() {
   const latest = (await runs({ limit: "40" })).runs;
   const ids = new Set(latest.flatMap((run) => (isRollout(run) ? run.id : (run.parent ?? []))));
   /** @type {PromiseSettledResult<Run>[]} */
-  const found = await Promise.allSettled([...ids].slice(0, 2).map((id) => get(`runs/${encodeURIComponent(id)}`)));
+  const found = await Promise.allSettled([...ids].slice(0, 2).map((id) => get(runPath(id))));
   return { latest, latestRollouts: found.flatMap((result) => (result.status === "fulfilled" ? result.value : [])) };
 }
 
@@ -76,6 +77,7 @@ function runItem(run, session) {
         when(run.created_at),
         run.state === "awaiting_approval" && ["expires ", when(run.start_by)],
       ),
+      reasonLine(run),
       percent != null && bar([{ state: "running", from: 0, size: percent / 100 }]),
     ),
     runControls(run, session),

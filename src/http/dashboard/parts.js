@@ -9,6 +9,7 @@ import {
   between,
   duration,
   fullTime,
+  plural,
   relative,
   runLink,
   STATES,
@@ -16,6 +17,8 @@ import {
   targetOf,
   triggerText,
 } from "./format.js";
+
+const FIRST_NAMES = 12;
 
 /**
  * @param {string} state Picks the colour. The label says the same, for those who cannot see it.
@@ -27,7 +30,47 @@ export function badge(state, label) {
 
 /** @param {Run} run */
 export function stateBadge(run) {
-  return badge(run.state, STATES[run.state]);
+  // Its state is a good one, which would hide that work is left.
+  return run.window_closed ? badge("behind", "Window closed") : badge(run.state, STATES[run.state]);
+}
+
+/**
+ * Why someone asked for a run, or did something outside one.
+ * @param {{reason?: string | null}} runOrEntry
+ * @param {string} [style]
+ */
+export function reasonLine({ reason }, style = "") {
+  return reason ? h("p", { class: `reason ${style}` }, h("span", {}, "Reason: "), reason) : null;
+}
+
+/**
+ * The first items of a list that may be long, and a button that draws the others. On a page, the element around it
+ * needs `data-fixed`.
+ * @template T
+ * @param {T[]} items
+ * @param {number} count
+ * @param {string} noun
+ * @param {(item: T) => HTMLElement} draw
+ */
+export function shortened(items, count, noun, draw) {
+  if (items.length <= count) return items.map(draw);
+  const onclick = () => {
+    const others = document.createDocumentFragment();
+    for (const item of items.slice(count)) others.append(draw(item));
+    // The button goes, so the keyboard goes on from what it brought.
+    const first = /** @type {HTMLElement} */ (others.firstElementChild);
+    first.tabIndex = -1;
+    more.replaceWith(others);
+    first.focus({ preventScroll: true });
+  };
+  const more = h("button", { type: "button", onclick }, `Show ${plural(items.length - count, `more ${noun}`)}`);
+  return [...items.slice(0, count).map(draw), more];
+}
+
+/** @param {string[]} names Of servers, or their ids. */
+export function nameList(names) {
+  const items = shortened(names, FIRST_NAMES, "server", (name) => h("bdi", {}, name));
+  return h("div", { class: "names", "data-fixed": true }, items);
 }
 
 /**
@@ -116,6 +159,7 @@ export function runTable(runs) {
       [
         h("a", { class: "target", href: runLink(run.id) }, targetOf(run)),
         h("p", { class: "note clamp" }, prose(statusLine(run))),
+        reasonLine(run, "clamp"),
       ],
       [h("code", {}, actionOf(run)), run.input.dry_run === true && h("p", { class: "note" }, "dry run")],
       triggerText(run.trigger),
@@ -127,12 +171,20 @@ export function runTable(runs) {
 }
 
 /**
+ * What to call the members that a rollout has not started.
+ * @param {Run} rollout
+ */
+function unreached(rollout) {
+  if (rollout.window_closed) return "Left for later";
+  return rollout.finished_at ? "Not touched" : "Waiting";
+}
+
+/**
  * @param {Member} member
  * @param {Run} rollout
  */
 function tile({ server_id, server_name, run_id, state, message, busy }, rollout) {
-  const unreached = rollout.finished_at ? "Not touched" : "Waiting";
-  const label = state ? STATES[state] : unreached;
+  const label = state ? STATES[state] : unreached(rollout);
   const content = [h("strong", {}, server_name || server_id), h("span", {}, busy ? `${label}: busy` : label)];
   const title = [server_name, message].filter(Boolean).join(": ");
   const attributes = { class: "tile", "data-state": state ?? "waiting", title };
@@ -163,7 +215,7 @@ export function memberGrid(rollout) {
       { class: "grid" },
       members.map((member) => tile(member, rollout)),
     ),
-    meta(...counts, left > 0 && `${left} ${rollout.finished_at ? "not touched" : "to go"}`),
+    meta(...counts, left > 0 && `${left} ${rollout.finished_at ? unreached(rollout).toLowerCase() : "to go"}`),
   );
 }
 
@@ -202,4 +254,18 @@ export function filterForm(link, ...fields) {
     location.hash = link(Object.fromEntries(given));
   };
   return h("form", { class: "filters", role: "search", onsubmit: apply, onchange: apply }, ...fields);
+}
+
+/**
+ * @param {(query: Record<string, string>) => string} link
+ * @param {string | undefined} cursor Of the page that is shown.
+ * @param {string | null} next
+ */
+export function pager(link, cursor, next) {
+  return h(
+    "nav",
+    { class: "buttons pager", "aria-label": "Pages" },
+    cursor && h("a", { class: "button", "data-key": "newest", href: link({}) }, "Newest"),
+    next && h("a", { class: "button", "data-key": "older", href: link({ cursor: next }) }, "Older"),
+  );
 }

@@ -14,13 +14,14 @@ import {
   fullTime,
   pageLink,
   runLink,
+  runPath,
   sentence,
   statusLine,
   targetOf,
   triggerText,
   wipeNote,
 } from "./format.js";
-import { badge, bar, card, empty, memberGrid, meta, prose, stateBadge, when } from "./parts.js";
+import { badge, bar, card, empty, memberGrid, meta, prose, reasonLine, stateBadge, when } from "./parts.js";
 
 const PROOFS = {
   cloud_init: "the server itself showed how cloud-init fared",
@@ -140,7 +141,7 @@ function factList(facts) {
 /** @param {Run} run */
 function details(run) {
   const written = run.state === "succeeded" ? "Yes" : "Yes, or it may have";
-  const other = (/** @type {string | null} */ id) => id && h("a", { href: runLink(id) }, h("code", {}, id));
+  const other = (/** @type {string | null | undefined} */ id) => id && h("a", { href: runLink(id) }, h("code", {}, id));
   const history = (/** @type {string} */ filter, /** @type {string | null} */ value) =>
     value && h("a", { href: pageLink("history", { [filter]: value }) }, value);
   /** @type {[string, Child][]} */
@@ -165,6 +166,7 @@ function details(run) {
       ["Finished", run.finished_at && fullTime(run.finished_at)],
       ["Rollout", other(run.parent)],
       ["Retry of", other(run.retry_of)],
+      ["Rollback of", other(run.rollback_of)],
       ["Run id", h("code", {}, run.id)],
     ]),
   );
@@ -193,7 +195,7 @@ function fieldsCard(title, fields, note) {
 export function runPage(session, id) {
   return async () => {
     /** @type {Run} */
-    const run = await get(`runs/${encodeURIComponent(id)}`);
+    const run = await get(runPath(id));
     const percent = run.state === "running" ? run.progress?.percent : null;
     const heading = h(
       "div",
@@ -209,9 +211,11 @@ export function runPage(session, id) {
           triggerText(run.trigger),
           when(run.created_at),
           run.finished_at && `took ${duration(between(run.created_at, run.finished_at))}`,
+          run.rollback_of && h("a", { href: runLink(run.rollback_of) }, "undoes an earlier run"),
         ),
+        reasonLine(run),
       ),
-      runControls(run, session),
+      runControls(run, session, h("a", { class: "button", href: runLink(run.id, "diff") }, "Show diff")),
     );
     const verdict = h(
       "div",

@@ -1,68 +1,11 @@
 // Each server against its pool's input.
 
-/** @import {Page, RunPage, Server, Session, Standing} from "./types.js" */
+/** @import {Page, Server, Session, Status} from "./types.js" */
 
-import { get, messageOf } from "./api.js";
 import { h } from "./dom.js";
 import { pageLink, plural, runLink } from "./format.js";
-import { badge, empty, filterChoice, filterForm, meta, table, when } from "./parts.js";
-
-/** @typedef {{servers?: Server[], problem?: string}} Fleet */
-
-/** @type {Record<Standing, string>} */
-export const STANDINGS = {
-  current: "Current",
-  changing: "Changing",
-  behind: "Behind",
-  in_doubt: "In doubt",
-  unknown: "Unknown",
-};
-
-const QUIET_MS = 120_000;
-const CHANGED_MS = 15_000;
-
-/** @type {Fleet} */
-let fleet = {};
-let askedAt = 0;
-let stale = false;
-
-/** Notes that a run started or ended, which may have changed a server's standing. */
-export function fleetChanged() {
-  stale = true;
-}
-
-/**
- * The API calls a server in doubt from the start of its wipe. While that run is going well, this is no cause for alarm.
- * @returns {Promise<Fleet>}
- */
-async function readFleet() {
-  /** @type {[{servers: Server[]}, RunPage]} */
-  const [{ servers }, { runs }] = await Promise.all([get("status"), get("runs", { state: "running", limit: "500" })]);
-  const running = new Set(runs.map((run) => run.id));
-  for (const server of servers) {
-    if (server.standing === "in_doubt" && running.has(server.run_id ?? "")) server.standing = "changing";
-  }
-  return { servers };
-}
-
-/**
- * The servers as last read. Reading them costs requests at the clouds, so it is rare, and it happens in the
- * background: a cloud that is down must not hold up the rest of a page.
- * @param {Session} session
- */
-export function knownFleet(session) {
-  if (Date.now() - askedAt > (stale || fleet.problem ? CHANGED_MS : QUIET_MS)) {
-    askedAt = Date.now();
-    stale = false;
-    readFleet()
-      .catch((error) => ({ problem: messageOf(error) }))
-      .then((/** @type {Fleet} */ reply) => {
-        fleet = reply;
-        session.refresh();
-      });
-  }
-  return fleet;
-}
+import { badge, empty, filterChoice, filterForm, meta, prose, table, when } from "./parts.js";
+import { askClouds, fleetChanged, knownFleet, liveRead, STANDINGS } from "./standings.js";
 
 /** @param {string | null} revision */
 function short(revision) {
@@ -84,9 +27,41 @@ function row(server) {
       short(server.reached),
       short(server.wanted),
       since && when(since),
-      server.run_id && h("a", { href: runLink(server.run_id) }, "Last run"),
+      server.run_id
+        ? h("a", { href: runLink(server.run_id) }, "Last run")
+        : server.adopted_by && h("a", { href: "#/audit" }, `Adopted by ${server.adopted_by}`),
     ],
   };
+}
+
+/** @param {Session} session */
+function liveControl(session) {
+  const { asking, at, problem } = liveRead();
+  // Not `disabled`, which would take the focus away.
+  const attributes = { type: "button", "aria-disabled": asking && "true", onclick: () => askClouds(session) };
+  return h(
+    "div",
+    { class: "live", id: "live", "data-key": "live" },
+    h("button", attributes, asking ? "Asking the clouds…" : "Ask the clouds"),
+    h(
+      "p",
+      { class: "note" },
+      "Finds servers that someone else has rebuilt. It costs API requests.",
+      at && [" Last asked ", when(at), "."],
+    ),
+    h("p", { class: "problem", role: "alert" }, problem),
+  );
+}
+
+/** @param {Status["errors"]} errors */
+function errorList(errors) {
+  const lines = errors.map(({ pool, message }) =>
+    h("p", {}, h("strong", {}, pool ? `The pool ${pool} could not be read: ` : "Not read: "), prose(message)),
+  );
+  return (
+    lines.length > 0 &&
+    h("div", { class: "verdict", id: "errors", "data-key": "errors", "data-state": "failed" }, lines)
+  );
 }
 
 /**
@@ -97,10 +72,10 @@ function row(server) {
 export function serversPage(session, { pool, standing }) {
   fleetChanged();
   return async () => {
-    if (fleet.servers?.some((server) => server.standing === "changing")) fleetChanged();
-    const { servers, problem } = knownFleet(session);
+    const { servers, errors = [], problem } = knownFleet(session);
+    if (servers?.some((server) => server.standing === "changing")) fleetChanged();
     const pools = Object.fromEntries(
-      (servers ?? []).flatMap((server) => (server.pool ? [[server.pool, server.pool]] : [])),
+      [...(servers ?? []), ...errors].flatMap(({ pool }) => (pool ? [[pool, pool]] : [])),
     );
     const shown = servers?.filter(
       (server) => (!pool || server.pool === pool) && (!standing || server.standing === standing),
@@ -120,6 +95,8 @@ export function serversPage(session, { pool, standing }) {
         filterChoice("Pool", "pool", pools, pool),
         filterChoice("State", "standing", STANDINGS, standing),
       ),
+      liveControl(session),
+      errorList(errors.filter((error) => !pool || error.pool === pool)),
       h(
         "section",
         { class: "card" },

@@ -38,6 +38,9 @@
  * @property {Member[]} members
  * @property {string | null} parent
  * @property {string | null} retry_of
+ * @property {string} [rollback_of]
+ * @property {string} [reason]
+ * @property {boolean} [window_closed]
  * @property {{name: string, passed: boolean, output: string | null}[]} hooks
  * @property {Boot | null} boot
  * @property {{what: string, by: string, at: string}[]} decisions
@@ -52,16 +55,28 @@
  * @typedef {{name: string, account: string, max_unavailable: number, unavailable: Slot[], waiting: number,
  *   recent_failures: number, breaker_failures: number, breaker_tripped: boolean, approval: boolean,
  *   window_open: boolean, window_opens_at: string | null}} Pool
- * @typedef {"current" | "behind" | "unknown" | "in_doubt" | "changing"} Standing The last is our own.
+ * @typedef {"current" | "behind" | "unknown" | "in_doubt" | "drifted" | "gone" | "no_pool"
+ *   | "changing"} Standing The last is our own.
  * @typedef {{pool: string | null, account: string, server_id: string, server_name: string, standing: Standing,
  *   reached: string | null, reached_at: string | null, wanted: string | null, behind_since: string | null,
- *   run_id: string | null}} Server
+ *   run_id: string | null, adopted_by?: string}} Server
+ * @typedef {{servers: Server[], errors: {pool: string | null, message: string}[]}} Status
+ * @typedef {{at: string, by: string, what: string, pool: string | null, server_ids: string[],
+ *   reason: string | null}} AuditEntry
  * @typedef {{name: string, pool: string, action: string, cron: string, timezone: string, next: string[],
  *   last_run_id: string | null, last_success: string | null, missed: number}} Schedule
  * @typedef {{name: string, cloud: string, allowance: {remaining: number, limit: number}}} Account
  * @typedef {{frozen: boolean, by: string | null, since: string | null}} Freeze
  * @typedef {{name: string, wipes: boolean}} Action
  * @typedef {{name: string, role: "viewer" | "operator"}} Caller
+ */
+
+/**
+ * @typedef {"wipe" | "change" | "none"} Effect
+ * @typedef {{name: string, before: string | null, after: string | null, changed: boolean}} DiffField
+ * @typedef {{servers: {server_id: string, server_name: string}[], effect: Effect, fields: DiffField[],
+ *   user_data: {name: string, diff: string}[] | null, note: string | null}} DiffGroup
+ * @typedef {{groups: DiffGroup[], warnings: string[]}} Diff
  */
 
 /**

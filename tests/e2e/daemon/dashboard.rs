@@ -10,9 +10,9 @@ use super::{GATE, SICK, WORKERS, broken_rebuild, let_pass, rebuild, stuck_rebuil
 use crate::support::browser::{Browser, ENTER, ESCAPE, TAB};
 use crate::support::{Daemon, OPERATOR, VIEWER, World, eventually};
 
-const WEB: &str = "[pools.web]\naccount = 'prod'\nselector = 'role=web'\napproval = true\n";
+pub const WEB: &str = "[pools.web]\naccount = 'prod'\nselector = 'role=web'\napproval = true\n";
 
-fn signed_in(world: &World, daemon: &Daemon, token: &str) -> Browser {
+pub fn signed_in(world: &World, daemon: &Daemon, token: &str) -> Browser {
     let browser = Browser::start(world);
     browser.open(&daemon.url);
     sign_in(&browser, token);
@@ -26,8 +26,28 @@ fn sign_in(browser: &Browser, token: &str) {
 }
 
 #[track_caller]
-fn assert_no_errors(browser: &Browser) {
+pub fn assert_no_errors(browser: &Browser) {
     assert_eq!(browser.errors(), [] as [Value; 0]);
+}
+
+/// Nothing scrolls sideways, at either width and in either scheme. With `SCREENSHOTS=folder`, it saves a picture of each.
+#[track_caller]
+pub fn assert_fits(browser: &Browser, name: &str) {
+    let folder = std::env::var_os("SCREENSHOTS").map(PathBuf::from);
+    for (device, (width, height)) in [("phone", (320, 640)), ("desktop", (1360, 900))] {
+        let backgrounds = ["light", "dark"].map(|scheme| {
+            browser.emulate((width, height), scheme);
+            let fits = "[...document.querySelectorAll('html, dialog')].every(it => it.scrollWidth <= it.clientWidth)";
+            assert_eq!(browser.eval(fits), true, "{name} scrolls sideways on a {device}");
+            if let Some(folder) = &folder {
+                let whole = browser.eval("document.querySelector('dialog') ? 0 : document.body.scrollHeight");
+                browser.emulate((width, whole.as_u64().unwrap().clamp(height, 4000)), scheme);
+                browser.screenshot(&folder.join(format!("{name}-{device}-{scheme}.png")));
+            }
+            browser.eval("getComputedStyle(document.body).backgroundColor")
+        });
+        assert_ne!(backgrounds[0], backgrounds[1]);
+    }
 }
 
 #[test]
@@ -253,7 +273,7 @@ fn history_keeps_its_filters_and_page_in_the_address() {
     assert_no_errors(&browser);
 }
 
-/// With `SCREENSHOTS=folder`, it also saves a picture of each. docs/dashboard.png is the top of the overview.
+/// docs/dashboard.png is the top of its picture of the overview.
 #[test]
 fn every_page_fits_a_desktop_and_a_phone_in_light_and_dark() {
     let world = World::new();
@@ -285,23 +305,7 @@ fn every_page_fits_a_desktop_and_a_phone_in_light_and_dark() {
     wipes_take(&world, Duration::from_secs(45));
     let done = daemon.run(&rollout)["members"][0]["run_id"].take();
 
-    let folder = std::env::var_os("SCREENSHOTS").map(PathBuf::from);
-    let look = |name: &str| {
-        for (device, (width, height)) in [("desktop", (1360, 900)), ("phone", (375, 740))] {
-            let backgrounds = ["light", "dark"].map(|scheme| {
-                browser.emulate((width, height), scheme);
-                let fits = browser.eval("document.documentElement.scrollWidth <= document.documentElement.clientWidth");
-                assert_eq!(fits, true, "{name} scrolls sideways on a {device}");
-                if let Some(folder) = &folder {
-                    let whole = browser.eval("document.querySelector('dialog') ? 0 : document.body.scrollHeight");
-                    browser.emulate((width, height.max(whole.as_u64().unwrap())), scheme);
-                    browser.screenshot(&folder.join(format!("{name}-{device}-{scheme}.png")));
-                }
-                browser.eval("getComputedStyle(document.body).backgroundColor")
-            });
-            assert_ne!(backgrounds[0], backgrounds[1]);
-        }
-    };
+    let look = |name: &str| assert_fits(&browser, name);
     browser.open(&daemon.url);
     browser.sees("button", "Sign in");
     look("sign-in");

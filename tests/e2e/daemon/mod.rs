@@ -3,6 +3,8 @@
 mod api;
 mod crashes;
 mod dashboard;
+mod dashboard_changes;
+mod dashboard_standings;
 mod hooks;
 mod lifecycle;
 mod limits;

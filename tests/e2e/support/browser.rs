@@ -100,11 +100,12 @@ impl Browser {
         self.wait_until(&format!("{selector} to go"), || self.texts(selector).is_empty());
     }
 
-    /// Clicks the first element that matches and shows `text`, as soon as there is one.
+    /// Clicks the first element that matches and shows `text`, as soon as there is one that is not disabled.
     #[track_caller]
     pub fn click(&self, selector: &str, text: &str) {
         let (all, wanted) = (json!(selector), json!(text));
-        let find = format!("[...document.querySelectorAll({all})].find(it => it.textContent.includes({wanted}))");
+        let fits = format!("it => it.textContent.includes({wanted}) && !it.disabled");
+        let find = format!("[...document.querySelectorAll({all})].find({fits})");
         self.wait_until(&format!("a click on {text:?} in {selector}"), || {
             let element = self.eval(&find);
             element[ELEMENT]
@@ -118,6 +119,38 @@ impl Browser {
         let strokes = keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key})));
         let keyboard = json!({"type": "key", "id": "keyboard", "actions": strokes.collect::<Vec<_>>()});
         self.command("actions", json!({"actions": [keyboard]}));
+    }
+
+    /// Holds back the page's requests whose address ends in `suffix`, until [`Browser::release`].
+    pub fn hold(&self, suffix: &str) {
+        let suffix = json!(suffix);
+        self.eval(&format!(
+            "((real, held) => {{
+                window.release = () => (window.fetch = real, held.resolve());
+                window.fetch = async (url, rest) => (url.endsWith({suffix}) && await held.promise, real(url, rest));
+            }})(window.fetch, Promise.withResolvers())"
+        ));
+    }
+
+    pub fn release(&self) {
+        self.eval("window.release()");
+    }
+
+    /// Makes the requests fail whose address matches one of these patterns, in which `*` is any text.
+    pub fn block(&self, patterns: &[&str]) {
+        self.devtools("Network.enable", json!({}));
+        self.devtools("Network.setBlockedURLs", json!({"urls": patterns}));
+    }
+
+    /// Waits until the page has asked the daemon twice more, and so has been drawn again.
+    pub fn wait_for_refresh(&self) {
+        let refreshes = "performance.getEntriesByType('resource').filter(it => it.name.endsWith('/freeze')).length";
+        self.eval("performance.clearResourceTimings()");
+        self.wait_until("a refresh", || {
+            self.eval("document.dispatchEvent(new Event('visibilitychange'))");
+            std::thread::sleep(std::time::Duration::from_millis(200));
+            self.eval(refreshes).as_u64() >= Some(2)
+        });
     }
 
     fn devtools(&self, command: &str, parameters: Value) -> Value {

@@ -1,0 +1,118 @@
+//! The dashboard on servers that are not as their pool wants them, and on the audit log.
+
+use chrono::TimeDelta;
+use rekindle_sim::{Cloud, Fault, FaultKind};
+use serde_json::json;
+
+use super::dashboard::{assert_fits, assert_no_errors, signed_in};
+use super::{GATE, WORKERS, let_pass, text};
+use crate::support::browser::Browser;
+use crate::support::{Daemon, OPERATOR, Run, World, eventually, window};
+use crate::triggers::{go_down, zone_at};
+
+const IMAGE: &str = "input = { image = 'debian-12' }\n";
+
+#[track_caller]
+fn sees_standing(browser: &Browser, server_id: &str, standing: &str) {
+    browser.sees(&format!("tr[data-key='prod {server_id}'] .badge"), standing);
+}
+
+#[test]
+fn only_a_press_asks_the_clouds_and_a_cloud_that_fails_hides_no_other_pool() {
+    let mut world = World::new();
+    world.set_env("VULTR_API_KEY", world.sim.token(Cloud::Vultr));
+    let edge = "[accounts.other]\ncloud = 'vultr'\n[pools.edge]\naccount = 'other'\nselector = 'edge'\n";
+    let web = format!("[pools.web]\naccount = 'prod'\nselector = 'role=web'\n{IMAGE}");
+    let daemon = Daemon::start(&world, &format!("{WORKERS}{IMAGE}{web}{edge}"));
+    let rebuild = |server_id: &str| {
+        let input = json!({"account": "prod", "server_id": server_id, "image": "debian-12"});
+        daemon.wait_for_state(&daemon.submit("server_rebuild", input), "succeeded");
+    };
+    ["42", "47", "48", "49"].into_iter().for_each(rebuild);
+    world.sim.wipe_elsewhere("47");
+    world.sim.delete_server("48");
+    world.sim.change_server("49", |server| server.labels.clear());
+    let body = json!({"error": "Unauthorized IP address", "status": 401}).to_string();
+    world.sim.add_fault(Fault::new(FaultKind::Reply { status: 401, body }).cloud(Cloud::Vultr).always());
+
+    let browser = signed_in(&world, &daemon, OPERATOR);
+    browser.sees("#pools [data-key=edge] .problem", "Vultr");
+    browser.sees("#pools [data-key=edge] .badge", "Not read");
+    browser.sees("#pools [data-key=web]", "1 current");
+    assert_fits(&browser, "failing-cloud");
+    browser.click("nav a", "Servers");
+    browser.sees("#errors", "The pool edge could not be read");
+    sees_standing(&browser, "47", "Current");
+    let live_reads = "performance.getEntriesByType('resource').filter(it => it.name.includes('live=')).length";
+    assert_eq!(browser.eval(live_reads), 0);
+
+    browser.click("#live button", "Ask the clouds");
+    for (server_id, standing) in [("42", "Current"), ("47", "Drifted"), ("48", "Gone"), ("49", "In no pool")] {
+        sees_standing(&browser, server_id, standing);
+    }
+    browser.sees("#live .problem", "edge");
+    assert_fits(&browser, "standings");
+
+    // An ordinary read follows once the figures are old. It knows of the new server, and nothing of the drift.
+    let age_figures = || browser.eval("void (now => Date.now = () => now() + 130_000)(Date.now)");
+    rebuild("43");
+    age_figures();
+    sees_standing(&browser, "43", "Current");
+    sees_standing(&browser, "47", "Drifted");
+    rebuild("47");
+    age_figures();
+    sees_standing(&browser, "47", "Current");
+    assert_eq!(browser.eval(live_reads), 1);
+    assert_no_errors(&browser);
+}
+
+#[test]
+fn the_audit_page_says_who_adopted_and_who_froze() {
+    const REASON: &str = "<b>checked</b> by eye";
+    let world = World::new();
+    world.sim.change_server("47", |server| server.image = "debian-12".to_owned());
+    let daemon = Daemon::start(&world, &format!("{WORKERS}{IMAGE}"));
+    daemon.client(world.command("adopt --pool workers --server-id 47 --yes --reason")).arg(REASON).finish().exits(0);
+
+    let browser = signed_in(&world, &daemon, OPERATOR);
+    browser.click("button", "Freeze");
+    browser.click("dialog button", "Freeze");
+    browser.sees("#frozen", "Frozen");
+    browser.click("nav a", "Servers");
+    sees_standing(&browser, "47", "Current");
+    browser.click(".servers a", "Adopted by default");
+    browser.sees("#audit .reason", REASON);
+    assert_eq!(browser.texts("#audit strong"), ["Froze all wipes", "Adopted servers"]);
+    assert_eq!(browser.texts("#audit bdi"), ["47"]);
+    browser.sees("#audit li:first-child", "by default");
+    assert_fits(&browser, "audit");
+    assert!(world.sim.ledger().writes().is_empty());
+    assert_no_errors(&browser);
+}
+
+#[test]
+fn a_rollout_whose_window_closed_shows_what_it_left() {
+    let world = World::new();
+    let zone = zone_at(3);
+    let config = format!(
+        "{WORKERS}{IMAGE}{GATE}window = {{ cron = '0 2 * * *', duration = '4h', timezone = '{zone}' }}
+        [[schedules]]\nname = 'nightly'\ncron = '30 2 * * *'\ntimezone = '{zone}'\ncatch_up = '2h'
+        pool = 'workers'\naction = 'server_rebuild'"
+    );
+    let mut daemon = Daemon::start(&world, &config);
+    go_down(&world, TimeDelta::hours(3), || drop(daemon.stop()));
+    daemon.restart(&world);
+    eventually("the canary's wipe", || world.sim.wipes_of("47") == 1);
+    let rollout = daemon.get("/v1/runs?action=server_rollout")["runs"][0]["id"].take();
+    daemon.stop();
+    window::close_for(&world, text(&rollout));
+    let_pass(&world, "47");
+    daemon.restart(&world);
+
+    let browser = signed_in(&world, &daemon, OPERATOR);
+    browser.sees("#rollouts .badge", "Window closed");
+    assert_eq!(browser.texts("#rollouts .tile span"), ["Succeeded", "Left for later", "Left for later"]);
+    assert_fits(&browser, "window-closed");
+    assert_eq!(world.sim.ledger().wipes().len(), 1);
+    assert_no_errors(&browser);
+}
