@@ -12,16 +12,16 @@ fn pages() -> Vec<(PathBuf, String)> {
     paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
 }
 
-fn blocks<'a>(text: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
+pub fn blocks<'a>(text: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
     text.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
 }
 
-fn page(name: &str) -> String {
+pub fn page(name: &str) -> String {
     std::fs::read_to_string(repository(name)).unwrap()
 }
 
 /// With the binary under test on PATH, and the files that the pages speak of.
-fn reader() -> World {
+pub fn reader() -> World {
     let mut world = World::new();
     let path = format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), world.env["PATH"]);
     world.set_env("PATH", path);

@@ -1,6 +1,7 @@
 //! The examples of the task guides, with only their addresses, waits and time zone changed.
 
 mod cluster;
+mod converge;
 mod github;
 mod k3s;
 mod k3s_hooks;
