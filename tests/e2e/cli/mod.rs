@@ -1,5 +1,6 @@
 //! The command line, on the simulated Hetzner.
 
+mod changes;
 mod check;
 mod commands;
 mod daemon;

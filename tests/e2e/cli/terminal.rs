@@ -158,3 +158,23 @@ fn a_retry_asks_about_the_unfinished_servers_only() {
     terminal.answer("n").shows("exit code 2");
     assert_eq!(world.rebuild_requests(), 2);
 }
+
+#[test]
+fn the_question_shows_the_change_and_a_rollback_asks_too() {
+    let world = World::new();
+    world.config("[store]\nkeep_revisions = 2");
+    let rebuild = "run server_rebuild --server-id 42 --user-data-file user-data.yaml";
+    world.write("user-data.yaml", super::cloud_config("good"));
+    world.run(&format!("{rebuild} --yes")).exits(0);
+    world.write("user-data.yaml", super::cloud_config("mkfs"));
+    let terminal = Terminal::open(&world, rebuild);
+    terminal.shows("[y/N]").shows("-  - echo good").shows("+  - echo mkfs").answer("y").shows("exit code 0");
+    drop(terminal);
+
+    let terminal = Terminal::open(&world, &format!("runs rollback {}", super::id(&world.runs("")[0])));
+    terminal.shows("[y/N]").shows("+  - echo good").shows("another wipe").shows("ERASE 1 server");
+    assert_eq!(world.sim.wipes_of("42"), 2);
+    terminal.answer("y").shows("exit code 0");
+
+    assert_eq!(world.sim.server("42").unwrap().user_data, Some(super::cloud_config("good")));
+}
