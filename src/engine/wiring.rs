@@ -403,6 +403,7 @@ fn views(base: &Base, work: &Work) -> Views {
         locks: tables.locks.clone(),
         accounts: base.accounts.clone(),
         listings: Listings::new(base.membership.clone()),
+        role: base.node.role,
         drift: DriftCheck(work.inspector.clone()),
         config: config.clone(),
         clock: *clock,

@@ -1,7 +1,8 @@
 //! The ids of steps that were stored without one. An older daemon knows a step only by its label, and drops the id
 //! when it rewrites a journal.
 //!
-//! Both tables are a stored format: never change a row. A new step needs none.
+//! Both tables are a stored format: never change a row. A new step needs one only if it can be in a journal that
+//! such a daemon rewrites.
 
 use std::sync::LazyLock;
 
@@ -13,6 +14,8 @@ const FIXED: &[(&str, &str)] = &[
     ("read revision", "read-revision"),
     ("compare", "compare"),
     ("check", "check"),
+    ("read what it runs", "read-setup"),
+    ("read age", "read-age"),
     ("wait for cloud-init", "wait-cloud-init"),
     ("wait for the health gates", "wait-gates"),
     ("read the attached ISO", "read-iso"),

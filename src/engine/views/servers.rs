@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use rekindle_actions::Build;
+use rekindle_actions::{Build, Server};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{DriftCheck, Listings};
 use crate::api::{Error, ServerStatus, Standing, Status, StatusError, StatusQuery};
@@ -16,12 +17,15 @@ use crate::engine::live_config::LiveConfig;
 use crate::engine::model::server::ServerRecord;
 use crate::engine::model::slot::PoolState;
 use crate::engine::model::{ServerKey, Time};
+use crate::engine::node::Role;
 use crate::engine::tables::{Locks, Pools, Servers, unless_unreadable};
 
 /// Stands for the name of a server that a pool lists by its id, and that neither the cloud nor the store knows.
 const NOT_AT_THE_CLOUD: &str = "(not at the cloud)";
-/// For the pools, and again for the other servers. Together that is less than a daemon's client waits.
+/// For a cloud to list its servers.
 const CLOUD_PATIENCE: Duration = Duration::from_secs(40);
+/// For a daemon's whole answer, since its client waits little longer. A command takes as long as `live` needs.
+const DAEMON_PATIENCE: Duration = Duration::from_secs(80);
 
 type Records = HashMap<ServerKey, ServerRecord>;
 
@@ -33,49 +37,60 @@ pub struct ServerViews {
     pub listings: Listings,
     pub drift: DriftCheck,
     pub config: LiveConfig,
+    pub role: Role,
     pub clock: Clock,
+}
+
+/// A server as it stands before `live` has looked at it.
+struct Row {
+    status: ServerStatus,
+    record: ServerRecord,
+    pool: Option<Arc<Pool>>,
+    /// None if the cloud does not have it, or was not asked.
+    server: Option<Server>,
 }
 
 impl ServerViews {
     /// The members of one pool; or those of all, and then every other server that the store knows.
     pub async fn status(&self, StatusQuery { pool: only, live }: StatusQuery) -> Result<Status, Error> {
+        let began = Instant::now();
         let pools = match &only {
             Some(name) => vec![self.config.pool(name)?],
             None => self.config.get().pools.values().cloned().collect(),
         };
         self.listings.forget_old(live);
         let mut records = self.servers.all().await?;
-        let answers = join_all(pools.iter().map(|pool| in_time(self.members(pool, &records, live)))).await;
+        let answers = join_all(pools.iter().map(|pool| in_time(self.members(pool, &records)))).await;
         if let (Some(Err(error)), true) = (answers.first(), answers.iter().all(Result::is_err)) {
             return Err(error.clone());
         }
-        let mut status = Status { servers: Vec::new(), errors: Vec::new() };
+        let (mut rows, mut errors) = (Vec::new(), Vec::new());
         for (pool, answer) in pools.iter().zip(answers) {
             match answer {
                 Ok(members) => {
-                    members
-                        .servers
-                        .iter()
-                        .for_each(|it| _ = records.remove(&ServerKey::new(pool.cloud, &it.server_id)));
-                    status.servers.extend(members.servers);
-                    status.errors.extend(members.errors);
+                    for member in &members {
+                        records.remove(&ServerKey::new(pool.cloud, &member.status.server_id));
+                    }
+                    rows.extend(members);
                 }
                 Err(error) => {
                     // Any of these may be its member.
                     records.retain(|_, record| record.account != pool.account);
-                    status.errors.push(StatusError { pool: Some(pool.name.clone()), message: error.to_string() });
+                    note(&mut errors, Some(&pool.name), &error);
                 }
             }
         }
-        if only.is_none() {
-            let mut others: Vec<_> = records.into_iter().filter(|(_, record)| record.moved_to.is_none()).collect();
-            others.sort_by(|(_, a), (_, b)| (&a.account, &a.name, &a.id).cmp(&(&b.account, &b.name, &b.id)));
-            let has_pools = !pools.is_empty();
-            let answers = others.iter().map(|(key, record)| in_time(self.other(key, record, has_pools, live)));
-            let answers = join_all(answers).await;
-            add(&mut status, None, answers);
+        let mut others: Vec<_> =
+            records.into_iter().filter(|(_, it)| only.is_none() && it.moved_to.is_none()).collect();
+        others.sort_by(|(_, a), (_, b)| (&a.account, &a.name, &a.id).cmp(&(&b.account, &b.name, &b.id)));
+        let others = others.into_iter().map(|(key, record)| in_time(self.other(key, record, !pools.is_empty(), live)));
+        for answer in join_all(others).await {
+            rows.extend(answer.inspect_err(|error| note(&mut errors, None, error)));
         }
-        Ok(status)
+        if live {
+            rows = self.look_at_each(rows, began, &mut errors).await;
+        }
+        Ok(Status { servers: rows.into_iter().map(|row| row.status).collect(), errors })
     }
 
     pub async fn note_wanted_revisions(&self) -> Result<(), Error> {
@@ -85,64 +100,64 @@ impl ServerViews {
         Ok(())
     }
 
-    async fn members(&self, pool: &Arc<Pool>, records: &Records, live: bool) -> Result<Status, Error> {
+    async fn members(&self, pool: &Arc<Pool>, records: &Records) -> Result<Vec<Row>, Error> {
         let wanted = self.wanted_by(pool).await?;
-        let account = &self.accounts.get(Some(&pool.account))?;
         let listed = self.listings.members(pool).await?;
         let (present, missing) = &*listed;
-        let members =
-            present.iter().map(|server| (&server.id, Some(server))).chain(missing.iter().map(|id| (id, None)));
-        let answers = members.map(|(id, server)| {
-            let key = ServerKey::new(pool.cloud, id);
-            let record = records.get(&key).cloned().unwrap_or_default();
-            let stored = record.clone().status(Some(&pool.name), wanted.as_ref());
-            async move {
-                let standing = match server {
-                    None => self.standing_if_missing(&key, stored.standing).await?,
-                    Some(server) if live => {
-                        self.drift.standing(account, server, Some(pool), &record, stored.standing).await?
-                    }
-                    Some(_) => stored.standing,
-                };
-                let recorded_name = Some(record.name).filter(|name| !name.is_empty());
-                let name = server.map(|server| server.name.clone()).or(recorded_name);
-                Ok(ServerStatus {
-                    account: pool.account.clone(),
-                    server_id: key.id,
-                    server_name: name.unwrap_or_else(|| NOT_AT_THE_CLOUD.into()),
-                    standing,
-                    ..stored
-                })
+        let present = present.iter().map(|server| (server.id.clone(), Some(server.clone())));
+        let members: Vec<_> = present.chain(missing.iter().map(|id| (id.clone(), None))).collect();
+        let mut rows = Vec::new();
+        for (id, server) in members {
+            let key = ServerKey::new(pool.cloud, &id);
+            let mut record = records.get(&key).cloned().unwrap_or_default();
+            let name = server.as_ref().map(|server| server.name.clone());
+            let name = name.or(Some(record.name.clone()).filter(|name| !name.is_empty()));
+            record.describe(&pool.account, &id, name.as_deref().unwrap_or(NOT_AT_THE_CLOUD));
+            let mut status = record.clone().status(Some(&pool.name), wanted.as_ref());
+            if server.is_none() {
+                status.standing = self.standing_if_missing(&key, status.standing).await?;
             }
-        });
-        let mut status = Status { servers: Vec::new(), errors: Vec::new() };
-        add(&mut status, Some(pool), join_all(answers.collect::<Vec<_>>()).await);
-        Ok(status)
+            rows.push(Row { status, record, pool: Some(pool.clone()), server });
+        }
+        Ok(rows)
     }
 
     /// Without pools or `live`, the status needs no cloud and no credential.
-    async fn other(
-        &self,
-        key: &ServerKey,
-        record: &ServerRecord,
-        has_pools: bool,
-        live: bool,
-    ) -> Result<ServerStatus, Error> {
-        let stored = record.clone().status(None, None);
-        let mut standing = match stored.standing {
-            Standing::Current | Standing::Unknown if has_pools => Standing::NoPool,
-            standing => standing,
-        };
-        let account = self.accounts.get(Some(&record.account));
-        if live || (has_pools && account.is_ok()) {
-            let account = account?;
-            standing = match self.listings.server(&account, key).await? {
-                None => self.standing_if_missing(key, standing).await?,
-                Some(server) if live => self.drift.standing(&account, &server, None, record, standing).await?,
-                Some(_) => standing,
-            };
+    async fn other(&self, key: ServerKey, record: ServerRecord, has_pools: bool, live: bool) -> Result<Row, Error> {
+        let mut row = Row { status: record.clone().status(None, None), record, pool: None, server: None };
+        if has_pools && row.status.standing != Standing::InDoubt {
+            row.status.standing = Standing::NoPool;
         }
-        Ok(ServerStatus { standing, ..stored })
+        let account = self.accounts.get(Some(&row.record.account));
+        if live || (has_pools && account.is_ok()) {
+            row.server = self.listings.server(&account?, &key).await?;
+            if row.server.is_none() {
+                row.status.standing = self.standing_if_missing(&key, row.status.standing).await?;
+            }
+        }
+        Ok(row)
+    }
+
+    /// Leaves out the servers that it could not look at, since their standing by the store may be wrong.
+    async fn look_at_each(&self, rows: Vec<Row>, began: Instant, errors: &mut Vec<StatusError>) -> Vec<Row> {
+        let look = async |row: &Row| {
+            let Some(server) = &row.server else { return Ok(row.status.standing) };
+            let account = self.accounts.get(Some(&row.record.account))?;
+            let standing = self.drift.standing(&account, server, row.pool.as_ref(), &row.record, row.status.standing);
+            match self.role {
+                Role::OneShot => standing.await,
+                Role::Daemon => timeout_at(began + DAEMON_PATIENCE, standing).await.unwrap_or_else(|_| {
+                    let way_out = "ask for one pool, or run `rekindle status --live` with the daemon's config";
+                    Err(Error::Unavailable(format!("there was no time to ask about every server; {way_out}")))
+                }),
+            }
+        };
+        let standings = join_all(rows.iter().map(look).collect::<Vec<_>>()).await;
+        let with_standing = |(mut row, standing): (Row, Result<Standing, Error>)| {
+            row.status.standing = standing.inspect_err(|error| note(errors, row.status.pool.as_ref(), error)).ok()?;
+            Some(row)
+        };
+        rows.into_iter().zip(standings).filter_map(with_standing).collect()
     }
 
     /// The cloud also lacks a server that a run is in the middle of recreating.
@@ -169,17 +184,13 @@ impl ServerViews {
 
 async fn in_time<T>(answer: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     let late = format!("the cloud did not answer within {}; ask again", humantime::format_duration(CLOUD_PATIENCE));
-    tokio::time::timeout(CLOUD_PATIENCE, answer).await.unwrap_or(Err(Error::Unavailable(late)))
+    timeout(CLOUD_PATIENCE, answer).await.unwrap_or(Err(Error::Unavailable(late)))
 }
 
 /// A thousand servers that fail alike make one error.
-fn add(status: &mut Status, pool: Option<&Pool>, answers: Vec<Result<ServerStatus, Error>>) {
-    for answer in answers {
-        let error = |error: Error| StatusError { pool: pool.map(|pool| pool.name.clone()), message: error.to_string() };
-        match answer.map_err(error) {
-            Ok(server) => status.servers.push(server),
-            Err(error) if status.errors.contains(&error) => {}
-            Err(error) => status.errors.push(error),
-        }
+fn note(errors: &mut Vec<StatusError>, pool: Option<&String>, error: &Error) {
+    let error = StatusError { pool: pool.cloned(), message: error.to_string() };
+    if !errors.contains(&error) {
+        errors.push(error);
     }
 }

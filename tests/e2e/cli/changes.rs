@@ -100,8 +100,8 @@ fn no_reply_to_a_viewer_holds_user_data() {
     let mut shown_to_operators = 0;
     for path in paths.chain(["/v1/status?live=true".to_owned()]) {
         let reply = daemon.anonymous("GET", &path).token(VIEWER).send();
-        assert!(matches!(reply.status, 200 | 409) && !reply.body.contains("marker-"), "{path}: {}", reply.body);
-        shown_to_operators += usize::from(daemon.request("GET", &path).send().body.contains("marker-"));
+        assert!(matches!(reply.status, 200 | 409) && !reply.text.contains("marker-"), "{path}: {}", reply.text);
+        shown_to_operators += usize::from(daemon.request("GET", &path).send().text.contains("marker-"));
     }
 
     // Each run's diff, and that of the rollback for the later two.
