@@ -11,8 +11,6 @@ use serde::{Deserialize, Serialize};
 pub enum Standing {
     Current,
     Behind,
-    /// Never rebuilt or adopted through this store.
-    Unknown,
     /// A run began to change it and has not succeeded.
     InDoubt,
     /// Deleted at the cloud.
@@ -21,6 +19,9 @@ pub enum Standing {
     NoPool,
     /// Changed behind rekindle's back. Only `live` finds this.
     Drifted,
+    /// Never rebuilt or adopted through this store.
+    #[serde(other)]
+    Unknown,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -187,7 +187,7 @@ pub trait Service: Send + Sync {
     /// What the run changes, or has changed, on each of its servers. It reads only the store.
     async fn diff(&self, id: &str) -> Result<Diff, Error>;
 
-    /// What [`Self::rollback`] would change. An error says why there can be none.
+    /// What [`Self::rollback`] would change, after the checks of a dry run. An error says why there can be none.
     async fn rollback_diff(&self, id: &str) -> Result<Diff, Error>;
 
     /// Starts a rollout that takes the servers which the run wiped back to what they ran before, or finds it again.

@@ -99,7 +99,7 @@ pub enum Command {
         /// Also ask the clouds whether someone else has changed a server
         #[arg(long)]
         live: bool,
-        /// Exit with 1 if any server is not current
+        /// Exit with 1 if any server is not current, or there is none
         #[arg(long)]
         exit_code: bool,
         #[command(flatten)]

@@ -6,7 +6,7 @@ use super::output::{Failure, note, notes};
 use super::session::Session;
 use super::text::{self, Line, Tone, indented};
 use super::{diff, show};
-use crate::api::{Diff, Run};
+use crate::api::{Diff, DiffEffect, Run};
 
 /// Whether a person can both read a question and answer it.
 pub fn can_ask() -> bool {
@@ -31,7 +31,9 @@ fn ignored_pool(run: &Run) -> Option<&str> {
 /// Names the servers and what they lose, and fails unless the person agrees.
 pub async fn erase(session: &mut Session, run: &Run, servers: &[String]) -> Result<(), Failure> {
     let action = run.input.get("action").map_or_else(|| run.action.clone(), text::plain);
-    notes(run.diff.iter().flat_map(diff::lines));
+    let mut changes = run.diff.clone().unwrap_or_default();
+    changes.groups.retain(|group| group.effect != DiffEffect::None);
+    notes(diff::lines(&changes));
     let (cloud, account) = (run.cloud.title(), &run.account);
     let disks = if servers.len() == 1 {
         "the disk of this server".to_owned()

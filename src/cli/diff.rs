@@ -12,7 +12,7 @@ pub fn lines(diff: &Diff) -> Vec<Line> {
     groups.chain(diff.warnings.iter().flat_map(|warning| text::warning(warning))).collect()
 }
 
-pub fn servers(group: &DiffGroup) -> impl Iterator<Item = String> {
+fn servers(group: &DiffGroup) -> impl Iterator<Item = String> {
     group.servers.iter().map(|server| show::server(Some(&server.server_name), Some(&server.server_id)))
 }
 

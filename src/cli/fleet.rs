@@ -16,13 +16,16 @@ pub async fn status(session: &mut Session, query: StatusQuery, must_be_current: 
         let subject = pool.as_ref().map_or("servers in no pool".to_owned(), |pool| format!("pool {pool}"));
         notes(labelled(Line::new(Tone::Bad, format!("cannot show {subject}: ")), message));
     }
-    let are_current = servers.iter().all(|server| server.standing == Standing::Current);
+    // A selector with a slip in it must not pass for a healthy pool.
+    let are_current = !servers.is_empty() && servers.iter().all(|server| server.standing == Standing::Current);
     Ok(if errors.is_empty() && (are_current || !must_be_current) { Exit::Done } else { Exit::Failed })
 }
 
 fn status_table(servers: &[ServerStatus]) -> Vec<Line> {
     if servers.is_empty() {
-        return vec!["No servers: no pool selects one, and none has been rebuilt through this store.".into()];
+        return vec![
+            "No servers: no pool that was asked for selects one, and the store knows no other to show.".into(),
+        ];
     }
     let row = |server: &ServerStatus| {
         let tone = match server.standing {

@@ -81,6 +81,9 @@ async fn roll_back(session: &mut Session, id: &str, reason: Option<String>, yes:
         confirm::roll_back(session, &plan).await?;
     }
     let run = session.start(async |service| service.rollback(id, trigger(), reason).await).await?;
+    if run.state.is_final() && run.changed {
+        note(format!("Run {id} has been rolled back before, so nothing more is sent."));
+    }
     session.see_through(run, Part::Started).await
 }
 

@@ -101,10 +101,13 @@ impl Adopter {
         let inspection = self.inspector.inspect(account, server, Some(pool)).await?.ok_or_else(at_work)?;
         let Inspection { request, findings } = &inspection;
         let Next::Match { build, mark } = findings.next.clone() else { return Err(at_work()) };
+        if findings.is_not_installed {
+            return Err(Error::Conflict("the cloud shows an install that has failed or is under way".into()));
+        }
         if !findings.contradicted.is_empty() {
             let fields = findings.contradicted.join(" and ");
             return Err(Error::Conflict(format!(
-                "the cloud shows that its {fields} differs from the pool's; wipe it, or change the pool's input"
+                "the cloud shows that it differs from the pool's input in {fields}; wipe it, or change that input"
             )));
         }
         let is_current =
@@ -144,7 +147,7 @@ fn overruled(Candidate { seen, inspection, .. }: &Candidate) -> Option<&'static 
     if seen.is_unsettled() {
         Some("its last change did not succeed")
     } else if seen.is_wiped_by_another(&inspection.findings) {
-        Some("someone else has wiped it since its last run")
+        Some("someone else has wiped it")
     } else {
         seen.reached.as_ref().map(|_| "the store had it on another build")
     }

@@ -43,7 +43,7 @@ pub use self::tables::Sink;
 use self::wiring::{Parts, Ports};
 use crate::api::{
     AccountStatus, AdoptRequest, Adoption, AuditPage, AuditQuery, Control, Diff, Error, Freeze, PoolStatus, Run,
-    RunPage, RunQuery, RunStream, ScheduleStatus, Service, Status, StatusQuery, Submission, Submitted, Trigger,
+    RunPage, RunQuery, RunStream, ScheduleStatus, Service, State, Status, StatusQuery, Submission, Submitted, Trigger,
 };
 use crate::clock::Clock;
 use crate::config::{Config, Pool, StoreKind};
@@ -172,6 +172,21 @@ impl Engine {
         self.0.overrides.forget_server(id, by).await
     }
 
+    /// Carries out a dry run without storing it.
+    async fn check(&self, new: NewRun, with_diff: bool) -> Result<Run, Error> {
+        let NewRun { run, request, .. } = new;
+        let account = self.0.base.accounts.of(&run.request)?;
+        let (run, changes) = match request.rollout() {
+            Some(rollout) => self.0.work.member_check.preview(run, &request, rollout, &account).await,
+            None => (self.0.work.previewer.check(run, &request, account).await, Default::default()),
+        };
+        let diff = match with_diff {
+            true => Some(self.0.views.diffs.of_preview(&run, &request, changes).await?),
+            false => None,
+        };
+        Ok(Run { diff, ..run.view(None, false) })
+    }
+
     /// For a pool that a route names.
     fn named_pool(&self, name: &str) -> Result<Arc<Pool>, Error> {
         self.0.base.config.pool(name).map_err(|error| Error::NotFound(error.to_string()))
@@ -204,17 +219,7 @@ impl Service for Engine {
         }
         let submission = self.0.work.pool_inputs.fill_in(submission).await?;
         let with_diff = submission.with_diff;
-        let NewRun { run, request, .. } = self.0.work.preparer.submitted(submission)?;
-        let account = self.0.base.accounts.of(&run.request)?;
-        let (run, changes) = match request.rollout() {
-            Some(rollout) => self.0.work.member_check.preview(run, &request, rollout, &account).await,
-            None => (self.0.work.previewer.check(run, &request, account).await, Default::default()),
-        };
-        let diff = match with_diff {
-            true => Some(self.0.views.diffs.of_preview(&run, &request, changes).await?),
-            false => None,
-        };
-        Ok(Run { diff, ..run.view(None, false) })
+        self.check(self.0.work.preparer.submitted(submission)?, with_diff).await
     }
 
     async fn run(&self, id: &str) -> Result<Run, Error> {
@@ -254,7 +259,12 @@ impl Service for Engine {
 
     async fn rollback_diff(&self, id: &str) -> Result<Diff, Error> {
         let source = self.0.base.tables.runs.get(&id.into()).await?;
-        self.0.views.diffs.of_rollback(self.0.work.rollbacks.plan(&source).await?).await
+        let checked = self.check(self.0.work.rollbacks.dry_run(&source).await?, true).await?;
+        match checked.state {
+            State::Refused => Err(Error::Conflict(checked.message)),
+            State::Failed => Err(Error::Unavailable(checked.message)),
+            _ => Ok(Diff { warnings: checked.warnings, ..checked.diff.unwrap_or_default() }),
+        }
     }
 
     async fn rollback(&self, id: &str, trigger: Trigger, reason: Option<String>) -> Result<Run, Error> {

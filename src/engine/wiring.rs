@@ -261,6 +261,7 @@ fn work(base: &Base, ports: &Ports) -> Work {
         secrets: tables.secrets.clone(),
         servers: tables.servers.clone(),
         kept: tables.kept.clone(),
+        changes: base.changes.clone(),
         ownership: base.ownership.clone(),
         preparer: preparer.clone(),
         intake: intake.clone(),
@@ -367,6 +368,7 @@ fn driver(base: &Base, work: &Work, ports: &Ports) -> Driver {
             clock: *clock,
         }),
         accounts: base.accounts.clone(),
+        slots: base.slots.clone(),
         servers: Arc::new(servers),
         rollouts: RolloutDriver {
             plans: tables.plans.clone(),

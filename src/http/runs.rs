@@ -141,8 +141,8 @@ pub async fn diff(State(app): State<App>, Extension(caller): Who, Path(id): Path
     Ok(Json(caller.view_diff(app.engine.diff(&id).await?)))
 }
 
-pub async fn rollback_diff(State(app): State<App>, Extension(caller): Who, Path(id): Path<String>) -> Reply<Diff> {
-    Ok(Json(caller.view_diff(app.engine.rollback_diff(&id).await?)))
+pub async fn rollback_diff(State(app): State<App>, Path(id): Path<String>) -> Reply<Diff> {
+    Ok(Json(app.engine.rollback_diff(&id).await?))
 }
 
 pub async fn rollback(

@@ -7,8 +7,9 @@ use crate::model::Setup;
 
 /// The pace of the rollout that is undone.
 const PACE: [&str; 5] = ["canary", "batch", "max_failures", "pause", "start_within"];
-/// These belong to one request, or could keep a server from going back.
-const NOT_REPEATED: [&str; 11] = [
+/// These belong to one request, could keep a server from going back, or would delete what nobody has asked to delete.
+const NOT_REPEATED: [&str; 12] = [
+    "delete_old_boot_volume",
     "server_id",
     "server_name",
     "idempotency_key",

@@ -30,8 +30,8 @@ pub(crate) trait Wipe: Sync {
         Ok(None)
     }
 
-    /// The image that gets installed.
-    fn pinned_image(&self, ctx: &Context, plan: &Self::Plan) -> Setup;
+    /// What the checks have decided: the image, and any field that the cloud does not carry over as it is.
+    fn installs(&self, ctx: &Context, plan: &Self::Plan) -> Setup;
 
     /// What gets installed, for messages.
     fn describe(&self, plan: &Self::Plan) -> String;
@@ -39,6 +39,11 @@ pub(crate) trait Wipe: Sync {
     /// Whether the server's earlier user data runs again when none is given.
     fn reruns_user_data(&self, _plan: &Self::Plan) -> bool {
         true
+    }
+
+    /// Whether the cloud gives up the server's earlier user data although none is given.
+    fn drops_user_data(&self, _plan: &Self::Plan) -> bool {
+        false
     }
 
     /// Wipes through durable steps, and returns once the server runs again.
@@ -65,6 +70,8 @@ pub(crate) struct Wiped {
 pub(crate) struct Comparison {
     /// The history shows a wipe after the mark, or any wipe if there is no mark.
     pub wiped_since_mark: bool,
+    /// The cloud shows an install that has failed, or someone else's that is under way.
+    pub is_not_installed: bool,
     /// The present end of that history.
     pub mark: Option<String>,
     /// By build field: whether the cloud shows the value asked for. A field that it cannot show is absent.
@@ -78,13 +85,6 @@ pub(crate) struct Comparison {
 impl Comparison {
     pub(crate) fn report(&mut self, field: &str, same: bool) {
         self.reported.extend(shown_by(field).map(|field| (field, same)));
-    }
-
-    /// The fields in which the cloud, or else the user's word, shows another value.
-    pub(crate) fn contradicted(&self) -> Vec<String> {
-        let fields: BTreeMap<_, _> = self.suggested.iter().chain(&self.reported).collect();
-        let differing = fields.into_iter().filter(|(name, same)| !**same && *name != Build::PLACEHOLDER_VALUES);
-        differing.map(|(name, _)| name.clone()).collect()
     }
 
     pub(crate) fn suggest(&mut self, field: &str, same: bool) {

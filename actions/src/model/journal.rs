@@ -153,6 +153,12 @@ pub struct Journal {
     earlier_effects: Vec<Effect>,
     /// A health gate was seen to fail, so a later pass cannot come from the old system.
     pub(crate) gate_seen_closed: bool,
+    /// The wipe's place in the cloud's history, once it was seen to end. The gates may still have failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mark: Option<String>,
+    /// The run deleted its server, and then brought it back on the disk that it had.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) disk_survived: bool,
     #[serde(skip)]
     would_change: bool,
     /// What a run of this process found for `if_changed`: the build fields in which the server is seen to differ.
@@ -192,6 +198,11 @@ impl Journal {
 
     pub fn wiped(&self) -> bool {
         self.effects().any(|effect| effect == Effect::Wipe)
+    }
+
+    /// Whether the server may have lost the disk that it had.
+    pub fn erased_disk(&self) -> bool {
+        self.wiped() && !self.disk_survived
     }
 
     /// The wipe that counts went out no sooner than this.

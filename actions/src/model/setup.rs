@@ -120,6 +120,11 @@ impl Setup {
         carried.with(newer)
     }
 
+    pub fn without_user_data(mut self) -> Self {
+        self.take_row(USER_DATA, &Self::default());
+        self
+    }
+
     /// The same for a server that is found to match `wanted`. Its image stays pinned.
     pub fn matching(&self, wanted: &Self) -> Self {
         let mut merged = self.with(wanted);
@@ -151,7 +156,8 @@ impl Setup {
     /// Every field that either side has.
     pub fn beside(&self, after: &Self) -> Vec<FieldPair> {
         let pair = |row: &[&str], name: &'static str| {
-            let text = |setup: &Self| setup.text(name).or_else(|| setup.has_any(row).then(|| "none".to_owned()));
+            let left_out = if name == "user_data_format" { "cloud-init" } else { "none" };
+            let text = |setup: &Self| setup.text(name).or_else(|| setup.has_any(row).then(|| left_out.to_owned()));
             let is_same = (self.get(name) == after.get(name) && self.secrets.get(name) == after.secrets.get(name))
                 || (row == IMAGE && self.has_image_named(after.get(name)));
             FieldPair { name, before: text(self), after: text(after), differs: !is_same }

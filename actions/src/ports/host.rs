@@ -39,6 +39,8 @@ pub struct Findings {
     pub shown: Setup,
     /// The cloud's history has a wipe that the store does not know of.
     pub is_wiped_by_another: bool,
+    /// The cloud shows an install that has failed, or someone else's that is under way.
+    pub is_not_installed: bool,
     /// The build fields in which the cloud shows another value than the request's.
     pub contradicted: Vec<String>,
     pub next: Next,
@@ -46,12 +48,20 @@ pub struct Findings {
 
 #[derive(Clone, Debug)]
 pub enum Next {
-    /// With the image that the checks have pinned.
-    Wipe(Setup),
+    /// `installs` has what the checks decided, such as the image's id.
+    Wipe { installs: Setup, drops_user_data: bool },
     /// The server matches the request, or was only compared with it. These are for [`Host::reach`].
     Match { build: Build, mark: Option<String> },
     /// It is too young for `older_than`.
     Spare,
+}
+
+/// What a rollback must know of its server.
+pub struct GoingBack {
+    /// What the server is to be built from again.
+    pub build: Build,
+    /// If the server's last wipe failed at a gate: that wipe's place in the cloud's history.
+    pub mark: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -108,8 +118,8 @@ pub trait Host: Send + Sync {
     /// When another run last sent a wipe to the server.
     async fn last_wipe(&self) -> Result<Option<DateTime<Utc>>, Stop>;
 
-    /// For a rollback: the build that the server is to have again. It refuses the run if a newer one has come.
-    async fn earlier_build(&self) -> Result<Option<Build>, Stop>;
+    /// None unless the run is a rollback. It refuses one after which a newer build has come.
+    async fn going_back(&self) -> Result<Option<GoingBack>, Stop>;
 
     /// Whether the store keeps builds to go back to, so that it matters whether its record still holds.
     fn keeps_revisions(&self) -> bool;

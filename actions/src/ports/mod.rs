@@ -4,6 +4,6 @@ mod host;
 mod shell;
 mod transport;
 
-pub use host::{Findings, Host, Known, Lock, Next, NotReady, Probe};
+pub use host::{Findings, GoingBack, Host, Known, Lock, Next, NotReady, Probe};
 pub use shell::{Answer, Login, LoginError, Shell};
 pub use transport::{Call, Reply, SendError, Transport};

@@ -42,6 +42,17 @@ pub(super) fn seen_differences(known: &Known, wanted: &Build, comparison: &Compa
     names
 }
 
+/// The fields of which the cloud shows another value. A mere suggestion does not count against the record.
+pub(super) fn contradicted(known: &Known, wanted: &Build, comparison: &Comparison) -> Vec<String> {
+    let recorded = carried_forward(known, comparison);
+    let is_contradicted = |name: &&str| match comparison.reported.get(*name) {
+        Some(same) => !same,
+        None => comparison.suggested.get(*name) == Some(&false) && recorded.get(name) != wanted.get(name),
+    };
+    let names = wanted.names().filter(|name| *name != Build::PLACEHOLDER_VALUES);
+    names.filter(is_contradicted).map(str::to_owned).collect()
+}
+
 /// None if nothing shows it either way.
 fn is_same(name: &str, recorded: &Build, wanted: &Build, comparison: &Comparison) -> Option<bool> {
     match (recorded.get(name), comparison.reported.get(name)) {
@@ -107,6 +118,15 @@ mod tests {
                 "{known:?} {comparison:?}"
             );
         }
+    }
+
+    #[test]
+    fn a_renamed_image_contradicts_no_record() {
+        let renamed = saying(|c| c.suggest("image", false));
+        let contradicts =
+            |known, image| !contradicted(&known, &build("a").field("image", Some(image)), &renamed).is_empty();
+        assert!(!contradicts(reached("a"), "debian-12"));
+        assert!(contradicts(reached("a"), "debian-13") && contradicts(Known::Never, "debian-12"));
     }
 
     #[test]

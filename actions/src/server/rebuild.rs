@@ -122,8 +122,8 @@ impl<C: Drive + Snapshots, W: Wipe> Wipe for Sequence<'_, C, W> {
         self.install.last_wipe(ctx, since).await
     }
 
-    fn pinned_image(&self, ctx: &Context, plan: &Self::Plan) -> Setup {
-        self.install.pinned_image(ctx, &plan.install)
+    fn installs(&self, ctx: &Context, plan: &Self::Plan) -> Setup {
+        self.install.installs(ctx, &plan.install)
     }
 
     fn describe(&self, plan: &Self::Plan) -> String {

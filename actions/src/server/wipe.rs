@@ -6,7 +6,7 @@ use super::gate::{self, Gates};
 use crate::cloud::{Comparison, Wipe, Wiped, rules};
 use crate::input::{InputError, Wiping};
 use crate::model::{Build, CloudKind, Effect, Outcome, Stop, step};
-use crate::ports::{Findings, Known, Next};
+use crate::ports::{Findings, GoingBack, Known, Next};
 use crate::run::{Admission, Context};
 
 /// Said of every wipe, since the next login stops at a warning about it.
@@ -31,17 +31,11 @@ pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop
     let (server, title) = (ctx.server(), ctx.server().title());
     let wanted = &ctx.wanted().build;
     let known = ctx.remember(step!("read-revision", "read revision"), ctx.host.known()).await?;
-    let earlier = ctx.host.earlier_build().await?;
-    let comparison = compare(ctx, wipe, &known, earlier.is_some()).await?;
-    let build = match earlier {
-        Some(_) if comparison.wiped_since_mark => {
-            return Err(Stop::Refused(format!(
-                "someone else has wiped {title} since, and a rollback would undo that; to go back all the same, submit \
-                 the earlier input"
-            )));
-        }
+    let going_back = ctx.host.going_back().await?;
+    let comparison = compare(ctx, wipe, &known, going_back.as_ref()).await?;
+    let build = match going_back {
         // A rollback names the image by its id. Under another revision, `if_changed` would wipe the server again.
-        Some(earlier) => earlier.with_values_of(wanted),
+        Some(earlier) => earlier.build.with_values_of(wanted),
         None => drift::carried_forward(&known, &comparison).without_values_replaced_by(wanted).with(wanted),
     };
     if let Some(outcome) = skip(ctx, wipe, &known, &comparison, &build).await? {
@@ -55,7 +49,9 @@ pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop
         let way_out = if ctx.host.pool_has_user_data() { "; to use the pool's instead, add `from_pool`" } else { "" };
         ctx.warn(format!("no user data was given, so the server's earlier user data will run again{way_out}"));
     }
-    report(ctx, wipe, Some(&plan), &comparison, Next::Wipe(wipe.pinned_image(ctx, &plan))).await?;
+    let drops_user_data = wanted.get("user_data").is_none() && wipe.drops_user_data(&plan);
+    let next = Next::Wipe { installs: wipe.installs(ctx, &plan), drops_user_data };
+    report(ctx, wipe, Some(&plan), &known, &comparison, next).await?;
     let installed = wipe.describe(&plan);
     let permit = &match ctx.admit(Effect::Wipe, &format!("erase the disk of {title} and install {installed}")).await? {
         Admission::Granted(permit) => permit,
@@ -64,6 +60,7 @@ pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop
 
     let wiped = gates.watch_during(wipe.apply(permit, &plan)).await?;
     let Wiped { after, mark, .. } = &wiped;
+    ctx.journal().mark.clone_from(mark);
     let differences = server.differences(after);
     if !differences.is_empty() {
         let differences = differences.join("; ");
@@ -80,15 +77,23 @@ pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop
     Ok(Outcome { revision: Some(build.revision()), ..Outcome::done(message, proof) })
 }
 
-async fn compare(ctx: &Context, wipe: &impl Wipe, known: &Known, is_rollback: bool) -> Result<Comparison, Stop> {
-    let is_reached = matches!(known, Known::Reached { .. });
+async fn compare(
+    ctx: &Context,
+    wipe: &impl Wipe,
+    known: &Known,
+    going_back: Option<&GoingBack>,
+) -> Result<Comparison, Stop> {
+    let (has_record, mark) = match (known, going_back) {
+        (Known::Reached { mark, .. }, _) => (true, mark.as_deref()),
+        (_, Some(GoingBack { mark: Some(mark), .. })) => (true, Some(mark.as_str())),
+        _ => (false, None),
+    };
     // After a write, the cloud would show this run's own work.
-    let checks_record = is_reached && (is_rollback || ctx.host.keeps_revisions()) && !ctx.journal().wrote();
+    let checks_record = has_record && (going_back.is_some() || ctx.host.keeps_revisions()) && !ctx.journal().wrote();
     let is_needed = drift::needs_comparison(known, &ctx.wanted().build, ctx.wiping().if_changed);
     if !(is_needed || checks_record || ctx.only_compares()) {
         return Ok(Comparison::default());
     }
-    let mark = if let Known::Reached { mark, .. } = known { mark.as_deref() } else { None };
     ctx.read(step!("compare", "compare"), || wipe.compare(ctx, mark)).await
 }
 
@@ -103,7 +108,7 @@ async fn skip(
     let (wiping, wanted, title) = (ctx.wiping(), &ctx.wanted().build, ctx.server().title());
     let matches = Next::Match { build: build.clone(), mark: comparison.mark.clone() };
     if ctx.only_compares() {
-        report(ctx, wipe, None, comparison, matches).await?;
+        report(ctx, wipe, None, known, comparison, matches).await?;
         return Ok(Some(Outcome::skipped(format!("{title} was only compared"))));
     }
     if wiping.if_changed {
@@ -124,7 +129,7 @@ async fn skip(
         }
         _ if wiping.if_changed => {}
         Some(age) => {
-            report(ctx, wipe, None, comparison, Next::Spare).await?;
+            report(ctx, wipe, None, known, comparison, Next::Spare).await?;
             return Ok(Some(Outcome::skipped(format!("{title} {}", age.finding))));
         }
         None => return Ok(None),
@@ -132,7 +137,7 @@ async fn skip(
     if *known == Known::Never {
         ctx.warn(format!("{title} is new to this store; it was adopted without a wipe, as it already matches"));
     }
-    report(ctx, wipe, None, comparison, matches).await?;
+    report(ctx, wipe, None, known, comparison, matches).await?;
     ctx.host.reach(build, comparison.mark.as_deref()).await?;
     let message = format!("{title} is already at revision {}", build.revision());
     Ok(Some(Outcome { revision: Some(build.revision()), ..Outcome::skipped(message) }))
@@ -143,6 +148,7 @@ async fn report<W: Wipe>(
     ctx: &Context,
     wipe: &W,
     plan: Option<&W::Plan>,
+    known: &Known,
     comparison: &Comparison,
     next: Next,
 ) -> Result<(), Stop> {
@@ -150,6 +156,12 @@ async fn report<W: Wipe>(
         return Ok(());
     }
     let shown = ctx.read(step!("read-setup", "read what it runs"), || wipe.shown(ctx, plan)).await?;
-    let (is_wiped_by_another, contradicted) = (comparison.wiped_since_mark, comparison.contradicted());
-    ctx.host.report(Findings { shown, is_wiped_by_another, contradicted, next }).await
+    let findings = Findings {
+        shown,
+        is_wiped_by_another: comparison.wiped_since_mark,
+        is_not_installed: comparison.is_not_installed,
+        contradicted: drift::contradicted(known, &ctx.wanted().build, comparison),
+        next,
+    };
+    ctx.host.report(findings).await
 }

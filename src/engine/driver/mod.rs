@@ -27,12 +27,13 @@ pub use self::preview::Previewer;
 pub use self::rollout::{MemberCheck, MemberRuns, RolloutDriver};
 pub use self::server::{BusyWait, PoolHooks, Queue, ServerDriver};
 use super::cleanup::Cleanup;
-use super::fleet::Accounts;
+use super::fleet::{Accounts, Slots};
 use super::live_config::LiveConfig;
 use super::model::Run;
-use super::model::run::{End, Event, Phase, Verdict};
+use super::model::run::{Blocker, End, Event, Phase, Reason, Verdict};
+use super::model::slot::Condition;
 use super::node::{Job, Lifecycle};
-use super::tables::{OpenRuns, Runs, Secrets};
+use super::tables::{OpenRuns, Runs, Secrets, unless_unreadable};
 use crate::api::Error;
 use crate::metrics::Metrics;
 
@@ -42,6 +43,7 @@ pub struct Driver {
     pub secrets: Secrets,
     pub leases: Arc<Leases>,
     pub accounts: Arc<Accounts>,
+    pub slots: Arc<Slots>,
     pub servers: Arc<ServerDriver>,
     pub rollouts: RolloutDriver,
     pub previewer: Arc<Previewer>,
@@ -107,7 +109,9 @@ impl Driver {
                 *end = End::stayed_busy(&run.shown_server_name().unwrap_or_default(), run.start_by());
             }
             let is_cut_short = match end.verdict {
-                Verdict::Refused => run.is_left_to_next_tick(lease.now()),
+                Verdict::Refused => {
+                    run.is_left_to_next_tick(lease.now()) && !self.is_stuck(lease, &policy, &run).await?
+                }
                 // Nothing but its window makes a rollout end well before it has come to every member.
                 Verdict::Succeeded | Verdict::Skipped => run.has_untouched_members(),
                 Verdict::Failed | Verdict::Cancelled => false,
@@ -124,6 +128,20 @@ impl Driver {
         lease.apply_with(event, |stored| stored.journal = run.journal.clone()).await?;
         lease.read(|run| self.count(run));
         Ok(())
+    }
+
+    /// Whether more time would not have helped, so that the next tick would fare no better and a person must be told.
+    async fn is_stuck(&self, lease: &Lease, policy: &Policy, run: &Run) -> Result<bool, Stop> {
+        Ok(match (run.phase(), policy.pool()) {
+            (Phase::Waiting(Reason::Slot { .. }), Some(pool)) => {
+                let state = lease.retry(|| async { unless_unreadable(self.slots.state(&pool).await) }).await?;
+                state.slots.values().any(|slot| slot.condition != Condition::Held)
+            }
+            (Phase::Waiting(Reason::Lock { blocker, .. }), _) => *blocker != Blocker::AtWork,
+            (Phase::Waiting(reason), _) => matches!(reason, Reason::Breaker { .. }),
+            // It was not waiting, so a hook has refused it.
+            _ => true,
+        })
     }
 
     async fn execute(

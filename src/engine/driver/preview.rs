@@ -6,8 +6,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rekindle_actions::{
-    Account, Build, Effect, Findings, Host, Journal, Known, Lock, Login, NotReady, Outcome, Probe, Request, Server,
-    Shell, Stop,
+    Account, Build, Effect, Findings, GoingBack, Host, Journal, Known, Lock, Login, NotReady, Outcome, Probe, Request,
+    Server, Shell, Stop,
 };
 
 use super::Lease;
@@ -210,8 +210,8 @@ impl Host for PreviewHost {
         Ok(record.wipes_by_others(&self.run.id).into_iter().max())
     }
 
-    async fn earlier_build(&self) -> Result<Option<Build>, Stop> {
-        self.previewer.changes.earlier_build(&self.run, &self.target()).await.map_err(stop)
+    async fn going_back(&self) -> Result<Option<GoingBack>, Stop> {
+        self.previewer.changes.going_back(&self.run, &self.target()).await.map_err(stop)
     }
 
     fn keeps_revisions(&self) -> bool {
@@ -219,6 +219,7 @@ impl Host for PreviewHost {
     }
 
     async fn report(&self, findings: Findings) -> Result<(), Stop> {
+        self.previewer.changes.refuse_if_overwritten(&self.run, &self.target(), &findings).await.map_err(stop)?;
         *self.findings.lock() = Some(findings);
         Ok(())
     }

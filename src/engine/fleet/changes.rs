@@ -1,10 +1,11 @@
 //! Sets a request against what the store knows of its server. It only reads.
 
-use rekindle_actions::{Build, Findings, Request};
+use rekindle_actions::{Findings, GoingBack, Request};
 
 use crate::api::Error;
 use crate::engine::model::change::{Change, Undo};
-use crate::engine::model::{Run, ServerKey};
+use crate::engine::model::server::ServerRecord;
+use crate::engine::model::{Run, RunId, ServerKey};
 use crate::engine::tables::{Runs, Servers, unless_unreadable};
 
 #[derive(Clone)]
@@ -22,36 +23,52 @@ impl Changes {
         findings: Option<&Findings>,
     ) -> Result<Change, Error> {
         let record = self.servers.get(server).await?;
-        let failed = match record.failed_run() {
-            Some(id) => unless_unreadable(self.runs.find(id).await)?.filter(|run| run.journal.wiped()),
-            None => None,
-        };
-        let attempted = failed.as_ref().and_then(Run::change).map(|change| change.after.clone());
-        Ok(Change::of(&record, attempted, request, findings))
+        Ok(Change::of(&record, self.find(record.failed_run()).await?.as_ref(), request, findings))
     }
 
-    /// For a rollback: the build that `server` goes back to. An error refuses the run.
-    pub async fn earlier_build(&self, run: &Run, server: &ServerKey) -> Result<Option<Build>, Error> {
+    /// Where the server stands with the rollback of `undone`, which made `change`.
+    pub async fn undo(&self, undone: &Run, change: &Change, record: &ServerRecord) -> Result<Undo, Error> {
+        Ok(change.undo(undone, record, self.find(record.last_run()).await?.as_ref()))
+    }
+
+    /// None unless `run` is a rollback. An error refuses it.
+    pub async fn going_back(&self, run: &Run, server: &ServerKey) -> Result<Option<GoingBack>, Error> {
         let Some(id) = run.request.undoes() else { return Ok(None) };
         let undone = self.runs.find(id).await?;
-        let change = undone.as_ref().and_then(Run::change);
-        if !run.changed() {
-            let change = change.ok_or_else(|| Error::Conflict(format!("run {id} is no longer stored whole")))?;
-            let undo = change.undo(id, &self.servers.get(server).await?);
-            let refusal = undo.refusal(&format!("server {}", server.id));
-            if let Some(refusal) = refusal
-                && !self.is_failed_try(&undo, run).await?
-            {
-                return Err(Error::Conflict(refusal));
-            }
+        let earlier = undone.as_ref().and_then(|undone| Some((undone, undone.change()?.earlier.as_ref()?)));
+        if run.changed() {
+            return Ok(earlier.map(|(_, earlier)| GoingBack { build: earlier.build.clone(), mark: None }));
         }
-        Ok(change.and_then(|change| Some(change.earlier.as_ref()?.build.clone())))
+        let Some(((undone, earlier), change)) = earlier.zip(undone.as_ref().and_then(Run::change)) else {
+            return Err(Error::Conflict(format!("run {id} is no longer stored whole, so it cannot be rolled back")));
+        };
+        let record = self.servers.get(server).await?;
+        let failed = self.find(record.failed_run()).await?;
+        // A retry of a rollback follows the try that failed, and nothing newer.
+        let is_second_try = failed.as_ref().is_some_and(|failed| run.request.repeats(&failed.request));
+        match self.undo(undone, change, &record).await?.refusal(&format!("server {}", server.id)) {
+            Some(refusal) if !is_second_try => Err(Error::Conflict(refusal)),
+            _ => Ok(Some(GoingBack { build: earlier.build.clone(), mark: failed.and_then(|run| run.journal.mark) })),
+        }
     }
 
-    /// Whether what has come since is only the try that `run` repeats.
-    async fn is_failed_try(&self, undo: &Undo, run: &Run) -> Result<bool, Error> {
-        let (Undo::Overtaken(Some(newer)), Some(_)) = (undo, &run.request.retry_of) else { return Ok(false) };
-        let newer = self.runs.find(newer).await?;
-        Ok(newer.is_some_and(|newer| !newer.is_done() && newer.request.undoes() == run.request.undoes()))
+    /// For a rollback, once the cloud has been read.
+    pub async fn refuse_if_overwritten(&self, run: &Run, server: &ServerKey, findings: &Findings) -> Result<(), Error> {
+        let undone = self.find(run.request.undoes()).await?;
+        if undone.as_ref().and_then(Run::change).is_some_and(|change| change.is_overwritten(findings)) {
+            return Err(Error::Conflict(format!(
+                "someone else has wiped server {} since, and a rollback would undo that; to go back all the same, \
+                 submit the earlier input",
+                server.id
+            )));
+        }
+        Ok(())
+    }
+
+    async fn find(&self, id: Option<&RunId>) -> Result<Option<Run>, Error> {
+        match id {
+            Some(id) => unless_unreadable(self.runs.find(id).await),
+            None => Ok(None),
+        }
     }
 }

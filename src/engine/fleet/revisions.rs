@@ -36,8 +36,9 @@ impl Revisions {
     ) -> Result<bool, Error> {
         if let Some(reached) = &new.reached {
             // Those of a field that the request left out are held already, if at all.
-            let carried = reached.setup.iter().flat_map(|setup| setup.secrets().values());
-            let digests = secrets.values().map(|(digest, _)| digest).chain(carried).cloned().collect();
+            let carried = reached.setup.iter().flat_map(|setup| setup.secrets().clone());
+            let digests =
+                secrets.iter().map(|(field, (digest, _))| (field.clone(), digest.clone())).chain(carried).collect();
             new.kept.add(reached.build.revision(), digests, self.to_keep());
         }
         let (holder, wanted) = (holder(server, seen), new.kept.digests(usize::MAX));

@@ -15,7 +15,7 @@ pub use self::from_pool::PoolInputs;
 pub use self::join::Joiner;
 pub use self::prepare::{NewRun, Preparer};
 pub use self::retry::Retries;
-pub use self::rollback::{RollbackPlan, Rollbacks};
+pub use self::rollback::Rollbacks;
 use super::cleanup::Cleanup;
 use super::keyed::KeyedMutex;
 use super::live_config::LiveConfig;

@@ -4,15 +4,16 @@
 use std::sync::Arc;
 
 use rekindle_actions::{ServerInput, rollback_input};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use super::{Intake, Preparer};
-use crate::api::{Error, NamedServer, State, Submission, Trigger, TriggerKind};
+use super::{Intake, NewRun, Preparer};
+use crate::api::{Error, Member, State, Submission, Trigger, TriggerKind};
 use crate::config::Schedule;
+use crate::engine::fleet::Changes;
 use crate::engine::live_config::LiveConfig;
 use crate::engine::model::change::{Change, Earlier, Undo};
 use crate::engine::model::run::Rollback;
-use crate::engine::model::{Run, RunId};
+use crate::engine::model::{Run, RunId, ServerKey};
 use crate::engine::node::Ownership;
 use crate::engine::tables::{Kept, Runs, Secrets, Servers};
 
@@ -27,94 +28,100 @@ pub struct Rollbacks {
     pub secrets: Secrets,
     pub servers: Servers,
     pub kept: Kept,
+    pub changes: Changes,
     pub ownership: Arc<Ownership>,
     pub preparer: Preparer,
     pub intake: Arc<Intake>,
     pub config: LiveConfig,
 }
 
-pub struct RollbackPlan {
-    /// Broken ones first.
-    pub servers: Vec<Planned>,
-    pub warnings: Vec<String>,
-}
-
-pub struct Planned {
-    pub server: NamedServer,
-    /// From what it runs to what it ran.
-    pub change: Change,
+/// One server's part in a rollback.
+struct Planned {
     is_broken: bool,
     undone: Run,
     earlier: Earlier,
     input: ServerInput,
 }
 
-enum Found {
-    Rollback(Box<Run>),
-    FreeId(RunId),
-}
-
 impl Rollbacks {
     pub async fn start(&self, source: &Run, trigger: Trigger, reason: Option<String>) -> Result<Run, Error> {
-        let id = match self.find(source).await? {
-            Found::Rollback(run) => return self.ownership.want(&run).await.map(|()| *run),
-            Found::FreeId(id) => id,
-        };
-        let RollbackPlan { servers, warnings } = self.plan_anew(source).await?;
-        self.ownership.require_settings(source)?;
-        let action = servers.first().map(|first| first.undone.request.action.clone()).unwrap_or_default();
-        let undoes = servers.iter().map(|it| (it.server.server_id.clone(), it.undone.id.clone())).collect();
-        let mut input =
-            rollback_input(&action, &source.request.input, servers.into_iter().map(|it| it.input).collect());
-        input.insert("account".into(), source.request.account.as_str().into());
-        input.insert("reason".into(), reason.into());
-        let pool = source.pool.as_ref().and_then(|terms| terms.find_in(&self.config.get()));
-        let pool = pool.filter(|_| source.request.required_pool.is_some()).map(|pool| pool.name.clone());
-        let submission = Submission { pool, ..Submission::new("server_rollout", input.into(), trigger) };
-        let mut new = self.preparer.submitted(submission)?.with_id(id);
-        new.run.request.rollback = Some(Rollback { of: source.id.clone(), undoes, warnings });
-        new.run.request.keep_apart_if_rollback();
-        Ok(self.intake.enter(new, false).await?.run)
+        let (existing, free_id) = self.find(source).await?;
+        if let Some(run) = existing {
+            self.refuse_if_undone_again(source, &run).await?;
+            return self.ownership.want(&run).await.map(|()| run);
+        }
+        let new = self.prepare(source, trigger, json!({"reason": reason})).await?;
+        Ok(self.intake.enter(new.with_id(free_id), false).await?.run)
     }
 
-    /// What [`Self::start`] would do.
-    pub async fn plan(&self, source: &Run) -> Result<RollbackPlan, Error> {
-        let Found::Rollback(run) = self.find(source).await? else { return self.plan_anew(source).await };
+    /// A dry run of what [`Self::start`] would start. It is not to be stored.
+    pub async fn dry_run(&self, source: &Run) -> Result<NewRun, Error> {
+        let Some(run) = self.find(source).await?.0 else {
+            return self.prepare(source, Trigger::new(TriggerKind::Cli), json!({"dry_run": true})).await;
+        };
         let (id, state) = (&run.id, run.state());
         let rest = match run.has_ended() && run.has_work_left() {
             true => format!("; `rekindle runs retry {id}` takes up the rest"),
             false => String::new(),
         };
-        Err(Error::Conflict(format!("run {} has a rollback already: run {id} is {state}{rest}", source.id)))
+        Err(Error::Conflict(format!(
+            "run {} has a rollback already: run {id}, whose state is {state}{rest}",
+            source.id
+        )))
     }
 
-    /// One that ended with nothing changed, as under a freeze, does not stand in the way of another.
-    async fn find(&self, source: &Run) -> Result<Found, Error> {
-        let mut id = source.id.rollback();
+    /// The latest try, and the id for another. One that ended with nothing changed, as under a freeze, does not count.
+    async fn find(&self, source: &Run) -> Result<(Option<Run>, RunId), Error> {
+        let (mut latest, mut id) = (None, source.id.rollback());
         while let Some(run) = self.runs.find(&id).await? {
-            if !run.has_ended() || run.changed() {
-                return Ok(Found::Rollback(run.into()));
-            }
+            latest = Some(run).filter(|run| !run.has_ended() || run.changed()).or(latest);
             id = id.retry();
         }
-        Ok(Found::FreeId(id))
+        Ok((latest, id))
     }
 
-    async fn plan_anew(&self, source: &Run) -> Result<RollbackPlan, Error> {
-        let id = &source.id;
-        let wiped = self.wipes_of(source).await?;
+    /// To answer with an old success would say that the servers are back.
+    async fn refuse_if_undone_again(&self, source: &Run, rollback: &Run) -> Result<(), Error> {
+        for member in rollback.members().iter().filter(|member| rollback.has_ended() && member.is_done()) {
+            let (_, record) = self.servers.current(&ServerKey::new(source.request.cloud, &member.server_id)).await?;
+            if record.last_run().map(|run| &**run) != member.run_id.as_deref() {
+                return Err(Error::Conflict(format!(
+                    "run {} has rolled back run {} already, and {} has changed again since; see `rekindle status`",
+                    rollback.id, source.id, member.server_name
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// `own_fields` is an object of further fields for the rollout.
+    async fn prepare(&self, source: &Run, trigger: Trigger, mut own_fields: Value) -> Result<NewRun, Error> {
         let mut servers = Vec::new();
-        for undone in wiped {
+        for undone in self.wipes_of(source).await? {
             servers.extend(self.plan_for(undone).await?);
         }
-        if servers.is_empty() {
+        let Some(action) = servers.first().map(|first| first.undone.request.action.clone()) else {
+            let id = &source.id;
             return Err(Error::Conflict(format!("every server that run {id} wiped already runs what it ran before")));
-        }
+        };
+        self.ownership.require_settings(source)?;
         servers.sort_by_key(|server| !server.is_broken);
-        let mut warnings = vec![ANOTHER_WIPE.to_owned()];
-        warnings.extend(self.schedule_warnings(&servers));
-        warnings.extend((source.request.trigger.kind == TriggerKind::Terraform).then(|| TERRAFORM_IS_BEHIND.into()));
-        Ok(RollbackPlan { servers, warnings })
+        let rollback = Rollback {
+            of: source.id.clone(),
+            undoes: servers.iter().map(|it| (it.input.server_id.clone(), it.undone.id.clone())).collect(),
+            warnings: self.warnings(source, &servers).await?,
+        };
+        own_fields["account"] = source.request.account.as_str().into();
+        let mut input =
+            rollback_input(&action, &source.request.input, servers.into_iter().map(|it| it.input).collect());
+        input.extend(own_fields.as_object().cloned().unwrap_or_default());
+        let pool = source.pool.as_ref().and_then(|terms| terms.find_in(&self.config.get()));
+        let pool = pool.filter(|_| source.request.required_pool.is_some()).map(|pool| pool.name.clone());
+        let submission = Submission { pool, ..Submission::new("server_rollout", input.into(), trigger) };
+        let mut new = self.preparer.submitted(submission)?;
+        new.run.request.rollback = Some(rollback);
+        new.run.request.keep_apart_if_rollback();
+        Ok(new)
     }
 
     /// The runs on single servers that erased a disk: `source` itself, or its members.
@@ -126,9 +133,9 @@ impl Rollbacks {
             member.iter().try_for_each(require_ended)?;
             runs.extend(member);
         }
-        runs.retain(|run| run.journal.wiped());
+        runs.retain(|run| run.journal.erased_disk());
         if runs.is_empty() {
-            let why = if source.request.input.is_empty() { "is no longer stored whole" } else { "wiped no server" };
+            let why = if source.request.input.is_empty() { "is no longer stored whole" } else { "erased no disk" };
             return Err(Error::Conflict(format!("run {} {why}, so there is nothing to roll back", source.id)));
         }
         Ok(runs)
@@ -147,19 +154,17 @@ impl Rollbacks {
         let (server, record) = self.servers.current(&undone.server().ok_or_else(|| unknown(&name))?).await?;
         let title = format!("{name} ({})", server.id);
         let change = undone.change().ok_or_else(|| unknown(&title))?;
-        match change.undo(&undone.id, &record) {
+        match self.changes.undo(&undone, change, &record).await? {
             Undo::Needless => return Ok(None),
             undo => undo.refusal(&title).map_or(Ok(()), |refusal| Err(Error::Conflict(refusal)))?,
         }
         let earlier = change.earlier.clone().ok_or_else(|| unknown(&title))?;
         let input = ServerInput {
-            server_id: server.id.clone(),
+            server_id: server.id,
             earlier: self.earlier_fields(&title, change, &earlier).await?,
             undone: self.input_with_gates(&title, &undone, change).await?,
         };
-        let reversed = change.reversed(&earlier, &record);
-        let server = NamedServer { server_id: server.id, server_name: name };
-        Ok(Some(Planned { server, change: reversed, is_broken: record.is_unsettled(), undone, earlier, input }))
+        Ok(Some(Planned { is_broken: record.is_unsettled(), undone, earlier, input }))
     }
 
     async fn earlier_fields(
@@ -176,8 +181,8 @@ impl Rollbacks {
         let way_back = earlier.setup.way_back(&change.after, is_kept || !earlier.cloud_has_user_data);
         let mut way_back = way_back.map_err(|field| {
             Error::Conflict(format!(
-                "the earlier `{field}` of {title} is not known, and so is not kept: rekindle had neither built nor \
-                 adopted the server with one. Submit the earlier input"
+                "the earlier `{field}` of {title} is not known, and so is not kept: no request or adoption gave the store \
+                 that value. Submit the earlier input"
             ))
         })?;
         for (field, digest) in way_back.secrets {
@@ -208,6 +213,25 @@ impl Rollbacks {
         Error::Conflict(format!(
             "the `{field}` that {title} needs to go back is not kept: {why}. Submit the earlier input"
         ))
+    }
+
+    async fn warnings(&self, source: &Run, servers: &[Planned]) -> Result<Vec<String>, Error> {
+        let mut warnings = vec![ANOTHER_WIPE.to_owned()];
+        let tries = [source.request.retry_of.clone(), Some(source.id.retry())];
+        for id in tries.iter().flatten().filter(|_| source.rollout().is_some()) {
+            let is_left_out = |member: &Member| {
+                member.changed
+                    && source.members().iter().all(|own| !own.changed || own.server_name != member.server_name)
+            };
+            if self.runs.find(id).await?.is_some_and(|other| other.members().iter().any(is_left_out)) {
+                warnings.push(format!(
+                    "rollout {id} gave the same input to other servers, which stay as they are unless you roll it back too"
+                ));
+            }
+        }
+        warnings.extend(self.schedule_warnings(servers));
+        warnings.extend((source.request.trigger.kind == TriggerKind::Terraform).then(|| TERRAFORM_IS_BEHIND.into()));
+        Ok(warnings)
     }
 
     fn schedule_warnings(&self, servers: &[Planned]) -> Vec<String> {

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use rekindle_actions::{Build, Findings, Next, Request, Setup};
 use serde::{Deserialize, Serialize};
 
-use super::RunId;
 use super::server::ServerRecord;
+use super::{Run, RunId};
 use crate::api::DiffEffect;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,6 +16,9 @@ pub struct Change {
     pub after: Setup,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub caveat: Option<Caveat>,
+    /// The wipe brings no user data, so whatever the cloud holds runs again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reruns_user_data: bool,
     /// The run that installed `before` and failed. Only that run has its user data.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failed_run: Option<RunId>,
@@ -27,13 +30,17 @@ pub struct Change {
     pub gate_secrets: BTreeMap<String, String>,
 }
 
-/// Why `before` says less than it might.
+/// Why `before` is not simply the build on record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Caveat {
-    /// The server's last change did not succeed.
+    /// The server's last wipe did not succeed.
     Broken,
+    /// A run has changed the user data that the cloud holds, or has tried to, and has left the disk alone.
+    HalfChanged,
     WipedByAnother,
+    /// The cloud shows another value of a field that is the same by the store.
+    EditedByAnother,
     /// Only the store was read.
     NotChecked,
 }
@@ -57,67 +64,104 @@ pub enum Undo {
     Overtaken(Option<RunId>),
 }
 
-impl Change {
-    /// `attempted` is what the server's last wipe was to install, if that did not succeed. Without `findings`, the
-    /// cloud has not been asked.
-    pub fn of(record: &ServerRecord, attempted: Option<Setup>, request: &Request, findings: Option<&Findings>) -> Self {
-        let wanted = request.setup();
+/// What the store knows of a server before a run.
+struct Past {
+    on_disk: Setup,
+    earlier: Option<Earlier>,
+    caveat: Option<Caveat>,
+    failed_run: Option<RunId>,
+}
+
+impl Past {
+    /// `last` is the run that has left the record unsettled, if one has.
+    fn of(record: &ServerRecord, last: Option<&Run>, findings: Option<&Findings>) -> Self {
         let shown = findings.map(|findings| findings.shown.clone()).unwrap_or_default();
-        let is_broken = record.is_unsettled();
         let is_wiped_by_another = findings.is_some_and(|findings| record.is_wiped_by_another(findings));
         let reached = record.reached.as_ref().filter(|_| !is_wiped_by_another);
+        let build = reached.map(|reached| reached.build.clone()).unwrap_or_default();
         let recorded = reached.and_then(|reached| reached.setup.clone());
-        let before = if is_broken { attempted } else { recorded.clone() }.unwrap_or_default().seen_as(&shown);
+        if !record.is_unsettled() {
+            let on_disk = recorded.unwrap_or_default().seen_as(&shown);
+            let earlier = Some(Earlier { build, setup: on_disk.clone(), cloud_has_user_data: true });
+            let caveat = is_wiped_by_another.then_some(Caveat::WipedByAnother);
+            return Self { on_disk, earlier, caveat, failed_run: None };
+        }
+        match last.and_then(|run| Some((run, run.change()?))) {
+            Some((run, change)) if run.journal.erased_disk() => Self {
+                on_disk: change.after.seen_as(&shown),
+                earlier: change.earlier.clone(),
+                caveat: Some(Caveat::Broken),
+                failed_run: Some(run.id.clone()),
+            },
+            Some((_, change)) => Self {
+                on_disk: change.before.seen_as(&shown),
+                earlier: change.earlier.clone(),
+                caveat: change.caveat.filter(|caveat| *caveat == Caveat::Broken).or(Some(Caveat::HalfChanged)),
+                failed_run: change.failed_run.clone(),
+            },
+            None => {
+                let earlier = recorded.map(|setup| Earlier { build, setup, cloud_has_user_data: false });
+                Self { on_disk: shown, earlier, caveat: Some(Caveat::Broken), failed_run: None }
+            }
+        }
+    }
+}
+
+impl Change {
+    /// `last` is the record's [failed run](ServerRecord::failed_run). Without `findings`, the cloud has not been asked.
+    pub fn of(record: &ServerRecord, last: Option<&Run>, request: &Request, findings: Option<&Findings>) -> Self {
+        let wanted = request.setup();
+        let Past { on_disk: before, earlier, caveat, failed_run } = Past::of(record, last, findings);
+        let next = findings.map(|findings| &findings.next);
+        let is_dropped = matches!(next, Some(Next::Wipe { drops_user_data: true, .. }));
         // A run that did not succeed may or may not have left its user data at the cloud.
-        let carried = if is_broken { &shown } else { &before };
-        let (effect, after) = match findings.map(|findings| &findings.next) {
-            Some(Next::Wipe(image)) => (DiffEffect::Wipe, carried.wiped_to(&wanted).with(image)),
+        let carried =
+            if record.is_unsettled() || is_dropped { before.clone().without_user_data() } else { before.clone() };
+        let (effect, after) = match next {
+            Some(Next::Wipe { installs, .. }) => (DiffEffect::Wipe, carried.wiped_to(&wanted).with(installs)),
             Some(Next::Match { .. }) => (DiffEffect::None, carried.matching(&wanted)),
             Some(Next::Spare) => (DiffEffect::None, before.clone()),
             None if request.wipes() => (DiffEffect::Wipe, carried.wiped_to(&wanted)),
             None => (DiffEffect::Change, before.with(&wanted)),
         };
-        let earlier = if is_broken { recorded } else { Some(before.clone()) }.map(|setup| Earlier {
-            build: reached.map(|reached| reached.build.clone()).unwrap_or_default(),
-            setup,
-            cloud_has_user_data: !is_broken && !wanted.has_user_data(),
-        });
-        let caveat = match findings {
-            _ if is_broken => Some(Caveat::Broken),
-            _ if is_wiped_by_another => Some(Caveat::WipedByAnother),
-            None if request.wipes() => Some(Caveat::NotChecked),
-            _ => None,
+        let leaves_user_data = !wanted.has_user_data() && !is_dropped;
+        let earlier =
+            earlier.map(|it| Earlier { cloud_has_user_data: it.cloud_has_user_data && leaves_user_data, ..it });
+        let is_edited = |findings: &Findings| {
+            before
+                .beside(&after)
+                .iter()
+                .any(|it| !it.differs && findings.contradicted.iter().any(|name| name == it.name))
         };
+        let caveat = caveat.or(match findings {
+            Some(findings) => is_edited(findings).then_some(Caveat::EditedByAnother),
+            None => request.wipes().then_some(Caveat::NotChecked),
+        });
         let secrets = request.secrets_to_keep().into_iter().map(|(field, (digest, _))| (field, digest));
         let gate_secrets = secrets.filter(|(field, _)| !wanted.secrets().contains_key(field)).collect();
-        let failed_run = record.failed_run().cloned();
-        Self { effect, before, after, caveat, failed_run, earlier, gate_secrets }
+        let reruns_user_data = effect == DiffEffect::Wipe && leaves_user_data;
+        Self { effect, before, after, caveat, reruns_user_data, failed_run, earlier, gate_secrets }
     }
 
-    /// For people: the change from this one's end back to `earlier`.
-    pub fn reversed(&self, earlier: &Earlier, record: &ServerRecord) -> Self {
-        Self {
-            effect: DiffEffect::Wipe,
-            before: self.after.clone(),
-            after: earlier.setup.clone(),
-            caveat: record.is_unsettled().then_some(Caveat::Broken),
-            failed_run: record.failed_run().cloned(),
-            earlier: None,
-            gate_secrets: BTreeMap::new(),
-        }
-    }
-
-    /// `run` made this change. A later run that only built the same again has not overtaken it.
-    pub fn undo(&self, run: &RunId, record: &ServerRecord) -> Undo {
+    /// `run` made this change, and `last` is the record's [last run](ServerRecord::last_run). Neither a retry of the
+    /// same request nor a run that only built the same again has overtaken it.
+    pub fn undo(&self, run: &Run, record: &ServerRecord, last: Option<&Run>) -> Undo {
         let present = record.present().and_then(|reached| reached.setup.as_ref());
         let runs = |setup: &Setup| present.is_some_and(|present| present.is_same_as(setup));
+        let is_own = |last: &Run| last.id == run.id || last.request.repeats(&run.request);
         if self.earlier.as_ref().is_some_and(|earlier| runs(&earlier.setup)) {
             Undo::Needless
-        } else if record.last_run() == Some(run) || runs(&self.after) {
+        } else if last.is_some_and(is_own) || runs(&self.after) {
             Undo::Due
         } else {
             Undo::Overtaken(record.last_run().cloned())
         }
+    }
+
+    /// Whether the cloud shows that someone else has wiped the server since this change, or since it failed.
+    pub fn is_overwritten(&self, findings: &Findings) -> bool {
+        let mut possible = [&self.before, &self.after].into_iter().chain(self.earlier.iter().map(|it| &it.setup));
+        findings.is_wiped_by_another || possible.all(|setup| setup.is_contradicted_by(&findings.shown))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Which of a server's builds keep their user data.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -12,8 +12,8 @@ pub struct KeptBuilds(Vec<KeptBuild>);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct KeptBuild {
     revision: String,
-    /// Of its secrets.
-    digests: BTreeSet<String>,
+    /// Of its secrets, by field.
+    digests: BTreeMap<String, String>,
 }
 
 impl KeptBuilds {
@@ -21,15 +21,16 @@ impl KeptBuilds {
         self.0.is_empty()
     }
 
-    pub fn add(&mut self, revision: String, mut digests: BTreeSet<String>, keep: usize) {
-        digests.extend(self.0.extract_if(.., |build| build.revision == revision).flat_map(|build| build.digests));
+    pub fn add(&mut self, revision: String, newer: BTreeMap<String, String>, keep: usize) {
+        let same = self.0.extract_if(.., |build| build.revision == revision);
+        let digests = same.flat_map(|build| build.digests).chain(newer).collect();
         self.0.push(KeptBuild { revision, digests });
         self.0.drain(..self.0.len().saturating_sub(keep));
     }
 
     /// The secrets of the newest `keep` builds.
     pub fn digests(&self, keep: usize) -> BTreeSet<String> {
-        self.0.iter().rev().take(keep).flat_map(|build| build.digests.iter().cloned()).collect()
+        self.0.iter().rev().take(keep).flat_map(|build| build.digests.values().cloned()).collect()
     }
 }
 
@@ -46,7 +47,7 @@ mod tests {
         #[test]
         fn exactly_the_newest_different_builds_are_kept(reached in prop::collection::vec("[a-e]", 0..20), keep in 0usize..5) {
             let mut kept = KeptBuilds::default();
-            reached.iter().for_each(|build| kept.add(build.clone(), [build.clone()].into(), keep));
+            reached.iter().for_each(|build| kept.add(build.clone(), [("user_data".into(), build.clone())].into(), keep));
             let mut seen = BTreeSet::new();
             let newest = reached.iter().rev().filter(|build| seen.insert(*build)).take(keep).cloned().collect();
             prop_assert_eq!(kept.digests(usize::MAX), newest);

@@ -7,7 +7,6 @@ use rekindle_actions::{FieldPair, Request, Setup};
 
 use crate::api::{Diff, DiffEffect, DiffGroup, Error, FieldDiff, NamedServer};
 use crate::engine::fleet::Changes;
-use crate::engine::intake::RollbackPlan;
 use crate::engine::live_config::LiveConfig;
 use crate::engine::model::change::{Caveat, Change};
 use crate::engine::model::{Run, ServerKey};
@@ -30,7 +29,7 @@ struct Row {
     server: NamedServer,
     change: Change,
     /// The run has ended, and did not make the change.
-    is_undone: bool,
+    is_not_made: bool,
 }
 
 impl Diffs {
@@ -53,9 +52,14 @@ impl Diffs {
                 }
                 (known, _) => known,
             };
-            let is_undone = run.has_ended() && !run.request.dry_run && !is_changed;
+            // A wipe can fail after it has changed something, and still leave the disk as it was.
+            let is_made = match own_run.as_ref().unwrap_or(run) {
+                run if run.target().is_some() && run.request.wipes() => run.journal.erased_disk(),
+                _ => is_changed,
+            };
+            let is_not_made = run.has_ended() && !run.request.dry_run && !is_made;
             left_out += usize::from(change.is_none());
-            rows.extend(change.map(|change| Row { server, change, is_undone }));
+            rows.extend(change.map(|change| Row { server, change, is_not_made }));
         }
         let mut diff = self.group(rows, request.as_ref()).await?;
         diff.warnings.extend(run.request.rollback.iter().flat_map(|rollback| rollback.warnings.clone()));
@@ -77,14 +81,9 @@ impl Diffs {
     ) -> Result<Diff, Error> {
         changes.extend(run.shown_server_id().zip(run.change().cloned()));
         let row = |(server, ..): (NamedServer, _, _)| {
-            Some(Row { change: changes.remove(&server.server_id)?, server, is_undone: false })
+            Some(Row { change: changes.remove(&server.server_id)?, server, is_not_made: false })
         };
         self.group(servers_of(run).into_iter().filter_map(row).collect(), Some(request)).await
-    }
-
-    pub async fn of_rollback(&self, plan: RollbackPlan) -> Result<Diff, Error> {
-        let rows = plan.servers.into_iter().map(|it| Row { server: it.server, change: it.change, is_undone: false });
-        Ok(Diff { warnings: plan.warnings, ..self.group(rows.collect(), None).await? })
     }
 
     /// None once its user data is erased, or without the key to it.
@@ -99,8 +98,8 @@ impl Diffs {
     async fn group(&self, rows: Vec<Row>, request: Option<&Request>) -> Result<Diff, Error> {
         let (mut groups, mut places) = (Vec::<DiffGroup>::new(), HashMap::<_, usize>::new());
         let mut room = MOST_TEXT;
-        for Row { server, change, is_undone } in rows {
-            let effect = if is_undone { DiffEffect::None } else { change.effect };
+        for Row { server, change, is_not_made } in rows {
+            let effect = if is_not_made { DiffEffect::None } else { change.effect };
             let fields = fields(&change);
             let is_missed = effect != change.effect;
             // The stand-ins of two secret URLs look the same.
@@ -115,7 +114,8 @@ impl Diffs {
             let (user_data, lack) = self.user_data(&change, request, room).await?;
             room = room.saturating_sub(user_data.iter().flatten().map(|part| part.diff.len()).sum());
             let missed = is_missed.then_some("The run ended without making this change.");
-            let notes: Vec<_> = [missed, change.caveat.map(explain), lack].into_iter().flatten().collect();
+            let rerun = change.reruns_user_data.then_some("No user data is given, so what the cloud holds runs again.");
+            let notes: Vec<_> = [missed, change.caveat.map(explain), rerun, lack].into_iter().flatten().collect();
             let note = Some(notes.join(" ")).filter(|note| !note.is_empty());
             groups.push(DiffGroup { servers: vec![server], effect, fields, user_data, note });
         }
@@ -196,10 +196,10 @@ fn fields(change: &Change) -> Vec<FieldDiff> {
 
 fn explain(caveat: Caveat) -> &'static str {
     match caveat {
-        Caveat::Broken => "The change before this one did not succeed.",
-        Caveat::WipedByAnother => {
-            "Someone else has wiped it since its last run, so the store does not know what it runs."
-        }
+        Caveat::Broken => "The wipe before this one did not succeed.",
+        Caveat::HalfChanged => "Since its last wipe, a run may have changed the user data that the cloud holds for it.",
+        Caveat::EditedByAnother => "Someone else has changed a field at the cloud that is the same by the store.",
+        Caveat::WipedByAnother => "Someone else has wiped it, so the store does not know what it runs.",
         Caveat::NotChecked => {
             "Another run is at work on it, so this goes by the store alone, and may turn out otherwise."
         }

@@ -28,7 +28,7 @@ impl DriftCheck {
         // As after a change of the label behind a placeholder.
         let wants_more = matches!(&findings.next, Next::Match { build, .. } if !reached.build.covers(build));
         Ok(match stored {
-            _ if record.is_wiped_by_another(&findings) => Standing::Drifted,
+            _ if findings.is_not_installed || record.is_wiped_by_another(&findings) => Standing::Drifted,
             Standing::Current if wants_more => Standing::Behind,
             _ if !findings.contradicted.is_empty() => Standing::Drifted,
             stored => stored,

@@ -26,6 +26,8 @@ const NOT_AT_THE_CLOUD: &str = "(not at the cloud)";
 const CLOUD_PATIENCE: Duration = Duration::from_secs(40);
 /// For a daemon's whole answer, since its client waits little longer. A command takes as long as `live` needs.
 const DAEMON_PATIENCE: Duration = Duration::from_secs(80);
+/// A viewer may ask for `live`, so it stops at the last quarter of an allowance.
+const RESERVED_PART: u32 = 4;
 
 type Records = HashMap<ServerKey, ServerRecord>;
 
@@ -140,8 +142,16 @@ impl ServerViews {
 
     /// Leaves out the servers that it could not look at, since their standing by the store may be wrong.
     async fn look_at_each(&self, rows: Vec<Row>, began: Instant, errors: &mut Vec<StatusError>) -> Vec<Row> {
+        let accounts = self.accounts.statuses();
+        let is_short = |name: &str| {
+            accounts.iter().any(|it| it.name == name && it.allowance.remaining < it.allowance.limit / RESERVED_PART)
+        };
         let look = async |row: &Row| {
             let Some(server) = &row.server else { return Ok(row.status.standing) };
+            if self.role == Role::Daemon && is_short(&row.record.account) {
+                let reason = "the account has few requests left, and those are kept for runs; ask again later";
+                return Err(Error::Unavailable(reason.into()));
+            }
             let account = self.accounts.get(Some(&row.record.account))?;
             let standing = self.drift.standing(&account, server, row.pool.as_ref(), &row.record, row.status.standing);
             match self.role {

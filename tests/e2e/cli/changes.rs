@@ -100,11 +100,11 @@ fn no_reply_to_a_viewer_holds_user_data() {
     let mut shown_to_operators = 0;
     for path in paths.chain(["/v1/status?live=true".to_owned()]) {
         let reply = daemon.anonymous("GET", &path).token(VIEWER).send();
-        assert!(matches!(reply.status, 200 | 409) && !reply.text.contains("marker-"), "{path}: {}", reply.text);
+        assert!(matches!(reply.status, 200 | 403) && !reply.text.contains("marker-"), "{path}: {}", reply.text);
         shown_to_operators += usize::from(daemon.request("GET", &path).send().text.contains("marker-"));
     }
 
-    // Each run's diff, and that of the rollback for the later two.
+    // Each run's diff, and that of the rollback for the later two, which viewers may not ask for.
     assert_eq!(shown_to_operators, 6);
     assert!(!daemon.logs().contains("marker-"));
     let rollback = format!("/v1/runs/{}/rollback", ids[2]);
@@ -123,7 +123,7 @@ fn adopt_status_and_audit_work_through_a_daemon() {
     let run = |line: &str| daemon.client(world.command(line)).finish();
 
     run("adopt --pool workers").exits(2).says("pass --yes");
-    run("adopt --pool workers --yes --reason checked").exits(2).says("adopted").says("its image differs");
+    run("adopt --pool workers --yes --reason checked").exits(2).says("adopted").says("input in image");
     world.assert_no_write();
     run("status").exits(0).says("adopted by default");
     run("status --exit-code").exits(1);

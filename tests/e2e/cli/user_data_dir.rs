@@ -34,7 +34,7 @@ fn each_server_gets_its_file_and_a_repeat_wipes_only_those_whose_file_changed() 
     assert_eq!(first["input"]["require_pool"], "web");
 
     world.write("nodes/web-3", cloud_config("new"));
-    world.run(&format!("{ROLLOUT} --pool web --dry-run")).exits(0).says("Would change: web-3");
+    world.run(&format!("{ROLLOUT} --pool web --dry-run")).exits(0).says("Would wipe: web-3");
     world.run(&format!("{ROLLOUT} --selector role=web")).exits(0).says("2 unchanged");
     world.run(&format!("{ROLLOUT} --server-id 43 42 --if-changed=false")).exits(0);
 

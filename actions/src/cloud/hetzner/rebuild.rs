@@ -40,6 +40,7 @@ impl Wipe for Rebuild<'_> {
         let last_rebuild = actions.iter().filter(|action| action.command == REBUILD).map(|action| action.id).max();
         let mut comparison = Comparison {
             wiped_since_mark: last_rebuild > Some(since),
+            is_not_installed: actions.iter().any(|action| action.command == REBUILD && action.status == "running"),
             mark: Some(actions.first().map_or(since, |newest| newest.id.max(since)).to_string()),
             ..Comparison::default()
         };
@@ -80,7 +81,7 @@ impl Wipe for Rebuild<'_> {
         self.cloud.last_rebuild(&ctx.server().id, since).await
     }
 
-    fn pinned_image(&self, _: &Context, plan: &Plan) -> Setup {
+    fn installs(&self, _: &Context, plan: &Plan) -> Setup {
         setup_of(&plan.image)
     }
 

@@ -1,5 +1,7 @@
 //! `server_reinstall` on Latitude.
 
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
@@ -84,8 +86,13 @@ impl<'a> Reinstall<'a> {
     }
 }
 
-fn setup_of(system: &str) -> Setup {
-    Setup::of_image("operating_system", system, system)
+fn setup_of(system: Option<&str>, ssh_keys: &BTreeSet<String>, Disks { raid, layout }: Disks) -> Setup {
+    let image = system.map(|system| Setup::of_image("operating_system", system, system));
+    image
+        .unwrap_or_default()
+        .and("ssh_keys", Some(json!(ssh_keys)))
+        .and("raid", layout.is_empty().then(|| raid.unwrap_or_else(|| "none".to_owned())))
+        .and("disk_layout", Some(layout).filter(|layout| !layout.is_empty()))
 }
 
 /// The order of groups, and what the cloud fills in for an omitted filesystem or mount point, are no difference.
@@ -108,10 +115,13 @@ impl Wipe for Reinstall<'_> {
     async fn compare(&self, ctx: &Context, recorded: Option<&str>) -> Result<Comparison, CloudError> {
         let (server, input) = (ctx.server(), self.input);
         // During an install and after a failed one, the deploy config tells what was asked for, not what runs.
-        refuse_deployment_under_way(server)?;
+        if !ctx.only_compares() {
+            refuse_deployment_under_way(server)?;
+        }
         let mut comparison = Comparison { mark: recorded.map(str::to_owned), ..Comparison::default() };
-        if Phase::of(server) == Phase::Failed {
+        if matches!(Phase::of(server), Phase::Failed | Phase::Installing) {
             comparison.wiped_since_mark = true;
+            comparison.is_not_installed = true;
             return Ok(comparison);
         }
         let config = self.config(server).await?;
@@ -140,17 +150,16 @@ impl Wipe for Reinstall<'_> {
     async fn shown(&self, ctx: &Context, _: Option<&Plan>) -> Result<Setup, CloudError> {
         let (server, config) = (ctx.server(), self.config(ctx.server()).await?);
         let system = server.details::<Details>()?.system.or_else(|| config.system());
-        let Disks { raid, layout } = config.disks();
-        let setup = system.as_deref().map(setup_of).unwrap_or_default();
-        Ok(setup
-            .and("hostname", Some(server.name.as_str()).filter(|name| !name.is_empty()))
-            .and("ssh_keys", Some(json!(config.ssh_keys())))
-            .and("raid", layout.is_empty().then(|| raid.unwrap_or_else(|| "none".to_owned())))
-            .and("disk_layout", Some(layout).filter(|layout| !layout.is_empty())))
+        let setup = setup_of(system.as_deref(), &config.ssh_keys(), config.disks());
+        Ok(setup.and("hostname", Some(server.name.as_str()).filter(|name| !name.is_empty())))
     }
 
-    fn pinned_image(&self, _: &Context, plan: &Plan) -> Setup {
-        setup_of(&plan.system)
+    fn installs(&self, _: &Context, plan: &Plan) -> Setup {
+        setup_of(Some(&plan.system), &plan.ssh_keys.clone().unwrap_or_default(), plan.disks.clone())
+    }
+
+    fn drops_user_data(&self, plan: &Plan) -> bool {
+        plan.user_data.is_none() && plan.attributes.contains_key("user_data")
     }
 
     fn reruns_user_data(&self, plan: &Plan) -> bool {

@@ -55,6 +55,7 @@ impl Wipe for Recreate<'_> {
         }
         // A server that was never created properly is not built from anything.
         if now.has_failed() {
+            comparison.is_not_installed = true;
             comparison.reported.clear();
             comparison.suggested.clear();
         }
@@ -84,7 +85,7 @@ impl Wipe for Recreate<'_> {
         Ok(image.unwrap_or_default().and("config_drive", server.config_drive))
     }
 
-    fn pinned_image(&self, _: &Context, plan: &Plan) -> Setup {
+    fn installs(&self, _: &Context, plan: &Plan) -> Setup {
         Setup::of_image("image", &plan.image.id, &plan.image.name)
     }
 
@@ -201,6 +202,7 @@ async fn bring_back(new: &Successor<'_>, restored: &Successor<'_>, failure: &Sto
     if let Some(unused) = new.boot_volume {
         or_warn(ctx, new.cloud.delete_volume(ctx, unused).await, &format!("volume {unused} is left over"))?;
     }
+    ctx.journal().disk_survived = restored.boot_volume.is_some();
     let origin = if restored.boot_volume.is_some() { "its old boot volume" } else { "its old image, on an empty disk" };
     Ok(Stop::Failed(format!(
         "{title} was not recreated: {failure}. It was brought back from {origin}, as {}",

@@ -63,13 +63,15 @@ impl RolloutDriver {
         journal.log("work through the members", began, lease.now());
         self.conclude(lease, request, rollout, &members, journal).await?;
         let tally = Tally::of(&members);
+        // A server that was skipped for its age need not have the rollout's revision.
+        let may_have_spared = tally.skipped > 0 && lease.read(|run| run.request.given("older_than").is_some());
         let busy = names(&members, |member| member.busy).map(|names| format!(". Skipped as busy: {names}"));
         let left = names(&members, |member| member.state.is_none())
             .map(|names| format!(". The window closed, and the next tick takes up the rest: {names}"));
         Ok(Outcome {
             message: format!("{tally}{}{}", busy.unwrap_or_default(), left.unwrap_or_default()),
             proof: proof.or((tally.succeeded > 0).then_some(Proof::Api)),
-            revision: request.wipes().then(|| request.build().revision()),
+            revision: (request.wipes() && !may_have_spared).then(|| request.build().revision()),
         })
     }
 

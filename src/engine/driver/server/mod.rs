@@ -13,8 +13,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rekindle_actions::{
-    Account, Build, Effect, Findings, Host, Journal, Known, Lock, Login, NotReady, Outcome, Probe, Request, Server,
-    Shell, Stop,
+    Account, Build, Effect, Findings, GoingBack, Host, Journal, Known, Lock, Login, NotReady, Outcome, Probe, Request,
+    Server, Shell, Stop,
 };
 
 pub use self::busy::BusyWait;
@@ -29,7 +29,7 @@ use crate::engine::keyed::{KeyedGuard, KeyedMutex};
 use crate::engine::live_config::LiveConfig;
 use crate::engine::model::server::Reached;
 use crate::engine::model::{ServerKey, Time};
-use crate::engine::tables::{Secrets, Servers};
+use crate::engine::tables::{Secrets, Servers, unless_unreadable};
 use crate::ssh::Ssh;
 
 pub struct ServerDriver {
@@ -177,6 +177,13 @@ impl Host for ServerHost {
         // Before any slot is taken, so that every other process knows where to look for it.
         lease.retry(|| driver.membership.register_if_new()).await?;
         policy.set(lease, pool);
+        // A wiping action reports what its checks find.
+        if !self.request.wipes() && !run.changed() {
+            let key = self.server()?;
+            let change = || async { unless_unreadable(driver.changes.of(&self.request, &key, None).await.map(Some)) };
+            let change = lease.retry(change).await?;
+            lease.place(|placement| placement.change = change.map(Box::new));
+        }
         Ok(())
     }
 
@@ -212,9 +219,9 @@ impl Host for ServerHost {
         Ok(record.wipes_by_others(self.lease.id()).into_iter().max())
     }
 
-    async fn earlier_build(&self) -> Result<Option<Build>, Stop> {
+    async fn going_back(&self) -> Result<Option<GoingBack>, Stop> {
         let (run, server) = (self.lease.snapshot(), self.server()?);
-        self.lease.retry(|| self.driver.changes.earlier_build(&run, &server)).await
+        self.lease.retry(|| self.driver.changes.going_back(&run, &server)).await
     }
 
     fn keeps_revisions(&self) -> bool {
@@ -222,7 +229,8 @@ impl Host for ServerHost {
     }
 
     async fn report(&self, findings: Findings) -> Result<(), Stop> {
-        let server = self.server()?;
+        let (run, server) = (self.lease.snapshot(), self.server()?);
+        self.lease.retry(|| self.driver.changes.refuse_if_overwritten(&run, &server, &findings)).await?;
         let change = self.lease.retry(|| self.driver.changes.of(&self.request, &server, Some(&findings))).await?;
         self.lease.place(|placement| placement.change = Some(change.into()));
         Ok(())

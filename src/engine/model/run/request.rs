@@ -108,6 +108,12 @@ impl StoredRequest {
         }
     }
 
+    /// Whether this is a retry of `other`, or of its rollout, however often removed. Only those share their place in the
+    /// order of requests.
+    pub fn repeats(&self, other: &Self) -> bool {
+        self.retry_of.is_some() && self.asked_at.is_some() && self.asked_at == other.asked_at
+    }
+
     /// For a rollback's run on one server: the run that it undoes.
     pub fn undoes(&self) -> Option<&RunId> {
         self.rollback.as_ref()?.undoes.values().next()

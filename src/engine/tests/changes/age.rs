@@ -4,6 +4,7 @@ use chrono::Timelike;
 use tokio::time::sleep;
 
 use super::*;
+use crate::engine::tests::fake_hooks::ALL_HOOKS;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -78,8 +79,8 @@ async fn what_waits_until_the_window_closes_blames_no_start_within() {
     let cases = [
         ("approval = true", TriggerKind::Schedule, State::Skipped),
         ("approval = true", TriggerKind::Http, State::Refused),
-        // The one slot is kept by a broken server, so it is the member that waits.
-        ("", TriggerKind::Schedule, State::Skipped),
+        // The one slot is kept by a broken server, which no later tick would change.
+        ("", TriggerKind::Schedule, State::Failed),
     ];
     for (config, trigger, state) in cases {
         let (mut rig, ids) = nodes(NODES, 2);
@@ -94,4 +95,22 @@ async fn what_waits_until_the_window_closes_blames_no_start_within() {
         assert!(run.is(state, "window").window_closed == (state == State::Skipped) && !run.is_done());
         assert!(!run.message.contains("start_within") && rig.wiped().len() == 1, "{}", run.message);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_is_drained_as_the_window_closes_is_put_back_and_left_to_the_next_tick() {
+    let (mut rig, _) = nodes("", 1);
+    let opens = (rig.clock.now() + Duration::from_secs(120)).minute();
+    let window = format!("window = {{ cron = '{opens} * * * *', duration = '1m' }}");
+    rig.config = format!("[pools.nodes]\nselector = 'role=node'\n{window}\napproval = true\n{ALL_HOOKS}");
+    let command = rig.command();
+    let id = command.begin_by(TriggerKind::Schedule, ROLLOUT, json!({"action": REBUILD, "pool": "nodes"})).await.id;
+    let waiting = command.until(&id, |run| run.state == State::AwaitingApproval).await;
+    // The drain takes longer than is then left.
+    sleep(rig.clock.until(waiting.start_by) - Duration::from_secs(2)).await;
+    command.control(&id, crate::api::Control::Approve, "tester").await.unwrap();
+
+    assert!(command.settled(&id).await.is(State::Skipped, "the rest: node-1").window_closed);
+    let hooks: Vec<_> = rig.hook_executions().iter().map(|hook| hook.name.to_string()).collect();
+    assert_eq!((hooks, rig.wiped()), (vec!["before".into(), "after".into()], vec![]));
 }

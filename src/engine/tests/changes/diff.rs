@@ -118,3 +118,24 @@ async fn a_halted_rollout_tells_the_untouched_apart_and_its_rollback_shows_the_r
     let back = roll_back(&rig, &bad.id).await.unwrap();
     assert_eq!(outline(&rig.command().diff(&back.id).await.unwrap()), reverse);
 }
+
+#[tokio::test(start_paused = true)]
+async fn it_says_when_the_cloud_may_hold_other_user_data_than_the_disk() {
+    let kind = &KINDS[1];
+    let rig = kind.rig(KEEP_TWO);
+    let preview = async |input: Value| {
+        let preview = rig.command().preview(Submission { with_diff: true, ..submission(REBUILD, input) }).await;
+        preview.unwrap().diff.unwrap()
+    };
+    let note = |diff: Diff| diff.groups[0].note.clone().unwrap_or_default();
+    kind.run(&rig, kind.input(0, "a")).await;
+    rig.sim.change_server(&kind.server(&rig).id, |server| server.user_data = Some(script("edited")));
+    assert!(note(preview(kind.input(0, "a")).await).starts_with("Someone else has changed a field"));
+    assert!(note(preview(json!({"server_name": kind.name})).await).contains("what the cloud holds runs again"));
+
+    let update = json!({"server_name": kind.name, "user_data": script("b")});
+    let update = rig.run("server_update_user_data", update).await;
+    assert_eq!(rig.command().diff(&update.id).await.unwrap().groups[0].effect, DiffEffect::Change);
+    let diff = preview(kind.input(0, "c")).await;
+    assert!(outline(&diff)[0].2 == "-echo a +echo c" && note(diff).starts_with("Since its last wipe"));
+}

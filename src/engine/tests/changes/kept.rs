@@ -93,3 +93,13 @@ async fn it_follows_a_recreated_server_and_goes_when_that_is_forgotten() {
     assert_eq!(rig.keys("data.").await, [""; 0]);
     assert!(rig.command().status(Default::default()).await.unwrap().servers.is_empty());
 }
+
+#[test]
+fn of_a_gates_secret_only_the_latest_is_kept() {
+    let mut kept = crate::engine::model::kept::KeptBuilds::default();
+    for token in ["old", "new"] {
+        kept.add("same".into(), [("ready_url".into(), token.into())].into(), 2);
+    }
+    kept.add("same".into(), Default::default(), 2);
+    assert_eq!(Vec::from_iter(kept.digests(2)), ["new"]);
+}

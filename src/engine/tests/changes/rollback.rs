@@ -193,8 +193,9 @@ async fn one_that_halts_is_not_repeated_by_asking_again_and_its_retry_ends_at_th
     back.is(State::Failed, "0 of 2");
     assert_eq!((roll_back(&rig, &bad.id).await.unwrap().id, rig.wiped().len()), (back.id.clone(), 6));
 
-    rig.control(&back.id, Control::Retry).await.is(State::Succeeded, "2 of 2");
+    let retry = rig.control(&back.id, Control::Retry).await;
 
+    assert_eq!(roll_back(&rig, &bad.id).await.unwrap().is(State::Succeeded, "2 of 2").id, retry.id);
     assert_eq!(installs(&rig, 6), [install(&ids[1], "ubuntu-24.04", "b"), install(&ids[0], "debian-12", "a")]);
     rig.config += &format!("input = {{ image = 'debian-12', user_data = {:?} }}", script("a"));
     let status = rig.command().status(StatusQuery { live: true, ..StatusQuery::of("nodes") }).await.unwrap();
@@ -202,15 +203,96 @@ async fn one_that_halts_is_not_repeated_by_asking_again_and_its_retry_ends_at_th
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_failed_retry_goes_back_to_the_last_good_build() {
+async fn a_retry_is_no_newer_build_and_a_failed_one_goes_back_to_the_last_good_one() {
     let (rig, ids, bad) = halted("").await;
-    let retry = rig.control(&bad.id, Control::Retry).await;
-    assert!(refusal(&rig, &bad.id).await.contains("a newer build"));
-
-    roll_back(&rig, &retry.id).await.unwrap().is(State::Succeeded, "1 of 1");
-    roll_back(&rig, &bad.id).await.unwrap().is(State::Succeeded, "1 of 1");
-
+    rig.control(&bad.id, Control::Retry).await.is(State::Failed, "0 of 2");
+    roll_back(&rig, &bad.id).await.unwrap().is(State::Succeeded, "2 of 2");
     assert_eq!(installs(&rig, 6), [install(&ids[1], "ubuntu-24.04", "b"), install(&ids[0], "debian-12", "a")]);
+
+    // A server that is new to the store has only the image to go back to.
+    let (rig, ids) = nodes(NODES, 1);
+    rig.sim.change_server(&ids[0], |server| server.user_data = Some(script("poison")));
+    let first = rig.run(REBUILD, json!({"server_id": ids[0], "image": "debian-13"})).await;
+    let retry = rig.control(&first.id, Control::Retry).await;
+    roll_back(&rig, &retry.id).await.unwrap();
+    assert_eq!(installs(&rig, 2), [install(&ids[0], "ubuntu-24.04", "poison")]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_names_the_other_try_of_a_rollout_that_was_retried() {
+    let (rig, _, bad) = halted("").await;
+    rig.sim.configure(|options| options.unhealthy_user_data = None);
+    let retry = rig.control(&bad.id, Control::Retry).await;
+    for (asked, other) in [(&bad, &retry), (&retry, &bad)] {
+        let warnings = rig.command().rollback_diff(&asked.id).await.unwrap().warnings;
+        assert!(warnings[1].starts_with(&format!("rollout {} gave the same input", other.id)), "{warnings:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_repair_by_hand_is_not_undone() {
+    let (rig, ids, bad) = halted("").await;
+    rig.sim.wipe_elsewhere(&ids[1]);
+    tokio::time::sleep(std::time::Duration::from_secs(60)).await;
+    assert!(rig.command().rollback_diff(&bad.id).await.unwrap_err().to_string().contains("someone else has wiped"));
+    roll_back(&rig, &bad.id).await.unwrap().is(State::Refused, "someone else has wiped");
+    assert_eq!(rig.sim.wipes_of(&ids[1]), 2);
+
+    let kind = &KINDS[2];
+    let rig = kind.rig(KEEP_TWO);
+    kind.run(&rig, kind.input(0, "good")).await;
+    let bad = kind.run(&rig, kind.input(1, "bad")).await;
+    rig.sim.change_server(&kind.server(&rig).id, |server| server.image = "rocky-10".into());
+    kind.wait_out_rate_limit().await;
+    roll_back(&rig, &bad.id).await.unwrap().is(State::Refused, "someone else has wiped");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_rollback_does_not_answer_for_a_server_that_has_changed_again() {
+    let (rig, ids, bad) = halted("").await;
+    roll_back(&rig, &bad.id).await.unwrap();
+    build(&rig, &ids[0], "debian-13", "new").await;
+    assert!(refusal(&rig, &bad.id).await.contains("node-1 has changed again since"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_stackit_a_disk_that_was_saved_is_not_wiped_and_no_old_volume_is_deleted() {
+    let kind = &KINDS[3];
+    let rig = kind.rig(KEEP_TWO);
+    kind.run(&rig, kind.input(0, "good")).await;
+    let mut input = kind.input(1, "bad");
+    input["delete_old_boot_volume"] = true.into();
+    rig.sim.add_fault(Fault::new(FaultKind::JobFails).on("POST", "/servers"));
+    let saved = kind.run(&rig, input.clone()).await;
+    saved.is(State::Failed, "brought back from its old boot volume");
+    assert!(refusal(&rig, &saved.id).await.contains("erased no disk"));
+
+    let bad = kind.run(&rig, input).await;
+    let before = rig.command().diff(&bad.id).await.unwrap().groups[0].fields[0].before.clone().unwrap();
+    let back = roll_back(&rig, &bad.id).await.unwrap();
+    assert!(before.starts_with("Debian 12") && back.warnings.iter().any(|it| it.contains("is kept, and billed")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_system_on_latitude_dropped_comes_back_or_refuses_the_rollback() {
+    let kind = &KINDS[2];
+    for config in [KEEP_TWO, ""] {
+        let rig = kind.rig(config);
+        let mut good = kind.input(0, "good");
+        good["ssh_keys"] = json!(["ssh_deploy"]);
+        kind.run(&rig, good).await;
+        let bad = json!({"server_name": kind.name, "operating_system": "ipxe", "ipxe_url": "http://127.0.0.1/boot"});
+        let bad = kind.run(&rig, bad).await;
+        kind.wait_out_rate_limit().await;
+
+        if config.is_empty() {
+            assert!(refusal(&rig, &bad.id).await.contains("is not kept"));
+            continue;
+        }
+        roll_back(&rig, &bad.id).await.unwrap().is(State::Succeeded, "1 of 1");
+        let server = kind.server(&rig);
+        assert_eq!((server.ssh_keys, server.user_data), (vec!["ssh_deploy".into()], Some(script("good"))));
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -219,7 +301,7 @@ async fn only_a_wipe_that_has_ended_can_be_rolled_back() {
     let reset = rig.run("server_power", json!({"server_id": "42", "operation": "reset"})).await;
     let dry_run = rig.run(REBUILD, json!({"server_id": "42", "dry_run": true})).await;
     for run in [reset, dry_run] {
-        assert!(refusal(&rig, &run.id).await.contains("wiped no server"));
+        assert!(refusal(&rig, &run.id).await.contains("erased no disk"));
     }
     let command = rig.command();
     let id = command.begin(REBUILD, json!({"server_id": "42"})).await.id;

@@ -184,3 +184,33 @@ async fn a_reason_is_shown_also_by_members_and_makes_no_second_wipe() {
     let member = command.settled(&id).await.members.remove(0).run_id.unwrap();
     assert_eq!((command.run(&member).await.unwrap().reason.as_deref(), rig.wiped().len()), (Some("a new kernel"), 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_server_whose_install_has_failed_or_is_under_way_is_neither_current_nor_adopted() {
+    for (kind, status) in KINDS.iter().zip([None, None, Some("failed_deployment"), Some("ERROR")]) {
+        let mut rig = kind.rig("");
+        kind.run(&rig, kind.input(0, "a")).await;
+        let id = kind.server(&rig).id;
+        rig.config = format!("[pools.nodes]\nserver_ids = ['{id}']\ninput = {{ user_data = {:?} }}", script("a"));
+        kind.wait_out_rate_limit().await;
+        rig.sim.configure(|options| options.durations.wipe = Duration::from_secs(600));
+        match status {
+            Some(status) => rig.sim.change_server(&id, |server| server.status = Some(status.into())),
+            None => rig.sim.wipe_elsewhere(&id),
+        };
+        tokio::time::sleep(Duration::from_secs(30)).await;
+        assert_eq!(standings(&rig, true).await, [Standing::Drifted], "{:?}", kind.cloud);
+        assert_eq!(adopt(&rig, Default::default()).await, [AdoptOutcome::Refused], "{:?}", kind.cloud);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_daemon_keeps_the_last_requests_from_a_live_status() {
+    let (rig, _) = nodes(&pool_of("debian-12", "a"), 2);
+    converge(&rig).await;
+    rig.sim.spend_hetzner_allowance(3000);
+    let requests = rig.sim.ledger().requests.len();
+    let status = rig.daemon().status(StatusQuery { pool: None, live: true }).await.unwrap();
+    assert!(status.servers.is_empty() && status.errors[0].message.contains("kept for runs"), "{status:?}");
+    assert_eq!(rig.sim.ledger().requests.len(), requests + 1);
+}
