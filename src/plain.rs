@@ -1,4 +1,6 @@
-//! Keeps text from outside, such as a server's name or a cloud's message, from passing for anything but text.
+//! Makes text from outside, such as servers' names or a cloud's message, fit to show: short, and nothing but text.
+
+use std::borrow::Borrow;
 
 /// Control characters, and the marks that reorder text or break a line.
 pub fn steers_terminal(character: char) -> bool {
@@ -8,4 +10,14 @@ pub fn steers_terminal(character: char) -> bool {
 /// With a space for each character that [`steers_terminal`].
 pub fn one_line(text: &str) -> String {
     text.replace(steers_terminal, " ")
+}
+
+/// The first `most` items, and how many are left.
+pub fn first_few<Item: Borrow<str>>(items: &[Item], most: usize, separator: &str) -> String {
+    match items.split_at_checked(most) {
+        Some((first, rest)) if !rest.is_empty() => {
+            format!("{}{separator}and {} more", first.join(separator), rest.len())
+        }
+        _ => items.join(separator),
+    }
 }

@@ -11,6 +11,7 @@ use super::output::{Failure, note};
 use super::session::Session;
 use super::show;
 use crate::api::{Member, Submission};
+use crate::plain::first_few;
 
 pub const FLAG: &str = "--user-data-dir";
 /// The fields that choose the servers.
@@ -133,6 +134,5 @@ pub fn tell_of_broken(files: &[&Path]) {
 }
 
 fn some_of(names: &[String]) -> String {
-    let shown = names[..names.len().min(MOST_NAMED)].join(", ");
-    if names.len() > MOST_NAMED { format!("{shown} and {} more", names.len() - MOST_NAMED) } else { shown }
+    first_few(names, MOST_NAMED, ", ")
 }

@@ -2,6 +2,7 @@
 
 use super::plugin::proto::Diagnostic;
 use crate::api::{Error, Member, Run, State, output_text};
+use crate::plain::first_few;
 
 /// A message lists this many servers or warnings, and counts the rest.
 const MOST_LISTED: usize = 50;
@@ -37,12 +38,7 @@ pub fn member(member: &Member) -> String {
 
 /// The first few items, and how many are left.
 pub fn listed(items: &[String], separator: &str) -> String {
-    match items.split_at_checked(MOST_LISTED) {
-        Some((first, rest)) if !rest.is_empty() => {
-            format!("{}{separator}and {} more", first.join(separator), rest.len())
-        }
-        _ => items.join(separator),
-    }
+    first_few(items, MOST_LISTED, separator)
 }
 
 /// One summary for both, since under triggers Terraform shows only one warning.

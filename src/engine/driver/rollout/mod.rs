@@ -24,6 +24,7 @@ use crate::engine::model::admission::ServerHistory;
 use crate::engine::model::pace::{Tally, has_failed};
 use crate::engine::model::{Run, RunId, Time};
 use crate::engine::tables::Plans;
+use crate::plain::first_few;
 
 const MOST_WARNINGS: usize = 20;
 const MOST_NAMED: usize = 50;
@@ -180,8 +181,7 @@ fn describe(member: &Member) -> String {
 fn names(members: &[Member], is_meant: fn(&Member) -> bool) -> Option<String> {
     let names: Vec<_> =
         members.iter().filter(|member| is_meant(member)).map(|member| member.server_name.as_str()).collect();
-    let more = names.len().checked_sub(MOST_NAMED).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
-    (!names.is_empty()).then(|| names[..names.len().min(MOST_NAMED)].join(", ") + &more.unwrap_or_default())
+    (!names.is_empty()).then(|| first_few(&names, MOST_NAMED, ", "))
 }
 
 /// Whoever starts a rollout watches it, and not its members.
