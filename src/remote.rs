@@ -255,7 +255,7 @@ impl Service for Remote {
     }
 
     async fn rollback_diff(&self, id: &str) -> Result<Diff, Error> {
-        self.call(Method::GET, &["runs", id, "rollback"]).await
+        self.call(Method::POST, &["runs", id, "rollback", "preview"]).await
     }
 
     async fn rollback(&self, id: &str, trigger: Trigger, reason: Option<String>) -> Result<Run, Error> {

@@ -51,7 +51,11 @@ pub struct FieldDiff {
 impl Diff {
     /// The diff as viewers may see it.
     pub fn public(mut self) -> Self {
-        self.groups.iter_mut().for_each(|group| group.user_data = None);
+        let mut has_text = false;
+        for group in &mut self.groups {
+            has_text |= group.user_data.take().is_some_and(|parts| !parts.is_empty());
+        }
+        self.warnings.extend(has_text.then(|| "only operators are shown the user data".to_owned()));
         self
     }
 }

@@ -193,7 +193,7 @@ impl Session {
 
 fn heading(run: &Run, part: Part) -> Line {
     let how = if part == Part::Joined { "joining run" } else { "run" };
-    Line::new(Tone::Strong, format!("{} on {}", run.action, show::target(run)))
+    Line::new(Tone::Strong, show::title(run))
         .toned(Tone::Faint, format!(" ({how} {})", run.id))
         .text(run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default())
 }

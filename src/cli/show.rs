@@ -17,6 +17,13 @@ pub fn member(member: &Member) -> String {
     server(Some(&member.server_name), Some(&member.server_id))
 }
 
+pub fn title(run: &Run) -> String {
+    match &run.rollback_of {
+        Some(undone) => format!("rollback of run {undone} on {}", target(run)),
+        None => format!("{} on {}", run.action, target(run)),
+    }
+}
+
 /// What a run acts on, as far as it is known.
 pub fn target(run: &Run) -> String {
     let given = |field: &str| run.input.get(field).map(text::plain);
@@ -103,7 +110,7 @@ pub fn list(runs: &[Run]) -> Vec<Line> {
 }
 
 pub fn details(run: &Run) -> Vec<Line> {
-    let mut lines = vec![Line::new(Tone::Strong, format!("{} on {}", run.action, target(run)))];
+    let mut lines = vec![Line::new(Tone::Strong, title(run))];
     lines.extend([verdict(run), next_steps(run)].concat());
     let mut section = |title: &str, body: Vec<Line>| {
         if !body.is_empty() {

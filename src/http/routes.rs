@@ -46,9 +46,8 @@ pub fn all() -> Vec<Route> {
         Route::post("/v1/runs/{id}/retry", runs::retry)
             .named("retryRun", "Start a new run with the same input, and give that run")
             .gives::<Run>(),
-        Route::get("/v1/runs/{id}/rollback", runs::rollback_diff)
-            .named("diffRollback", "Show what a rollback would change, or why there can be none")
-            .for_operators()
+        Route::post("/v1/runs/{id}/rollback/preview", runs::rollback_diff)
+            .named("previewRollback", "Show what a rollback would change, or why there can be none")
             .gives::<Diff>(),
         Route::post("/v1/runs/{id}/rollback", runs::rollback)
             .named("rollBackRun", "Wipe the run's servers again with what they ran before, and give that rollout")
@@ -180,11 +179,6 @@ impl Route {
 
     fn named(self, name: &'static str, summary: &'static str) -> Self {
         Self { name, summary, ..self }
-    }
-
-    /// For a GET that spends a cloud's allowance on something that only an operator may then do.
-    fn for_operators(self) -> Self {
-        Self { access: Access::Operator, ..self }
     }
 
     fn filters<T: JsonSchema>(self) -> Self {

@@ -2,10 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use mailparse::ParsedMail;
 use mailparse::body::Body;
+use regex::{Captures, Regex};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use similar::algorithms::{Capture, Replace, myers};
@@ -264,17 +266,8 @@ impl Changes {
 
 /// Escapes what would let a line hide or reorder text on a terminal or a page.
 fn visible(line: &str) -> String {
-    let mut shown = String::with_capacity(line.len());
-    for character in line.chars() {
-        let is_unseen =
-            matches!(character, '\u{200b}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}');
-        if is_unseen || (character.is_control() && character != '\t') {
-            shown.extend(character.escape_default());
-        } else {
-            shown.push(character);
-        }
-    }
-    shown
+    static UNSEEN: LazyLock<Regex> = LazyLock::new(|| super::pattern(r"[\p{Cc}\p{Cf}\p{Zl}\p{Zp}--\t]"));
+    UNSEEN.replace_all(line, |found: &Captures| found[0].escape_default().to_string()).into_owned()
 }
 
 fn ended(text: &str) -> String {

@@ -29,9 +29,8 @@ pub use self::server::{BusyWait, PoolHooks, Queue, ServerDriver};
 use super::cleanup::Cleanup;
 use super::fleet::{Accounts, Slots};
 use super::live_config::LiveConfig;
-use super::model::Run;
 use super::model::run::{Blocker, End, Event, Phase, Reason, Verdict};
-use super::model::slot::Condition;
+use super::model::{Run, ServerKey};
 use super::node::{Job, Lifecycle};
 use super::tables::{OpenRuns, Runs, Secrets, unless_unreadable};
 use crate::api::Error;
@@ -109,9 +108,7 @@ impl Driver {
                 *end = End::stayed_busy(&run.shown_server_name().unwrap_or_default(), run.start_by());
             }
             let is_cut_short = match end.verdict {
-                Verdict::Refused => {
-                    run.is_left_to_next_tick(lease.now()) && !self.is_stuck(lease, &policy, &run).await?
-                }
+                Verdict::Refused => run.is_left_to_next_tick(lease.now()) && !self.is_stuck(lease, &run).await?,
                 // Nothing but its window makes a rollout end well before it has come to every member.
                 Verdict::Succeeded | Verdict::Skipped => run.has_untouched_members(),
                 Verdict::Failed | Verdict::Cancelled => false,
@@ -131,17 +128,18 @@ impl Driver {
     }
 
     /// Whether more time would not have helped, so that the next tick would fare no better and a person must be told.
-    async fn is_stuck(&self, lease: &Lease, policy: &Policy, run: &Run) -> Result<bool, Stop> {
-        Ok(match (run.phase(), policy.pool()) {
-            (Phase::Waiting(Reason::Slot { .. }), Some(pool)) => {
+    async fn is_stuck(&self, lease: &Lease, run: &Run) -> Result<bool, Stop> {
+        match (run.phase(), run.pool.as_ref().and_then(|terms| terms.find_in(&self.config.get()))) {
+            (Phase::Waiting(Reason::Lock { blocker, .. }), _) => Ok(*blocker != Blocker::AtWork),
+            // Whatever it waited for at first, the last is the window.
+            (Phase::Waiting(_), Some(pool)) => {
                 let state = lease.retry(|| async { unless_unreadable(self.slots.state(&pool).await) }).await?;
-                state.slots.values().any(|slot| slot.condition != Condition::Held)
+                let lacks_slot = |server: ServerKey| state.is_full_of_broken(&server.id, pool.max_unavailable);
+                Ok(state.tripped || run.server().is_some_and(lacks_slot))
             }
-            (Phase::Waiting(Reason::Lock { blocker, .. }), _) => *blocker != Blocker::AtWork,
-            (Phase::Waiting(reason), _) => matches!(reason, Reason::Breaker { .. }),
             // It was not waiting, so a hook has refused it.
-            _ => true,
-        })
+            _ => Ok(true),
+        }
     }
 
     async fn execute(

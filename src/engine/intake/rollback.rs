@@ -8,7 +8,8 @@ use serde_json::{Map, Value, json};
 
 use super::{Intake, NewRun, Preparer};
 use crate::api::{Error, Member, State, Submission, Trigger, TriggerKind};
-use crate::config::Schedule;
+use crate::clock::Clock;
+use crate::config::{Pool, Schedule};
 use crate::engine::fleet::Changes;
 use crate::engine::live_config::LiveConfig;
 use crate::engine::model::change::{Change, Earlier, Undo};
@@ -33,6 +34,7 @@ pub struct Rollbacks {
     pub preparer: Preparer,
     pub intake: Arc<Intake>,
     pub config: LiveConfig,
+    pub clock: Clock,
 }
 
 /// One server's part in a rollback.
@@ -230,6 +232,14 @@ impl Rollbacks {
             }
         }
         warnings.extend(self.schedule_warnings(servers));
+        let pool = source.pool.as_ref().and_then(|terms| terms.find_in(&self.config.get()));
+        let is_closed = |pool: &Arc<Pool>| pool.window.as_ref().is_some_and(|it| !it.is_open(self.clock.now()));
+        warnings.extend(pool.filter(is_closed).map(|pool| {
+            format!(
+                "a rollback waits for the window of pool {} too; if it cannot wait, take `window` out first",
+                pool.name
+            )
+        }));
         warnings.extend((source.request.trigger.kind == TriggerKind::Terraform).then(|| TERRAFORM_IS_BEHIND.into()));
         Ok(warnings)
     }

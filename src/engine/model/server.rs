@@ -71,7 +71,7 @@ pub struct NewestInput {
 
 /// Carrying out the request would undo a newer one.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("run {by} has built server {server_id} from newer input; to go back, submit this request anew")]
+#[error("run {by} has built server {server_id} from newer input; to install this all the same, submit it anew")]
 pub struct Overtaken {
     pub by: RunId,
     pub server_id: String,

@@ -124,6 +124,12 @@ impl PoolState {
         self.slots.len() + elsewhere.slots.keys().filter(|id| !self.slots.contains_key(*id)).count()
     }
 
+    /// Whether the server can get no slot until another is repaired.
+    pub fn is_full_of_broken(&self, server_id: &str, max_unavailable: usize) -> bool {
+        let broken = self.slots.values().filter(|slot| slot.condition != Condition::Held);
+        !self.slots.contains_key(server_id) && broken.count() >= max_unavailable
+    }
+
     pub fn recent_failures(&self, breaker: Breaker, now: Time) -> usize {
         self.failures.iter().filter(|failure| age(failure.at, now) < breaker.within).count()
     }

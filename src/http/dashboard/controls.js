@@ -157,7 +157,7 @@ const rollBack = (run) => ({
   body: [summary(run)],
   more: {
     failed: "This cannot be rolled back now",
-    read: async () => rollbackBody(await getSlow(runPath(run.id, "rollback"))),
+    read: async () => rollbackBody(await send("POST", runPath(run.id, "rollback/preview"))),
   },
   verb: "Wipe and roll back",
   danger: true,

@@ -100,15 +100,14 @@ fn no_reply_to_a_viewer_holds_user_data() {
     let mut shown_to_operators = 0;
     for path in paths.chain(["/v1/status?live=true".to_owned()]) {
         let reply = daemon.anonymous("GET", &path).token(VIEWER).send();
-        assert!(matches!(reply.status, 200 | 403) && !reply.text.contains("marker-"), "{path}: {}", reply.text);
+        assert!(reply.status == 200 && !reply.text.contains("marker-"), "{path}: {}", reply.text);
         shown_to_operators += usize::from(daemon.request("GET", &path).send().text.contains("marker-"));
     }
 
-    // Each run's diff, and that of the rollback for the later two, which viewers may not ask for.
-    assert_eq!(shown_to_operators, 6);
+    assert_eq!(shown_to_operators, ids.len(), "each run's diff");
     assert!(!daemon.logs().contains("marker-"));
     let rollback = format!("/v1/runs/{}/rollback", ids[2]);
-    daemon.anonymous("POST", &rollback).token(VIEWER).send().is(403);
+    daemon.anonymous("POST", &format!("{rollback}/preview")).token(VIEWER).send().is(403);
     daemon.wait_for_state(id(&daemon.request("POST", &rollback).send().is(200).json()), "succeeded");
     assert_eq!(world.sim.server("47").unwrap().user_data, Some(cloud_config("marker-old")));
 }

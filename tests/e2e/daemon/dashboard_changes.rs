@@ -157,7 +157,7 @@ fn a_rollback_that_is_refused_gives_the_reason_and_nothing_to_confirm() {
     assert_eq!(browser.texts(".heading button"), ["Retry"]);
     browser.open(&format!("{}/#/runs/{id}", daemon.url));
     browser.click(".heading button", "Roll back");
-    let refusal = daemon.request("GET", &format!("/v1/runs/{id}/rollback")).send().is(409).json();
+    let refusal = daemon.request("POST", &format!("/v1/runs/{id}/rollback/preview")).send().is(409).json();
     browser.sees("dialog .problem", &text(&refusal["detail"]).replace('`', ""));
     browser.sees("dialog .problem", "keep_revisions");
     assert_eq!(browser.texts("dialog :is(button, input):not([hidden])"), ["Go back"]);

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::image::{self, Image};
 use super::reinstall::Reinstall;
 use super::user_data::store_step;
-use super::wire::{Details, Phase, Source};
+use super::wire::{Details, Source};
 use super::{Vultr, watch};
 use crate::cloud::{Comparison, Operation, Wipe, Wiped};
 use crate::model::{CloudError, Power, Server, Setup, Stop, step};
@@ -38,7 +38,7 @@ impl Wipe for Install<'_> {
         let now = mark_of(&details);
         let wiped_since_mark = mark.is_some_and(|mark| mark != now);
         let mut comparison = Comparison { wiped_since_mark, mark: Some(now), ..Comparison::default() };
-        comparison.is_not_installed = details.phase == Phase::Installing;
+        comparison.is_not_installed = watch::shows_install(ctx, &details);
         if let Some(wanted) = self.image
             && let Some(same) = self.cloud.runs(&details, wanted).await?
         {

@@ -128,7 +128,7 @@ impl MemberCheck {
             Error::Unavailable(reason) => Stop::Failed(format!("could not list the servers: {reason}")),
             refusal => stop(refusal),
         })?;
-        say(format!("checking {} servers", ids.len()));
+        say(format!("checking each server, {} in all", ids.len()));
         let new_runs = ids.iter().map(|id| new_member(&self.preparer, run, rollout, id, true));
         let new_runs: Vec<_> = new_runs.collect::<Result<_, _>>().map_err(stop)?;
         let dry_runs = new_runs

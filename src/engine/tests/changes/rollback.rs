@@ -262,7 +262,7 @@ async fn on_stackit_a_disk_that_was_saved_is_not_wiped_and_no_old_volume_is_dele
     kind.run(&rig, kind.input(0, "good")).await;
     let mut input = kind.input(1, "bad");
     input["delete_old_boot_volume"] = true.into();
-    rig.sim.add_fault(Fault::new(FaultKind::JobFails).on("POST", "/servers"));
+    rig.sim.add_fault(Fault::new(FaultKind::JobFails).on("POST", "/servers").nth(2));
     let saved = kind.run(&rig, input.clone()).await;
     saved.is(State::Failed, "brought back from its old boot volume");
     assert!(refusal(&rig, &saved.id).await.contains("erased no disk"));
@@ -310,10 +310,13 @@ async fn only_a_wipe_that_has_ended_can_be_rolled_back() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn it_warns_of_a_schedule_that_would_undo_it() {
+async fn it_warns_of_a_schedule_that_would_undo_it_and_of_a_closed_window() {
     let input = format!("input = {{ user_data = {:?} }}\n", script("new"));
     let schedule = "[[schedules]]\nname = 'nightly'\ncron = '0 3 * * *'\npool = 'nodes'\naction = 'server_rebuild'";
-    let (rig, _, bad) = halted(&format!("{input}{schedule}")).await;
+    let (mut rig, _, bad) = halted(&input).await;
+    let closed = chrono::Timelike::hour(&(rig.clock.now() + chrono::TimeDelta::hours(12)));
+    rig.config += &format!("window = {{ cron = '0 {closed} * * *', duration = '1h' }}\n{schedule}");
     let plan = rig.command().rollback_diff(&bad.id).await.unwrap();
     assert!(plan.warnings[1].starts_with("schedule nightly asks for another build"), "{plan:?}");
+    assert!(plan.warnings[2].contains("waits for the window of pool nodes"), "{plan:?}");
 }
