@@ -120,11 +120,18 @@ fn real_replies_of_every_route_fit_the_openapi_document() {
     call("POST", "/hooks/{rule}", "sick", Some(json!({"host": "worker-1"})), 201);
     let rollout = json!({"action": "server_rebuild", "server_ids": ["48"], "image": "debian-12"});
     daemon.wait_for_state(&daemon.submit("server_rollout", rollout), "succeeded");
+    let newer = daemon.submit("server_rebuild", json!({"server_id": "48", "image": "ubuntu-24.04"}));
+    daemon.wait_for_state(&newer, "succeeded");
+    call("GET", "/v1/runs/{id}/diff", &newer, None, 200);
+    call("POST", "/v1/runs/{id}/rollback/preview", &newer, None, 200);
+    let back = call("POST", "/v1/runs/{id}/rollback", &newer, Some(json!({"reason": "wrong image"})), 200);
+    daemon.wait_for_state(text(&back["id"]), "succeeded");
+    call("POST", "/v1/pools/{name}/adopt", "workers", Some(json!({"server_ids": ["47"]})), 200);
     call("POST", "/v1/pools/{name}/reset", "workers", None, 200);
     for method in ["PUT", "GET", "DELETE"] {
         call(method, "/v1/freeze", "", None, 200);
     }
-    for path in ["/v1/runs", "/v1/status", "/v1/schedules", "/v1/accounts", "/v1/actions", "/v1/me"] {
+    for path in ["/v1/runs", "/v1/status", "/v1/schedules", "/v1/accounts", "/v1/actions", "/v1/me", "/v1/audit"] {
         call("GET", path, "", None, 200);
     }
     for path in ["/healthz", "/readyz", "/metrics", "/openapi.json"] {
