@@ -129,6 +129,7 @@ fn reword(message: &str) -> String {
         format!("unknown value; {}", suggest(name.trim_matches('`'), choices()))
     } else if found.starts_with("invalid type: ") || found.starts_with("invalid value: ") {
         let expected = match expected {
+            "i64" => "a whole number",
             "usize" => "a whole number, 0 or more",
             "a nonzero usize" => "a whole number, 1 or more",
             "a sequence" => "a list in [brackets]",
