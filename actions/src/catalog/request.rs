@@ -134,7 +134,7 @@ impl Request {
         }
     }
 
-    /// For a wiping action: it then reports its [findings](crate::Findings) and ends, whatever its checks would say.
+    /// For a wiping action: it then reports its [findings](crate::ports::Findings) and ends, whatever its checks would say.
     pub fn only_comparing(mut self) -> Self {
         self.given.only_compares = true;
         self
