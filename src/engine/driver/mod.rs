@@ -15,7 +15,10 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures::FutureExt;
+use futures::future::{OptionFuture, join};
+use parking_lot::Mutex;
 use rekindle_actions::{Account, Journal, Outcome, Request, Stop};
+use tokio::sync::oneshot;
 use tracing::Instrument;
 
 pub use self::admission::Admitter;
@@ -50,15 +53,24 @@ pub struct Driver {
     pub config: LiveConfig,
     pub metrics: Metrics,
     pub lifecycle: Lifecycle,
+    /// Closes once the task that was spawned last has come to its first wait.
+    pub last_start: Mutex<Option<oneshot::Receiver<()>>>,
 }
 
 impl Driver {
     pub fn spawn(self: &Arc<Self>, mut job: Job) {
         let driver = self.clone();
         let span = tracing::info_span!("run", run_id = &*job.run.id, action = job.run.latest.borrow().request.action);
+        // Tasks start in any order on several threads, but runs must reach their server's queue in the order given.
+        let (starting, start) = oneshot::channel();
+        let earlier_start = self.last_start.lock().replace(start);
         let task = async move {
+            OptionFuture::from(earlier_start).await;
             let lease = driver.leases.open(job.run.clone());
-            if driver.drive(&lease, job.request.take()).boxed().await.is_err() {
+            let drive = driver.drive(&lease, job.request.take()).boxed();
+            // `join` polls in this order, so the next task starts when this one first waits.
+            let (driven, ()) = join(drive, async { drop(starting) }).await;
+            if driven.is_err() {
                 driver.give_back(&lease).await.ok();
             }
             drop(job);

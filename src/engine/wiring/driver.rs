@@ -58,6 +58,7 @@ pub(super) fn driver(base: &Base, work: &Work, ports: &Ports) -> Driver {
         config: config.clone(),
     };
     Driver {
+        last_start: Default::default(),
         runs: tables.runs.clone(),
         open_runs: tables.open_runs.clone(),
         secrets: tables.secrets.clone(),
