@@ -118,7 +118,8 @@ async fn a_large_input_is_stored_in_encrypted_parts_outlives_a_crash_and_is_eras
     first.until(&id, |run| run.changed).await;
     drop(first);
     assert_eq!(rig.keys(&format!("data.{id}.")).await.len(), 3);
-    assert!(!rig.dump("").await.contains("hush"));
+    // With its dash, since this much random base64 now and then spells any four letters.
+    assert!(!rig.dump("").await.contains("hush-"));
 
     let second = rig.command();
     second.resume(None).await.unwrap();
