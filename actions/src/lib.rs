@@ -22,9 +22,12 @@ mod server;
 mod spelling;
 pub mod user_data;
 
-pub use catalog::{Definition, Fleet, Request, Rollout, ServerInput, catalog, find, rollback_input, wiping_action};
+pub use catalog::{
+    Definition, Fleet, Request, Rollout, ServerInput, build_behind_stand_ins, catalog, find, rollback_input,
+    wiping_action,
+};
 pub use cloud::{Account, LookupError, Scope, lint};
-pub use input::{Field, FieldKind, InputError};
+pub use input::{Field, FieldKind, InputError, check_line};
 pub use model::{
     Boot, BootStatus, Build, CloudKind, Effect, FieldPair, Journal, Member, Outcome, Progress, Proof, Selector, Server,
     Setup, State, Step, Stop, WayBack,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
-use rekindle_actions::{Account, Next, Server};
+use rekindle_actions::{Account, FieldPair, Next, Server, check_line};
 
 use super::driver::{Inspection, Inspector};
 use super::fleet::{Accounts, Membership, Revisions};
@@ -15,9 +15,6 @@ use super::tables::{Audit, Servers};
 use crate::api::{Act, AdoptOutcome, AdoptRequest, AdoptedServer, Adoption, AuditEntry, Error};
 use crate::clock::Clock;
 use crate::config::Pool;
-
-/// As for the `reason` of a run.
-const LONGEST_REASON: usize = 4096;
 
 pub struct Adopter {
     pub servers: Servers,
@@ -46,9 +43,7 @@ impl Adopter {
                 "pool {name} has no `input` that says what its servers run; add an image or user data to it"
             )));
         }
-        if request.reason.as_ref().is_some_and(|reason| reason.len() > LONGEST_REASON) {
-            return Err(Error::Invalid(format!("`reason` is longer than the limit of {LONGEST_REASON} bytes")));
-        }
+        request.reason.iter().try_for_each(|reason| check_line("reason", reason))?;
         let account = self.accounts.get(Some(&pool.account))?;
         let members = self.chosen(pool, &account, request.server_ids).await?;
         let checks: Vec<_> = members.iter().map(|server| self.check(pool, &account, server, by)).collect();
@@ -105,7 +100,7 @@ impl Adopter {
             return Err(Error::Conflict("the cloud shows an install that has failed or is under way".into()));
         }
         if !findings.contradicted.is_empty() {
-            let fields = findings.contradicted.join(" and ");
+            let fields = differences(&inspection).join(" and ");
             return Err(Error::Conflict(format!(
                 "the cloud shows that it differs from the pool's input in {fields}; wipe it, or change that input"
             )));
@@ -136,6 +131,16 @@ impl Adopter {
         let is_recorded = self.revisions.record(key, seen, new.clone(), &inspection.request.secrets_to_keep()).await?;
         if is_recorded { Ok(candidate) } else { Err(at_work()) }
     }
+}
+
+/// With both values, where the cloud shows its own.
+fn differences(Inspection { request, findings }: &Inspection) -> Vec<String> {
+    let pairs = findings.shown.beside(&request.setup());
+    let describe = |name: &String| match pairs.iter().find(|pair| pair.name == name) {
+        Some(FieldPair { before: Some(shown), after: Some(wanted), .. }) => format!("{name}: {shown}, not {wanted}"),
+        _ => name.clone(),
+    };
+    findings.contradicted.iter().map(describe).collect()
 }
 
 fn at_work() -> Error {

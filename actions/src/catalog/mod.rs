@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-pub use self::request::Request;
+pub use self::request::{Request, build_behind_stand_ins};
 pub use self::rollback::{ServerInput, rollback_input};
 pub use self::rollout::{Fleet, Rollout};
 use crate::input::{self, Common, Field, InputError, Shape, Target, Wiping};

@@ -15,6 +15,9 @@ use crate::run::{Context, Given};
 use crate::server::{self, Action};
 use crate::user_data::{self, Format};
 
+/// How the stand-in for user data begins.
+const DIGEST: &str = "sha256:";
+
 /// It holds user data, so it has no `Debug`.
 #[derive(Clone)]
 pub struct Request {
@@ -134,7 +137,7 @@ impl Request {
         }
     }
 
-    /// For a wiping action: it then reports its [findings](crate::ports::Findings) and ends, whatever its checks would say.
+    /// A wiping action then reports its [findings](crate::ports::Findings) and ends, whatever its checks would say.
     pub fn only_comparing(mut self) -> Self {
         self.given.only_compares = true;
         self
@@ -224,8 +227,8 @@ impl Request {
         for field in self.definition.fields() {
             let Some(text) = self.fields.get(&field.name).and_then(Value::as_str) else { continue };
             let stand_in = match text.split_once(['?', '@']) {
-                _ if field.secret => format!("sha256:{}", user_data::revision(text, Format::in_input(&self.fields))),
-                Some(_) if field.name.ends_with("_url") => "(hidden: it may hold a credential)".to_owned(),
+                _ if field.secret => format!("{DIGEST}{}", user_data::revision(text, Format::in_input(&self.fields))),
+                Some(_) if is_url(&field.name) => "(hidden: it may hold a credential)".to_owned(),
                 _ => continue,
             };
             shown.insert(field.name.clone(), stand_in.into());
@@ -233,6 +236,17 @@ impl Request {
         }
         (shown, secrets)
     }
+}
+
+/// Puts right a build that was parsed from `shown`, the first part of [`Request::split_secrets`]. A URL is left out,
+/// since it may be a stand-in.
+pub fn build_behind_stand_ins(parsed: Build, shown: &Map<String, Value>) -> Build {
+    let revision = shown.get(Build::USER_DATA).and_then(|text| text.as_str()?.strip_prefix(DIGEST));
+    parsed.without(is_url).field(Build::USER_DATA, revision)
+}
+
+fn is_url(field: &str) -> bool {
+    field.ends_with("_url")
 }
 
 /// Leaves out whatever equals "omitted", so that a field added later changes no stored fingerprint.
@@ -269,6 +283,16 @@ mod tests {
 
     fn fingerprint(input: Value) -> String {
         parse("server_rebuild", input).unwrap().fingerprint
+    }
+
+    #[test]
+    fn the_input_that_a_run_shows_gives_its_build_but_for_the_urls() {
+        let input = json!({"server_id": "1", "hostname": "a", "user_data": "#!/bin/sh\r\necho a\r\n"});
+        let mut with_url = input.clone();
+        with_url["ipxe_url"] = "https://boot.example/script?token=a".into();
+        let shown = parse("server_reinstall", with_url).unwrap().split_secrets().0;
+        let parsed = Build::default().field("hostname", Some("a")).field("ipxe_url", shown["ipxe_url"].as_str());
+        assert_eq!(build_behind_stand_ins(parsed, &shown), *parse("server_reinstall", input).unwrap().build());
     }
 
     #[test]

@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 pub(crate) use common::{Common, Span, Target, UserName, Wiping};
 pub use shape::{Field, FieldKind};
 pub(crate) use shape::{Shape, schema_of, secret};
+pub use tidy::check_line;
 pub(crate) use tidy::tidy;
 
 /// Names the field, the cause and the way out.

@@ -67,18 +67,36 @@ fn tidy_text(field: &Field, value: Value) -> Result<Value, InputError> {
     if field.secret {
         // Secret fields hold user data.
         user_data::refuse_huge(text.len()).map_err(|error| InputError::new(format!("in `{}`, {error}", field.name)))?;
+        refuse_blank(&field.name, &text)?;
+    } else {
+        check_line(&field.name, &text)?;
     }
-    if text.trim().is_empty() {
-        fault("is empty; give it a value or leave it out (is a variable unset?)")
-    } else if !field.secret && text.len() > LONGEST_TEXT {
-        fault(&format!("is longer than the limit of {LONGEST_TEXT} bytes"))
-    } else if !field.secret && text.chars().any(char::is_control) {
-        fault("holds a line break or another control character; remove it")
-    } else if !field.choices.is_empty() && !field.choices.contains(&text) {
+    if !field.choices.is_empty() && !field.choices.contains(&text) {
         fault(&format!("cannot be {}; choose one of {}", quote(&text), field.choices.join(", ")))
     } else {
         Ok(text.into())
     }
+}
+
+/// The rules for any field of text that is no secret.
+pub fn check_line(name: &str, text: &str) -> Result<(), InputError> {
+    refuse_blank(name, text)?;
+    if text.len() > LONGEST_TEXT {
+        Err(InputError::new(format!("`{name}` is longer than the limit of {LONGEST_TEXT} bytes")))
+    } else if text.chars().any(char::is_control) {
+        Err(InputError::new(format!("`{name}` holds a line break or another control character; remove it")))
+    } else {
+        Ok(())
+    }
+}
+
+fn refuse_blank(name: &str, text: &str) -> Result<(), InputError> {
+    if text.trim().is_empty() {
+        return Err(InputError::new(format!(
+            "`{name}` is empty; give it a value or leave it out (is a variable unset?)"
+        )));
+    }
+    Ok(())
 }
 
 fn unknown(owner: &str, fields: &[Field], name: &str) -> InputError {

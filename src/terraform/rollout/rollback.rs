@@ -6,16 +6,13 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use chrono::{DateTime, Utc};
-use rekindle_actions::Build;
-use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
+use rekindle_actions::{Build, build_behind_stand_ins};
 
 use super::ledger::{Ledger, Restored};
 use super::refresh::find;
 use super::wanted::build_from;
 use crate::api::{Error, Run, RunQuery, Service, TriggerKind};
 use crate::terraform::forecast::servers_of;
-use crate::terraform::schema::USER_DATA;
 
 /// Only people ask for a rollback. Naming their triggers keeps the runs of a busy schedule from being read in each plan.
 const TRIGGERS: [TriggerKind; 2] = [TriggerKind::Cli, TriggerKind::Http];
@@ -105,24 +102,14 @@ async fn look_up(roots: &mut Roots<'_>, rollback: &Run, revision: String) -> Res
         Some(asked) => roots.of(&asked.id).await? == roots.of(&rollback.id).await?,
         None => false,
     };
-    let fields = asked.and_then(shown_fields).unwrap_or_default().with(&shown_user_data(&rollback.input));
+    let fields = build_behind_stand_ins(asked.and_then(shown_fields).unwrap_or_default(), &rollback.input);
     Ok(Restored { revision, fields, is_of_change })
 }
 
 /// The build that a run asked for, as far as its input shows it.
 fn shown_fields(run: &Run) -> Option<Build> {
     let build = build_from(rekindle_actions::find(&run.action).ok()?, run.input.clone()).ok()?;
-    let mut digests: BTreeMap<String, String> = serde_json::from_value(json!(build)).ok()?;
-    // A run may show a stand-in for a URL, as it does for user data.
-    digests.retain(|name, _| !name.ends_with("_url"));
-    Some(serde_json::from_value::<Build>(json!(digests)).ok()?.with(&shown_user_data(&run.input)))
-}
-
-/// A run shows the SHA-256 of its user data, of which a build has the digest. Both are stored formats.
-fn shown_user_data(input: &serde_json::Map<String, Value>) -> Build {
-    let shown = input.get(USER_DATA).and_then(|text| text.as_str()?.strip_prefix("sha256:"));
-    let digest = shown.map(|shown| hex::encode(&Sha256::digest(json!(shown).to_string())[..16]));
-    digest.and_then(|digest| serde_json::from_value(json!({USER_DATA: digest})).ok()).unwrap_or_default()
+    Some(build_behind_stand_ins(build, &run.input))
 }
 
 /// The run that this one undoes, belongs to or retries.
@@ -148,17 +135,5 @@ impl Roots<'_> {
                 None => return Ok(id),
             }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn what_a_run_shows_of_user_data_gives_the_digest_that_a_build_has() {
-        let input = json!({"server_id": "1", "user_data": "#!/bin/sh\r\necho {{ server.name }}\r\n"});
-        let request = rekindle_actions::find("server_rebuild").unwrap().parse(input).unwrap();
-        assert_eq!(shown_user_data(&request.split_secrets().0), *request.build());
     }
 }

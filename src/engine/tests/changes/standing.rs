@@ -113,6 +113,26 @@ async fn another_image_is_drift_and_if_changed_puts_it_right() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_reason_for_an_adoption_is_held_to_the_rules_for_that_of_a_run() {
+    let (rig, _) = nodes(&pool_of("debian-12", "a"), 1);
+    for (reason, cause) in [(" ", "is empty"), ("a\nb", "line break"), (&"a".repeat(4097), "limit of 4096 bytes")] {
+        let request = AdoptRequest { reason: Some(reason.into()), ..Default::default() };
+        let error = rig.command().adopt("nodes", request, "tester").await.unwrap_err().to_string();
+        assert!(error.starts_with("`reason`") && error.contains(cause), "{error}");
+    }
+    assert!(rig.keys("audit.").await.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_adoption_names_both_images() {
+    let (rig, ids) = nodes(&pool_of("debian-12", "a"), 1);
+    rig.sim.change_server(&ids[0], |server| server.image = "debian-13".into());
+    let refused = rig.command().adopt("nodes", Default::default(), "tester").await.unwrap().servers.remove(0);
+    let message = refused.message.unwrap();
+    assert!(message.contains("in image: debian-13 (") && message.contains("), not debian-12;"), "{message}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn user_data_that_was_edited_at_the_cloud_is_drift_and_is_not_adopted() {
     let kind = &KINDS[1];
     let mut rig = kind.rig("");
