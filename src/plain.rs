@@ -21,3 +21,7 @@ pub fn first_few<Item: Borrow<str>>(items: &[Item], most: usize, separator: &str
         _ => items.join(separator),
     }
 }
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

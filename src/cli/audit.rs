@@ -4,6 +4,7 @@ use super::output::{Exit, Outcome, note};
 use super::session::Session;
 use super::text::{self, Line, or_dash, table};
 use crate::api::{AuditEntry, AuditQuery};
+use crate::plain::count;
 
 /// `--json` has them all.
 const MOST_LISTED: usize = 5;
@@ -25,7 +26,7 @@ fn lines(entries: &[AuditEntry]) -> Vec<Line> {
         let servers = match entry.server_ids.len() {
             0 => None,
             1..=MOST_LISTED => Some(entry.server_ids.join(", ")),
-            count => Some(text::count(count, "server")),
+            number => Some(count(number, "server")),
         };
         vec![
             text::time(entry.at).into(),

@@ -14,6 +14,7 @@ use super::text::{self, Line, Tone, indented, labelled};
 use crate::api::{Error, Service, Standing, StatusQuery};
 use crate::config::{Config, SshConfig, StoreKind};
 use crate::engine::Engine;
+use crate::plain::count;
 use crate::{ssh, trigger};
 
 const PREVIEWED_TIMES: usize = 5;
@@ -173,7 +174,7 @@ impl Report {
             if servers.is_empty() {
                 self.warnings.push(format!("pool {name} selects no server"));
             }
-            self.pools.push(Finding { name: name.clone(), found: text::count(servers.len(), "server") });
+            self.pools.push(Finding { name: name.clone(), found: count(servers.len(), "server") });
             for server in servers {
                 let shown = show::server(Some(&server.server_name), Some(&server.server_id));
                 if server.standing == Standing::Gone {

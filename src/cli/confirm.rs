@@ -7,6 +7,7 @@ use super::session::Session;
 use super::text::{self, Line, Tone, indented};
 use super::{diff, show};
 use crate::api::{Diff, DiffEffect, Run};
+use crate::plain::count;
 
 /// Whether a person can both read a question and answer it.
 pub fn can_ask() -> bool {
@@ -51,7 +52,7 @@ pub async fn erase(session: &mut Session, run: &Run, servers: &[String]) -> Resu
     }
     let spared = run.members.len().saturating_sub(servers.len());
     if spared > 0 {
-        note(format!("Unchanged, and skipped unless that changes meanwhile: {}.", text::count(spared, "server")));
+        note(format!("Unchanged, and skipped unless that changes meanwhile: {}.", count(spared, "server")));
     }
     if let Some(pool) = ignored_pool(run) {
         note(format!(
@@ -64,7 +65,7 @@ pub async fn erase(session: &mut Session, run: &Run, servers: &[String]) -> Resu
 /// Shows what a rollback does, and fails unless the person agrees.
 pub async fn roll_back(session: &mut Session, plan: &Diff) -> Result<(), Failure> {
     notes(diff::lines(plan));
-    let servers = text::count(plan.groups.iter().map(|group| group.servers.len()).sum(), "server");
+    let servers = count(plan.groups.iter().map(|group| group.servers.len()).sum(), "server");
     note(Line::from("The rollback will ").toned(Tone::Bad, "ERASE").text(format!(" {servers} once more.")));
     go_on(session).await
 }

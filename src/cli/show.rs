@@ -2,6 +2,7 @@
 
 use super::text::{self, Line, Tone, indented, labelled, or_dash, table};
 use crate::api::{Boot, Member, Run, State, Step, output_text};
+use crate::plain::count;
 
 const LONGEST_LISTED_REASON: usize = 60;
 
@@ -28,7 +29,7 @@ pub fn title(run: &Run) -> String {
 pub fn target(run: &Run) -> String {
     let given = |field: &str| run.input.get(field).map(text::plain);
     if !run.members.is_empty() {
-        return text::count(run.members.len(), "server");
+        return count(run.members.len(), "server");
     }
     let name = run.server_name.clone().or_else(|| given("server_name"));
     match (name, run.server_id.clone().or_else(|| given("server_id"))) {

@@ -9,8 +9,8 @@ use tempfile::NamedTempFile;
 
 use super::args::Store;
 use super::output::{Exit, Failure, Outcome, note};
-use super::text::count;
 use crate::connect::{self, Options};
+use crate::plain::count;
 
 pub async fn execute(command: Store, options: Options) -> Outcome {
     let (verb, documents) = match command {

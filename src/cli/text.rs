@@ -144,10 +144,6 @@ pub fn duration(span: TimeDelta) -> String {
     }
 }
 
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
 /// The name that a value of one of the API's enums has in JSON.
 pub fn word(value: impl serde::Serialize) -> String {
     serde_json::to_value(value).map(|value| plain(&value)).unwrap_or_default()

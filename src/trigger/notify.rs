@@ -11,7 +11,7 @@ use super::cloud_event::{self, CloudEvent};
 use crate::api::{Run, State};
 use crate::config::NotifyFormat;
 use crate::engine::{Engine, Sink};
-use crate::plain::one_line;
+use crate::plain::{count, one_line};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -61,7 +61,7 @@ fn slack_message(run: &Run) -> Value {
         (Some(name), Some(id), _) => format!("{name} ({id})"),
         (Some(server), None, _) | (None, Some(server), _) => server.clone(),
         (None, None, Some(pool)) => format!("pool {pool}"),
-        (None, None, None) => format!("{} servers", run.members.len()),
+        (None, None, None) => count(run.members.len(), "server"),
     };
     let next = match run.state {
         State::AwaitingApproval => "approve",

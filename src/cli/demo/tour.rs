@@ -10,9 +10,10 @@ use super::{Stage, cloud_config, server};
 use crate::api::{State, Submission};
 use crate::cli::output::{Exit, Failure, Outcome, Output, print};
 use crate::cli::session::{Part, Session, trigger};
-use crate::cli::text::{Line, Tone, count};
+use crate::cli::text::{Line, Tone};
 use crate::connect::Connection;
 use crate::engine::{Engine, Role};
+use crate::plain::count;
 
 const WORKERS: usize = 6;
 /// A simulated server whose user data holds this command never answers again.

@@ -141,7 +141,7 @@ impl Driver {
 
     /// Whether more time would not have helped, so that the next tick would fare no better and a person must be told.
     async fn is_stuck(&self, lease: &Lease, run: &Run) -> Result<bool, Stop> {
-        match (run.phase(), run.pool.as_ref().and_then(|terms| terms.find_in(&self.config.get()))) {
+        match (run.phase(), run.pool_in(&self.config.get())) {
             (Phase::Waiting(Reason::Lock { blocker, .. }), _) => Ok(*blocker != Blocker::AtWork),
             // Whatever it waited for at first, the last is the window.
             (Phase::Waiting(_), Some(pool)) => {

@@ -33,7 +33,7 @@ pub enum Reload {
 impl Policy {
     /// A run is adopted only where its pool has every hook that the run began with.
     pub fn of(run: &Run, config: LiveConfig) -> Self {
-        let pool = run.pool.as_ref().and_then(|terms| terms.find_in(&config.get()));
+        let pool = run.pool_in(&config.get());
         Self { config, state: Mutex::new(State { pool, is_fixed: run.has_begun() }) }
     }
 

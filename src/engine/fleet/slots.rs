@@ -93,7 +93,7 @@ impl Slots {
 
     /// Applies the end of `run` to its slot, and to its pool's breaker.
     pub async fn end(&self, run: &Run) -> Result<(), Error> {
-        let pool = run.pool.as_ref().and_then(|terms| terms.find_in(&self.config.get()));
+        let pool = run.pool_in(&self.config.get());
         for (name, _) in self.stored_for(run).await?.iter().filter(|(_, state)| state.awaits_end_of(run)) {
             let mut others = PoolState::default();
             if let Some(pool) = pool.as_ref().filter(|_| !run.state().is_good()) {

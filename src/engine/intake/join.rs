@@ -100,7 +100,7 @@ impl Joiner {
 
     /// A run waits for as long as any request that joined it would have.
     async fn extend_deadline(&self, run: Run, new: &Run) -> Result<Run, Error> {
-        let pool = run.pool.as_ref().and_then(|terms| terms.find_in(&self.config.get()));
+        let pool = run.pool_in(&self.config.get());
         let join = Event::Join { until: new.request.start_by(pool.as_deref()) };
         Ok(self.apply(&run.id, join).await?.unwrap_or(run))
     }

@@ -54,7 +54,7 @@ impl Preparer {
 
     /// A retry or a member of `source`, which has its trigger and its required pool.
     pub fn derived(&self, request: Request, source: &Run) -> Result<NewRun, Error> {
-        let pool_now = source.pool.as_ref().and_then(|terms| terms.find_in(&self.config.get()));
+        let pool_now = source.pool_in(&self.config.get());
         let required = source.request.required_pool.as_ref();
         let pool = required.map(|name| pool_now.map_or_else(|| name.to_string(), |pool| pool.name.clone()));
         self.prepare(request, Submission { pool, ..Submission::new("", Value::Null, source.request.trigger.clone()) })

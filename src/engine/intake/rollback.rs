@@ -117,7 +117,7 @@ impl Rollbacks {
         let mut input =
             rollback_input(&action, &source.request.input, servers.into_iter().map(|it| it.input).collect());
         input.extend(own_fields.as_object().cloned().unwrap_or_default());
-        let pool = source.pool.as_ref().and_then(|terms| terms.find_in(&self.config.get()));
+        let pool = source.pool_in(&self.config.get());
         let pool = pool.filter(|_| source.request.required_pool.is_some()).map(|pool| pool.name.clone());
         let submission = Submission { pool, ..Submission::new("server_rollout", input.into(), trigger) };
         let mut new = self.preparer.submitted(submission)?;
@@ -232,7 +232,7 @@ impl Rollbacks {
             }
         }
         warnings.extend(self.schedule_warnings(servers));
-        let pool = source.pool.as_ref().and_then(|terms| terms.find_in(&self.config.get()));
+        let pool = source.pool_in(&self.config.get());
         let is_closed = |pool: &Arc<Pool>| pool.window.as_ref().is_some_and(|it| !it.is_open(self.clock.now()));
         warnings.extend(pool.filter(is_closed).map(|pool| {
             format!(
@@ -253,7 +253,7 @@ impl Rollbacks {
                 return false;
             };
             servers.iter().any(|server| {
-                let pool = server.undone.pool.as_ref().and_then(|terms| terms.find_in(&config));
+                let pool = server.undone.pool_in(&config);
                 pool.is_some_and(|pool| pool.name == schedule.pool) && !server.earlier.build.covers(tick.build())
             })
         };

@@ -5,6 +5,7 @@ use std::fmt;
 use rekindle_actions::Rollout;
 
 use crate::api::{Member, State};
+use crate::plain::count;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Tally {
@@ -63,7 +64,7 @@ impl Tally {
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} of {} servers done", self.succeeded + self.skipped, self.total)?;
+        write!(f, "{} of {} done", self.succeeded + self.skipped, count(self.total, "server"))?;
         let parts = [
             (self.skipped, "unchanged"),
             (self.at_work, "under way"),

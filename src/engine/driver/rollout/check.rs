@@ -20,6 +20,7 @@ use crate::engine::model::change::Change;
 use crate::engine::model::run::{PoolTerms, RolloutProgress, Work};
 use crate::engine::model::{Run, ServerKey, Time};
 use crate::engine::tables::{Runs, Servers, unless_unreadable};
+use crate::plain::count;
 
 /// Keeps a rollout's record within one NATS message.
 const MOST_MEMBERS: usize = 2000;
@@ -62,8 +63,9 @@ impl Checked {
 pub fn passed(members: &[Member], request: &Request) -> Outcome {
     let changing = names(members, |member| member.would_change == Some(true));
     let message = format!(
-        "dry run: all {} servers passed every check. Would {}: {}",
-        members.len(),
+        "dry run: {}{} passed every check. Would {}: {}",
+        if members.len() > 1 { "all " } else { "" },
+        count(members.len(), "server"),
         if request.wipes() { "wipe" } else { "change" },
         changing.as_deref().unwrap_or("none")
     );
@@ -197,7 +199,7 @@ impl MemberCheck {
                 (servers, format!("the selector {text:?} matches no server"))
             }
             Fleet::Pool(name) => {
-                let renamed = run.pool.as_ref().and_then(|terms| terms.find_in(&self.config.get()));
+                let renamed = run.pool_in(&self.config.get());
                 let pool = renamed.map_or_else(|| self.config.pool(name), Ok)?;
                 let (servers, missing) = self.membership.members(&pool).await?;
                 if !missing.is_empty() {
@@ -255,9 +257,9 @@ fn refuse_unfit(checked: &[Run]) -> Result<(), Stop> {
     let reason = |run: &&Run| format!("{}: {}", run.shown_server_id().unwrap_or_default(), run.message());
     let reasons: Vec<_> = unfit.iter().take(MOST_NAMED).map(reason).collect();
     let message = format!(
-        "{} of {} servers did not pass the checks, so none was touched. {}",
+        "{} of {} did not pass the checks, so none was touched. {}",
         unfit.len(),
-        checked.len(),
+        count(checked.len(), "server"),
         reasons.join(". ")
     );
     Err(if unfit.iter().any(|run| run.state() == State::Refused) {

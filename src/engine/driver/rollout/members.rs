@@ -107,7 +107,7 @@ impl MemberRuns {
             let mut new =
                 new_member(&self.preparer, parent, rollout, server_id, false)?.with_id(parent.id.member(server_id));
             // The first members keep the rollout's deadline, and all keep its window: none waits for the next night's.
-            let pool = parent.pool.as_ref().and_then(|terms| terms.find_in(&self.config.get()));
+            let pool = parent.pool_in(&self.config.get());
             let has_window = pool.as_ref().is_some_and(|pool| pool.window.is_some());
             if is_among_first || (has_window && parent.request.start_within.is_none()) {
                 new.run.request.published_at = parent.request.published_at;

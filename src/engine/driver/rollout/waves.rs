@@ -118,7 +118,7 @@ impl<'a> Waves<'a> {
 
     fn start_or_halt(&mut self, is_cancelled: bool, now: Time) -> Option<Delay> {
         let tally = Tally::of(&self.progress.members);
-        let pool = self.lease.read(|run| run.pool.as_ref()?.find_in(&self.config.get()));
+        let pool = self.lease.read(|run| run.pool_in(&self.config.get()));
         let slots = pool.map_or(usize::MAX, |pool| pool.max_unavailable);
         let batch = self.rollout.batch.min(slots);
         // A member that waited for the slot of a busy one would keep that one from being asked again.

@@ -325,6 +325,11 @@ impl Run {
         Some(ServerKey::new(self.request.cloud, target.new_id.as_ref().or(target.id.as_ref())?))
     }
 
+    /// The run's pool as `config` has it.
+    pub fn pool_in(&self, config: &Config) -> Option<Arc<Pool>> {
+        self.pool.as_ref()?.find_in(config)
+    }
+
     pub fn change(&self) -> Option<&Change> {
         self.target()?.change.as_deref()
     }
