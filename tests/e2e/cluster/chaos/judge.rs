@@ -1,5 +1,7 @@
 //! Compares the runs of a storm with the simulator's ledger.
 
+use std::collections::BTreeSet;
+
 use chrono::{DateTime, Utc};
 use rekindle_sim::Ledger;
 use serde_json::Value;
@@ -51,17 +53,29 @@ fn was_overtaken(run: &Value, runs: &[&Value], ledger: &Ledger) -> bool {
         })
 }
 
-/// Gives the number of ticks, and of those that were not skipped.
-pub fn judge_schedule(runs: &[&Value], ledger: &Ledger, began: DateTime<Utc>, calm: DateTime<Utc>) -> (usize, usize) {
+/// Gives the number of ticks.
+pub fn judge_ticks(runs: &[&Value], began: DateTime<Utc>, calm: DateTime<Utc>) -> usize {
     let mut minutes = Vec::from_iter(runs.iter().copied().filter_map(minute_of));
     minutes.sort_unstable();
     assert!(minutes.windows(2).all(|pair| pair[0] + 1 == pair[1]), "a tick has no run, or two: {runs:#?}");
     assert!(minutes[0] <= began.timestamp() / 60 + 1 && minutes[minutes.len() - 1] >= calm.timestamp() / 60);
-    let rollouts =
-        Vec::from_iter(runs.iter().filter(|run| run["action"] == "server_rollout" && run["state"] != "skipped"));
-    rollouts.iter().for_each(|run| assert_eq!(run["state"], "succeeded", "{run:#}"));
+    minutes.len()
+}
+
+/// A blow between a member's intent and its request needs a person, which halts the rollout. No other may fail.
+/// Gives the number of ticks that were not skipped, and of their members.
+pub fn judge_rollouts(runs: &[&Value], ledger: &Ledger, resolved: &BTreeSet<String>) -> (usize, usize) {
+    let (rollouts, members): (Vec<&Value>, Vec<&Value>) = runs.iter().partition(|run| run["parent"].is_null());
+    let rollouts = Vec::from_iter(rollouts.into_iter().filter(|run| run["state"] != "skipped"));
+    members.iter().for_each(|run| assert_eq!(run["state"], "succeeded", "{run:#}"));
+    for rollout in &rollouts {
+        let own = Vec::from_iter(members.iter().filter(|member| member["parent"] == rollout["id"]));
+        let has_halted = rollout["state"] == "failed" && own.iter().any(|run| resolved.contains(text(&run["id"])));
+        assert!(has_halted || (rollout["state"] == "succeeded" && own.len() == SCHEDULED.len()), "{rollout:#}");
+    }
     let ledger = only(ledger, |server| SCHEDULED.contains(&server));
-    assert_eq!(SCHEDULED.map(|server| ledger.wipes_of(server)), [rollouts.len(); 2]);
+    let runs_on = |server: &str| members.iter().filter(|run| run["server_id"] == server).count();
+    assert_eq!(SCHEDULED.map(|server| ledger.wipes_of(server)), SCHEDULED.map(runs_on));
     assert!(ledger.most_out_at_once() <= 1);
-    (minutes.len(), rollouts.len())
+    (rollouts.len(), members.len())
 }

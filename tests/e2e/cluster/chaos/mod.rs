@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 use tokio::time::{sleep, timeout};
 
-use self::judge::{judge_requests, judge_schedule};
+use self::judge::{judge_requests, judge_rollouts, judge_ticks};
 use super::Cluster;
 use super::link::Link;
 use crate::support::nats::{CLIENT_USER, NatsServer};
@@ -68,7 +68,8 @@ fn storm(seed: u64, count: usize) {
 
     let (scheduled, requested): (Vec<_>, Vec<_>) = runs.iter().partition(|run| run["trigger"]["kind"] == "schedule");
     let (most_out, overtaken) = judge_requests(&requested, &ledger, &nodes, count);
-    let (ticks, rollouts) = judge_schedule(&scheduled, &ledger, began, calm);
+    let ticks = judge_ticks(&scheduled, began, calm);
+    let (rollouts, members) = judge_rollouts(&scheduled, &ledger, &storm.resolved);
     let [wipe_requests, wipe_replies] = losses(&ledger, "POST");
     let [read_requests, read_replies] = losses(&ledger, "GET");
     let helped = storm.resolved.len();
@@ -84,13 +85,13 @@ fn storm(seed: u64, count: usize) {
     );
     println!("schedule: {ticks} ticks with one run each, of which {rollouts} were rollouts");
     println!("refused, as a newer request had built the server: {overtaken}");
-    let wiping = count - overtaken + rollouts * SCHEDULED.len();
+    let wiping = count - overtaken + members;
     println!("needed a person: {helped} of {wiping} runs ({:.1}%)", 100.0 * helped as f64 / wiping as f64);
 }
 
 fn add_cloud_faults(sim: &Sim, nodes: &[String]) {
     let losses = [Loss::Reset, Loss::BadGateway, Loss::GatewayTimeout];
-    // A scheduled server loses no wipe: that would halt its rollout, and the ticks are judged by their rollouts.
+    // A scheduled server loses no wipe: that would halt its rollout, and keep the next tick from having one.
     for (index, (node, loss)) in nodes.iter().zip(losses.iter().cycle()).enumerate() {
         let lost = Fault::new(FaultKind::RequestLost(*loss)).on("POST", "/rebuild").server(node);
         // The first two lose one for certain, so that a short storm has some.
