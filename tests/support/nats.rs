@@ -200,8 +200,8 @@ impl Drop for NatsServer {
     }
 }
 
-/// A port below the range that the kernel hands out, so that no other connection takes it while its node is down.
-fn free_port() -> u16 {
+/// A port below the range that the kernel hands out, so that no other connection takes it while nothing listens.
+pub fn free_port() -> u16 {
     static TAKEN: Mutex<Vec<u16>> = Mutex::new(Vec::new());
     let mut taken = TAKEN.lock().unwrap();
     let mut candidates = std::iter::repeat_with(|| fastrand::u16(10_000..32_000));

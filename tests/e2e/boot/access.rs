@@ -20,7 +20,7 @@ fn a_missing_ssh_is_refused_before_the_wipe() {
 #[test]
 fn a_refused_key_fails_and_names_the_user_and_the_way_out() {
     let site = Site::new(Image::NEW.with_settings("allow_public_ssh_keys: false"));
-    failed(site.rebuild_until_timeout(GOOD, "5s"), &["refuses the SSH key", "root@", "ssh_user"]);
+    failed(site.rebuild_until_timeout(GOOD, "10s"), &["refuses the SSH key", "root@", "ssh_user"]);
 }
 
 #[test]

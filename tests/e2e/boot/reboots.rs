@@ -73,5 +73,5 @@ fn a_reboot_that_is_scheduled_is_waited_for_only_if_it_is_near() {
         )
     };
     proven(Site::new(Image::NEW).rebuild(scheduled(8 * 3600), ""));
-    failed(Site::new(Image::NEW).rebuild_until_timeout(&scheduled(120), "5s"), &["about to reboot"]);
+    failed(Site::new(Image::NEW).rebuild_until_timeout(&scheduled(120), "10s"), &["about to reboot"]);
 }

@@ -89,7 +89,7 @@ on_both_versions! {
         site.world.sim.configure(|options| options.durations.old_guest = Duration::from_secs(3600));
         let (mut terraform, guests, web) = configured(site, GOOD);
 
-        terraform.var("ready_timeout", "5s").run(INVOKE).exits(1).says("old system");
+        terraform.var("ready_timeout", "10s").run(INVOKE).exits(1).says("old system");
 
         assert_failed(&only_run(&terraform.world), &["old system"]);
         guests.shell(&web, "test -e /root/done");

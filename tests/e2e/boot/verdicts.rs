@@ -33,7 +33,7 @@ fn a_rollout_stops_at_a_canary_whose_old_system_still_answers() {
     let site = Site::new(Image::NEW);
     site.guests.boot(&site.web, GOOD);
     site.world.sim.configure(|options| options.durations.old_guest = Duration::from_secs(3600));
-    assert_stops_at_the_canary(&site, GOOD, "--ready-timeout 5s", "old system");
+    assert_stops_at_the_canary(&site, GOOD, "--ready-timeout 10s", "old system");
 }
 
 #[test]

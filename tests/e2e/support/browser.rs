@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::http::Request;
+use super::nats::free_port;
 use super::{Process, Run, World, poll};
 
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
@@ -22,9 +23,11 @@ pub struct Browser {
 
 impl Browser {
     pub fn start(world: &World) -> Self {
-        let mut driver = world.program("chromedriver").arg("--port=0").start();
-        let port = driver.wait_for_output("started successfully on port ");
-        let url = format!("http://127.0.0.1:{}/session", port.trim_end_matches('.'));
+        // Left to choose, chromedriver takes a port that is free for IPv6, and exits if it is taken for IPv4.
+        let port = free_port();
+        let mut driver = world.program("chromedriver").arg(format!("--port={port}")).start();
+        driver.wait_for_output("started successfully");
+        let url = format!("http://127.0.0.1:{port}/session");
         let profile = format!("--user-data-dir={}", world.path("browser").display());
         let mut args = vec![
             "--headless",
