@@ -22,7 +22,8 @@ const DIGEST: &str = "sha256:";
 #[derive(Clone)]
 pub struct Request {
     pub definition: &'static Definition,
-    pub(crate) fields: Map<String, Value>,
+    /// Shared, since it may hold a mebibyte of user data.
+    pub(crate) fields: Arc<Map<String, Value>>,
     given: Given,
     work: Work,
     fingerprint: String,
@@ -70,7 +71,7 @@ impl Request {
         let fingerprint = digest(json!([definition.name, identity]));
         let given =
             Given { common, target, wiping, wanted, user_data_format: Format::in_input(&fields), only_compares: false };
-        Ok(Self { definition, fields, given, work, fingerprint, verdicts: Arc::default() })
+        Ok(Self { definition, fields: Arc::new(fields), given, work, fingerprint, verdicts: Arc::default() })
     }
 
     /// Every check that needs no call to the cloud. Returns warnings.
@@ -220,7 +221,7 @@ impl Request {
 
     /// The input in two parts: one fit to be shown, and the fields whose real values it hides.
     pub fn split_secrets(&self) -> (Map<String, Value>, Map<String, Value>) {
-        let (mut shown, mut secrets) = (self.fields.clone(), Map::new());
+        let (mut shown, mut secrets) = (Map::clone(&self.fields), Map::new());
         if let Some(stand_in) = self.rollout().and_then(Rollout::shown_servers) {
             secrets.extend(shown.insert(entries::FIELD.into(), stand_in).map(|given| (entries::FIELD.into(), given)));
         }

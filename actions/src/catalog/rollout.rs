@@ -172,7 +172,7 @@ impl Rollout {
             }
             None => &self.sample,
         };
-        let mut input = source.fields.clone();
+        let mut input = Map::clone(&source.fields);
         input.extend([("account".into(), account.into()), ("server_id".into(), server_id.into())]);
         input.extend(dry_run.then(|| ("dry_run".into(), true.into())));
         let mut member = source.definition.parse(input.into())?;

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
 use rekindle_actions::{Journal, Server, Stop};
 use tokio::sync::watch;
@@ -52,7 +53,7 @@ pub struct Lease {
 pub struct Placement {
     pub server_id: Option<String>,
     pub server: Option<Server>,
-    pub change: Option<Box<Change>>,
+    pub change: Option<Arc<Change>>,
     pool_and_deadline: Option<(Option<PoolTerms>, Time)>,
 }
 
@@ -266,7 +267,7 @@ impl Lease {
                 sleep(NUDGE_PATIENCE).await;
             };
             tokio::select! { () = nudged.changed_within(gap) => {}, () = after_a_write => {} }
-            self.shared.active.refresh(&self.run).await;
+            self.shared.active.refresh(&self.run).boxed().await;
             gap = READ_AGAIN;
         }
     }
@@ -275,7 +276,7 @@ impl Lease {
     pub async fn keep_notifying(&self) -> Stop {
         loop {
             self.changes().wait_for(|run| !run.notices.is_empty()).await.map(drop).ok();
-            if let Err(stop) = self.notify().await {
+            if let Err(stop) = self.notify().boxed().await {
                 return stop;
             }
         }

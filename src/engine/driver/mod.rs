@@ -2,6 +2,9 @@
 //!
 //! Promise: every write to the run goes through its [`Lease`], and so fails once another process has claimed it.
 //! Any await here may be the task's last. Whoever adopts the run then starts from the top, with the stored journal.
+//!
+//! A task reserves the memory of its largest step for all its life. So the steps that end a run are boxed, and a run that
+//! waits does not carry them.
 
 mod admission;
 mod inspect;
@@ -71,7 +74,7 @@ impl Driver {
             // `join` polls in this order, so the next task starts when this one first waits.
             let (driven, ()) = join(drive, async { drop(starting) }).await;
             if driven.is_err() {
-                driver.give_back(&lease).await.ok();
+                driver.give_back(&lease).boxed().await.ok();
             }
             drop(job);
         };
@@ -87,6 +90,11 @@ impl Driver {
                 stop = lease.keep_notifying() => return Err(stop),
             }
         }
+        self.let_go(lease).boxed().await
+    }
+
+    /// For a run that has ended, or is in doubt.
+    async fn let_go(&self, lease: &Lease) -> Result<(), Stop> {
         let run = lease.snapshot();
         if run.has_ended() {
             return lease.retry(|| self.cleanup.after(&run)).await;
@@ -111,6 +119,16 @@ impl Driver {
             ended = self.execute(lease, &policy, request) => ended,
             () = lease.closed() => return Err(Stop::Lost),
         };
+        self.store_result(lease, &policy, result, journal).boxed().await
+    }
+
+    async fn store_result(
+        &self,
+        lease: &Lease,
+        policy: &Policy,
+        result: Result<Outcome, Stop>,
+        journal: Journal,
+    ) -> Result<(), Stop> {
         lease.clear_progress();
         let mut run = lease.snapshot();
         run.journal = journal;
@@ -128,7 +146,7 @@ impl Driver {
             if is_cut_short {
                 end.leave_to_next_tick();
             }
-            self.servers.hooks.undo_drain(lease, &policy, end, &mut run.journal).await?;
+            self.servers.hooks.undo_drain(lease, policy, end, &mut run.journal).await?;
         }
         let event = match phase {
             Phase::Ended(end) => Event::End(end),
@@ -180,7 +198,7 @@ impl Driver {
     ) -> Result<Outcome, Stop> {
         let (request, account) = self.prepare(lease, request).await?;
         if let Some(rollout) = request.rollout() {
-            return self.rollouts.drive(lease, &request, rollout, &account, journal).await;
+            return self.rollouts.drive(lease, &request, rollout, &account, journal).boxed().await;
         }
         if request.is_dry_run() {
             return self.previewer.drive(lease, &request, account, journal).await;

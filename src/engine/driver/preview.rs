@@ -144,7 +144,7 @@ impl PreviewHost {
         if let Some(change) = change.as_mut().filter(|_| !journal.would_change()) {
             change.effect = DiffEffect::None;
         }
-        self.placement.lock().change = change.map(Box::new);
+        self.placement.lock().change = change.map(Arc::new);
         Ok(outcome)
     }
 }

@@ -182,7 +182,7 @@ impl Host for ServerHost {
             let key = self.server()?;
             let change = || async { unless_unreadable(driver.changes.of(&self.request, &key, None).await.map(Some)) };
             let change = lease.retry(change).await?;
-            lease.place(|placement| placement.change = change.map(Box::new));
+            lease.place(|placement| placement.change = change.map(Arc::new));
         }
         Ok(())
     }

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use rekindle_actions::Journal;
 use serde::{Deserialize, Serialize};
@@ -73,7 +74,7 @@ pub struct Format1 {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pool_has_window: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    change: Option<Box<Change>>,
+    change: Option<Arc<Change>>,
 }
 
 impl Format1 {

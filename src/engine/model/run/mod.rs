@@ -71,7 +71,7 @@ pub struct Target {
     pub new_id: Option<String>,
     pub drain: Drain,
     /// What the checks last found, before the run wrote anything.
-    pub change: Option<Box<Change>>,
+    pub change: Option<Arc<Change>>,
 }
 
 /// Where the server stands with its pool's `before` and `after` hooks.
