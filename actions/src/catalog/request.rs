@@ -288,7 +288,7 @@ mod tests {
 
     #[test]
     fn the_input_that_a_run_shows_gives_its_build_but_for_the_urls() {
-        let input = json!({"server_id": "1", "hostname": "a", "user_data": "#!/bin/sh\r\necho a\r\n"});
+        let input = json!({"server_id": "1", "hostname": "a", "user_data": "#!/bin/sh\r\necho {{ server.name }}\r\n"});
         let mut with_url = input.clone();
         with_url["ipxe_url"] = "https://boot.example/script?token=a".into();
         let shown = parse("server_reinstall", with_url).unwrap().split_secrets().0;
