@@ -22,7 +22,7 @@ soak $SOAK_RUNS="100000" $SOAK_SEED="1":
 
 # Strike a daemon and its pool with every mishap at every write; the normal suite takes the mishaps in turn
 sweep:
-    FULL_SWEEP=1 cargo test --locked --bin rekindle cases::in_a_pool
+    FULL_SWEEP=1 cargo test --locked --bin rekindle -- cases::in_a_pool alerts::sweep
 
 # Build an earlier commit from git history, and upgrade from it one daemon at a time
 upgrade commit="9336277":

@@ -7,6 +7,8 @@ mod history;
 mod run;
 pub mod wire;
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use futures::stream::BoxStream;
@@ -22,7 +24,7 @@ pub use fleet::{
 };
 pub use history::{RunPage, RunQuery};
 pub use rekindle_actions::{Boot, Member, Progress, Proof, State};
-pub use run::{Decision, HookOutput, Run, Step, Trigger, TriggerKind, output_text};
+pub use run::{Alert, Decision, HookOutput, Run, Step, Trigger, TriggerKind, output_text};
 
 /// Why a call had no effect. Each message names the cause and the way out.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -94,6 +96,10 @@ pub struct Submission {
     pub with_diff: bool,
     /// For a schedule's tick: the rollout that ran out of time, whose untouched servers go first.
     pub takes_up: Option<String>,
+    /// For an alert: its rule's `reset_first`.
+    pub reset_first: Option<Duration>,
+    /// For an alert that has outlasted its repair. Records the run as refused, rather than carrying it out.
+    pub failed_repair: Option<FailedRepair>,
 }
 
 impl Submission {
@@ -110,8 +116,19 @@ impl Submission {
             detach: false,
             with_diff: false,
             takes_up: None,
+            reset_first: None,
+            failed_repair: None,
         }
     }
+}
+
+/// A run that succeeded, and did not stop its alert.
+#[derive(Clone)]
+pub struct FailedRepair {
+    pub run: String,
+    pub ended_at: DateTime<Utc>,
+    pub server_id: Option<String>,
+    pub server_name: Option<String>,
 }
 
 #[derive(Clone)]

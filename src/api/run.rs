@@ -1,6 +1,8 @@
 //! A run as users see it. Only the parts for operators can hold a secret.
 
-use chrono::{DateTime, Utc};
+use std::fmt;
+
+use chrono::{DateTime, SecondsFormat, Utc};
 use rekindle_actions::{Boot, CloudKind, Member, Progress, Proof, State};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -134,11 +136,30 @@ pub struct Trigger {
     /// The token's name, or the local user.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
+    /// Left out unless an alert caused the run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alert: Option<Alert>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Alert {
+    /// Its `alertname` label.
+    pub name: Option<String>,
+    pub fingerprint: String,
+    /// Its `startsAt`, as first received.
+    pub started_at: DateTime<Utc>,
+}
+
+impl fmt::Display for Alert {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.name.as_ref().unwrap_or(&self.fingerprint);
+        write!(f, "{name}, firing since {}", self.started_at.to_rfc3339_opts(SecondsFormat::Secs, true))
+    }
 }
 
 impl Trigger {
     pub fn new(kind: TriggerKind) -> Self {
-        Self { kind, name: None, by: None }
+        Self { kind, name: None, by: None, alert: None }
     }
 }
 

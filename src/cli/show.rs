@@ -146,6 +146,7 @@ fn facts(run: &Run) -> Vec<Line> {
         ("account", Some(format!("{} ({})", run.account, run.cloud.title()))),
         ("pool", run.pool.clone()),
         ("trigger", Some(trigger.into_iter().flatten().collect::<Vec<_>>().join(" "))),
+        ("alert", run.trigger.alert.as_ref().map(ToString::to_string)),
         ("reason", run.reason.clone()),
         ("rollout", run.parent.clone()),
         ("retry of", run.retry_of.clone()),

@@ -18,6 +18,8 @@ pub struct Rule {
     pub when: Option<Expression>,
     pub server: RuleServer,
     pub max_age: Duration,
+    /// How long an alert gets to resolve after a reset, before the server is wiped.
+    pub reset_first: Option<Duration>,
     pub pool: String,
     pub action: String,
     /// Already merged over the pool's, with `dry_run` if the rule sets that. It names no account and no server.
@@ -54,6 +56,7 @@ pub(super) struct RuleSection {
     server_id: Option<Expression>,
     server_name: Option<Expression>,
     max_age: Option<Period>,
+    reset_first: Option<Period>,
     pool: Text,
     action: Text,
     #[serde(default)]
@@ -82,9 +85,23 @@ impl RuleSection {
         if self.dry_run {
             input.insert("dry_run".into(), true.into());
         }
+        let reset_first = self.reset_first.map(|period| period.0);
+        if reset_first.is_some() {
+            check_reset_first(&source, &action).map_err(|why| key.join("reset_first").mistake(why))?;
+        }
         let max_age = self.max_age.map_or(Duration::from_mins(15), |period| period.0);
         let (name, when) = (self.name.0, self.when);
-        Ok(Rule { name, source, when, server, max_age, pool, action, input })
+        Ok(Rule { name, source, when, server, max_age, reset_first, pool, action, input })
+    }
+}
+
+fn check_reset_first(source: &RuleSource, action: &str) -> Result<(), &'static str> {
+    if *source != RuleSource::Webhook(WebhookFormat::Alertmanager) {
+        Err("needs `webhook = \"alertmanager\"`, since only an alert says when the server is well again")
+    } else if !rekindle_actions::find(action).is_ok_and(|action| action.wipes) {
+        Err("is for an action that wipes; leave it out")
+    } else {
+        Ok(())
     }
 }
 

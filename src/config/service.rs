@@ -227,7 +227,8 @@ pub struct Notify {
     pub id: String,
     pub url: Secret,
     pub format: NotifyFormat,
-    pub on: Vec<State>,
+    /// None leaves the choice to the engine, which also looks at who asked for the run.
+    pub on: Option<Vec<State>>,
 }
 
 impl Notify {
@@ -263,8 +264,8 @@ impl NotifySection {
         let format = self.format == NotifyFormat::Slack;
         let id = hex::encode(&Sha256::digest(serde_json::json!([place, format]).to_string())[..6]);
         let url = Secret::either(key, "url", (self.url_env, self.url_file), around)?;
-        let on = self.on.unwrap_or_else(|| vec![State::Failed, State::NeedsAttention]);
-        if on.is_empty() {
+        let on = self.on;
+        if on.as_ref().is_some_and(Vec::is_empty) {
             return Err(key.join("on").mistake("must name at least one state"));
         }
         Ok(Notify { id, url: url.ok_or_else(|| key.mistake("give url_env or url_file"))?, format: self.format, on })

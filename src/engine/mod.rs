@@ -35,8 +35,9 @@ use secrecy::ExposeSecret;
 use tokio::sync::{broadcast, watch};
 
 use self::hooks::Processes;
-use self::intake::NewRun;
+use self::intake::{AlertNews, NewRun};
 use self::model::RunId;
+pub use self::model::alert::AlertId;
 pub use self::node::Role;
 use self::tables::ScheduleRecord;
 pub use self::tables::Sink;
@@ -123,6 +124,10 @@ impl Engine {
         F: Future<Output = Result<(), String>> + Send,
     {
         self.0.base.lifecycle.stopped.run_until_cancelled(self.0.base.sender.run(sink, deliver)).await;
+    }
+
+    pub fn alerts(&self) -> &AlertNews {
+        &self.0.work.alert_news
     }
 
     pub async fn render_metrics(&self) -> String {

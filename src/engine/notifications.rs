@@ -10,9 +10,10 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::live_config::LiveConfig;
 use super::model::Run;
+use super::model::quota::{ByDefault, Grant, Topic, by_default};
 use super::model::recovery::Liveness;
 use super::node::{Node, Peers};
-use super::tables::{Delivery, Outbox, Sink};
+use super::tables::{Delivery, Outbox, Quotas, Sink};
 use crate::api::{self, Error, State};
 use crate::clock::Clock;
 use crate::config::Config;
@@ -25,12 +26,14 @@ const GIVE_UP_AFTER: Duration = Duration::from_secs(7 * 24 * 3600);
 #[derive(Clone)]
 pub struct Notifier {
     pub outbox: Outbox,
+    pub quotas: Quotas,
     pub config: LiveConfig,
+    pub clock: Clock,
 }
 
 impl Notifier {
-    pub fn is_wanted(&self, state: State) -> bool {
-        !sinks(&self.config.get(), state).is_empty()
+    pub fn is_wanted(&self, run: &Run, state: State) -> bool {
+        !sinks(&self.config.get(), run, state).is_empty()
     }
 
     /// Queues the run's notices, and its present state if that is settled, for each sink that wants them.
@@ -38,18 +41,35 @@ impl Notifier {
         let config = self.config.get();
         let present = run.state().is_settled().then(|| run.notice()).filter(|notice| !run.notices.contains(notice));
         for notice in run.notices.iter().chain(&present) {
-            for sink in sinks(&config, notice.state) {
-                self.outbox.add(sink, run.view_at(notice), notice.since).await?;
+            for (sink, topic) in sinks(&config, run, notice.state) {
+                let grant = match topic {
+                    Some(topic) => self.quotas.take(sink, topic, run, self.clock.now()).await?,
+                    None => Grant::Granted,
+                };
+                if grant != Grant::Denied {
+                    let mut view = run.view_at(notice);
+                    view.message += &grant.postscript(notice.state);
+                    self.outbox.add(sink, view, notice.since).await?;
+                }
             }
         }
         Ok(())
     }
 }
 
-fn sinks(config: &Config, state: State) -> Vec<Sink<'_>> {
-    let nats = (config.nats.is_some() && state.is_settled()).then_some(Sink::Nats);
-    let notified = config.notify.iter().filter(|notify| notify.on.contains(&state));
-    nats.into_iter().chain(notified.map(|notify| Sink::Notify(&notify.id))).collect()
+/// Each with the topic whose quota applies, if one does.
+fn sinks<'a>(config: &'a Config, run: &Run, state: State) -> Vec<(Sink<'a>, Option<Topic>)> {
+    let nats = (config.nats.is_some() && state.is_settled()).then_some((Sink::Nats, None));
+    let notified = config.notify.iter().filter_map(|notify| {
+        let sink = Sink::Notify(&notify.id);
+        match (&notify.on, by_default(run, state)) {
+            (Some(states), _) => states.contains(&state).then_some((sink, None)),
+            (None, ByDefault::Silent) => None,
+            (None, ByDefault::Tell) => Some((sink, None)),
+            (None, ByDefault::TellWithinQuota(topic)) => Some((sink, Some(topic))),
+        }
+    });
+    nats.into_iter().chain(notified).collect()
 }
 
 /// Empties the outbox.

@@ -71,7 +71,10 @@ fn slack_message(run: &Run) -> Value {
     let target = slack_text(&target);
     let message = slack_text(&run.message);
     let reason = run.reason.as_ref().map(|reason| format!("\nreason: {}", slack_text(reason))).unwrap_or_default();
-    let text = format!("{} on {target}: {state}\n{message}{reason}\nrekindle runs {next} {}", run.action, run.id);
+    let alert = run.trigger.alert.as_ref().map(|alert| format!("\nalert: {}", slack_text(&alert.to_string())));
+    let alert = alert.unwrap_or_default();
+    let text =
+        format!("{} on {target}: {state}\n{message}{alert}{reason}\nrekindle runs {next} {}", run.action, run.id);
     json!({"text": text, "mrkdwn": false, "unfurl_links": false, "unfurl_media": false})
 }
 

@@ -16,17 +16,18 @@ use crate::config::Pool;
 use crate::engine::fleet::{InputOrder, Slots};
 use crate::engine::keyed::KeyedMutex;
 use crate::engine::live_config::LiveConfig;
-use crate::engine::model::ServerKey;
 use crate::engine::model::admission::{Admission, Facts, ServerHistory, decide};
-use crate::engine::model::run::Reason;
+use crate::engine::model::run::{Event, Reason, Withdrawal};
+use crate::engine::model::{Run, ServerKey};
 use crate::engine::node::Active;
-use crate::engine::tables::{FreezeSwitch, Servers};
+use crate::engine::tables::{Alerts, FreezeSwitch, Servers};
 
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
 /// A wait shorter than this is not worth a word, nor new checks.
 const MOMENT: Duration = Duration::from_secs(1);
 
 pub struct Admitter {
+    pub alerts: Alerts,
     pub freeze: FreezeSwitch,
     pub servers: Servers,
     pub slots: Arc<Slots>,
@@ -57,6 +58,7 @@ impl Admitter {
     /// Passes every limit and takes the slot. [`Stop::Recheck`] says that the run's pool has left the config.
     pub(super) async fn admit(&self, applicant: &Applicant<'_>, wanted: &Build) -> Result<Checks, Stop> {
         let began = Instant::now();
+        self.drop_resolved_alerts(applicant.lease).await?;
         let history = self.server_history(applicant.lease, wanted).await?;
         let mut checks = self.pass_limits(applicant, &history).await?;
         if applicant.is_starting
@@ -120,12 +122,24 @@ impl Admitter {
         Ok(())
     }
 
+    /// For an alert that resolved while the run was being stored or joined, so that nobody told the run.
+    async fn drop_resolved_alerts(&self, lease: &Lease) -> Result<(), Stop> {
+        while let Some(firing) = lease.read(|run| run.firings().first().cloned())
+            && lease.retry(|| self.alerts.has_resolved(&firing)).await?
+        {
+            lease.apply(Event::Withdraw { firing, why: Withdrawal::Resolved }).await?;
+        }
+        lease.read(Run::withdrawal).map_or(Ok(()), |_| Err(Stop::Cancelled))
+    }
+
     /// Read under the server's lock, so that a newer run which was still at work when this one was taken up counts too.
     async fn server_history(&self, lease: &Lease, wanted: &Build) -> Result<ServerHistory, Stop> {
         let run = lease.snapshot();
         let Some(server) = run.server() else { return Ok(ServerHistory::default()) };
+        let record = lease.retry(|| self.servers.get(&server)).await?;
         Ok(ServerHistory {
-            wipes: lease.retry(|| self.servers.get(&server)).await?.wipes_by_others(&run.id),
+            wipes: record.wipes_by_others(&run.id),
+            resets: record.resets_by_others(&run.id),
             overtaken: lease.retry(|| self.input_order.overtaken(&run, &server, wanted)).await?,
         })
     }

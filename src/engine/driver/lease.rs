@@ -209,7 +209,7 @@ impl Lease {
     }
 
     pub async fn save_journal(&self, journal: &Journal) -> Result<(), Stop> {
-        let saved = self.write(|run| run.journal = journal.clone()).await;
+        let saved = self.write(|run| *run.present_journal() = journal.clone()).await;
         self.sending.send_replace(false);
         saved
     }
@@ -314,7 +314,9 @@ impl Lease {
             }
             change(run)?;
             self.placement.lock().apply_to(run);
-            run.notices.retain(|notice| self.shared.notifier.is_wanted(notice.state));
+            let mut notices = std::mem::take(&mut run.notices);
+            notices.retain(|notice| self.shared.notifier.is_wanted(run, notice.state));
+            run.notices = notices;
             Ok(())
         };
         let run = loop {

@@ -132,8 +132,15 @@ impl Driver {
         lease.clear_progress();
         let mut run = lease.snapshot();
         run.journal = journal;
-        let mut phase = Phase::after(result, run.changed()).ok_or(Stop::Lost)?;
+        let mut phase = Phase::after(result, run.changed_or_reset()).ok_or(Stop::Lost)?;
         if let Phase::Ended(end) = &mut phase {
+            if let Some(withdrawn) = run.end_on_withdrawal().filter(|_| end.verdict == Verdict::Cancelled) {
+                *end = withdrawn;
+            }
+            if let Some(wait) = run.reset_wait().filter(|_| run.request.dry_run && run.journal.would_change()) {
+                let wait = humantime::format_duration(wait);
+                end.message += &format!(", unless the alert resolves within {wait} of a reset");
+            }
             if end.verdict == Verdict::Refused && run.has_stayed_busy(lease.now()) {
                 *end = End::stayed_busy(&run.shown_server_name().unwrap_or_default(), run.start_by());
             }
@@ -182,9 +189,9 @@ impl Driver {
         match AssertUnwindSafe(self.carry_out(lease, policy, request, &mut journal).boxed()).catch_unwind().await {
             Ok(result) => (result, journal),
             Err(_) => {
-                let journal = lease.read(|run| run.journal.clone());
+                let (journal, is_disrupted) = lease.read(|run| (run.journal.clone(), run.disrupted()));
                 let message = "rekindle met a fault of its own; please report it".to_owned();
-                (Err(if journal.disrupted() { Stop::Attention(message) } else { Stop::Failed(message) }), journal)
+                (Err(if is_disrupted { Stop::Attention(message) } else { Stop::Failed(message) }), journal)
             }
         }
     }
@@ -215,8 +222,7 @@ impl Driver {
         if run.is_cancelled_in_time() {
             return Err(Stop::Cancelled);
         }
-        let cannot =
-            |reason: String| if run.journal.disrupted() { Stop::Attention(reason) } else { Stop::Refused(reason) };
+        let cannot = |reason: String| if run.disrupted() { Stop::Attention(reason) } else { Stop::Refused(reason) };
         let account = self.accounts.of(&run.request).map_err(|error| cannot(error.to_string()))?;
         let request = match request {
             Some(request) => request,

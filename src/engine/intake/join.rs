@@ -10,7 +10,7 @@ use crate::api::Error;
 use crate::clock::Clock;
 use crate::engine::control::Controls;
 use crate::engine::live_config::LiveConfig;
-use crate::engine::model::run::Event;
+use crate::engine::model::run::{Event, Rejection};
 use crate::engine::model::{Run, RunId};
 use crate::engine::tables::{Expiry, Joins, Runs, Sequence};
 
@@ -53,8 +53,16 @@ impl Joiner {
         }
     }
 
-    /// Returns the run as joined. None if another request has taken the key of `new` meanwhile.
+    /// Returns the run as joined. None if its alert has resolved, or another request has taken the key of `new`, meanwhile.
     pub(super) async fn join(&self, run: Run, new: &Run, wanted: &Build) -> Result<Option<Run>, Error> {
+        if run.is_only_for_alerts() {
+            let event = Event::AlsoWanted { by: new.firings().first().cloned() };
+            let joined = self.runs.update(&run.id, |run| run.apply(event.clone(), self.clock.now())).await?;
+            if joined.is_err_and(|rejection| rejection == Rejection::Cancelled) {
+                return Ok(None);
+            }
+            self.controls.nudge(&run.id).await?;
+        }
         let run = self.extend_deadline(run, new).await?;
         // Otherwise a request that came between the two would undo what the later one asks for.
         let is_fresh = new.request.parent.is_none() && new.request.retry_of.is_none();
@@ -77,8 +85,12 @@ impl Joiner {
     }
 
     /// A request that joined a run which is about to be cancelled, or refused as too late, would be lost with it.
-    /// True if `other` now certainly sends nothing.
+    /// True if `other` now certainly does not do what `new` asks for.
     async fn replace_if_doomed(&self, other: &Run, new: &Run) -> Result<bool, Error> {
+        // It may still be undoing its drain, but it wipes nothing.
+        if other.withdrawal().is_some() {
+            return Ok(true);
+        }
         let config = self.config.get();
         let now = self.clock.now();
         // Until its server was read, a run may turn out to have any pool's window.

@@ -1,5 +1,6 @@
 //! From a request to exactly one run. The write of the run, under an id derived from its key, is what decides.
 
+mod alerts;
 mod from_pool;
 mod join;
 mod prepare;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use rekindle_actions::Build;
 use serde_json::{Map, Value};
 
+pub use self::alerts::AlertNews;
 pub use self::from_pool::PoolInputs;
 pub use self::join::Joiner;
 pub use self::prepare::{NewRun, Preparer};

@@ -9,8 +9,10 @@ use crate::api::{Error, Submission};
 use crate::clock::Clock;
 use crate::engine::fleet::Accounts;
 use crate::engine::live_config::LiveConfig;
+use crate::engine::model::admission::repair_did_not_help;
+use crate::engine::model::alert::Firing;
 use crate::engine::model::run::{End, Event, StoredRequest, Verdict};
-use crate::engine::model::{Run, RunId, digest};
+use crate::engine::model::{Run, RunId, digest, to_the_second};
 use crate::engine::node::{Role, random_id};
 
 /// A run that is not stored yet.
@@ -41,15 +43,21 @@ pub struct Preparer {
 impl Preparer {
     pub fn submitted(&self, mut submission: Submission) -> Result<NewRun, Error> {
         let request = rekindle_actions::find(&submission.action)?.parse(submission.input.take())?;
-        let Some(required) = request.required_pool() else { return self.prepare(request, submission) };
-        let other = fleet_pool(&request).or(submission.pool.as_deref()).filter(|other| *other != required);
-        if let Some(other) = other {
-            return Err(Error::Invalid(format!(
-                "`require_pool` is {required:?}, but the request is for pool {other}; make them agree"
-            )));
+        if let Some(required) = request.required_pool() {
+            let other = fleet_pool(&request).or(submission.pool.as_deref()).filter(|other| *other != required);
+            if let Some(other) = other {
+                return Err(Error::Invalid(format!(
+                    "`require_pool` is {required:?}, but the request is for pool {other}; make them agree"
+                )));
+            }
+            submission.pool = Some(required.to_owned());
         }
-        submission.pool = Some(required.to_owned());
-        self.prepare(request, submission)
+        let (firing, reset_first) = (Firing::of(&submission.trigger), submission.reset_first);
+        let mut new = self.prepare(request, submission)?;
+        if let Some(firing) = firing {
+            new.run = new.run.for_alert(firing, reset_first);
+        }
+        Ok(new)
     }
 
     /// A retry or a member of `source`, which has its trigger and its required pool.
@@ -96,11 +104,18 @@ impl Preparer {
             skip: submission.skip.as_ref().map(|skip| skip.cause),
             rollback: None,
             takes_up: submission.takes_up.as_deref().map(RunId::from),
+            still_firing_after: submission.failed_repair.as_ref().map(|repair| repair.run.as_str().into()),
         };
         let mut run = Run::new(id.unwrap_or_else(|| random_id().as_str().into()), stored, pool);
         run.encrypted_with = self.encryption_key_name.clone().filter(|_| !secret_input.is_empty());
-        let end = match (submission.skip, request.check(Some(account.kind))) {
-            (Some(skip), _) => Some(End::new(Verdict::Skipped, skip.message)),
+        let skipped = submission.skip.map(|skip| End::new(Verdict::Skipped, skip.message));
+        let refused = submission.failed_repair.map(|repair| {
+            run.change_target(|target| (target.id, target.name) = (repair.server_id, repair.server_name));
+            let repair = format!("run {} succeeded at {}", repair.run, to_the_second(repair.ended_at));
+            End::new(Verdict::Refused, repair_did_not_help(&repair))
+        });
+        let end = match (skipped.or(refused), request.check(Some(account.kind))) {
+            (Some(end), _) => Some(end),
             (None, Err(refusal)) => {
                 run.journal.refused_fields = refusal.fields().to_vec();
                 Some(End::new(Verdict::Refused, refusal.to_string()))

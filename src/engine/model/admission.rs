@@ -14,6 +14,7 @@ use super::server::{DAY, Overtaken};
 use super::{PoolName, Run, Time, age, to_the_second};
 use crate::api::TriggerKind;
 use crate::config::Pool;
+use crate::plain::count;
 
 pub struct Facts<'a> {
     pub run: &'a Run,
@@ -31,6 +32,7 @@ pub struct Facts<'a> {
 #[derive(Debug, Default)]
 pub struct ServerHistory {
     pub wipes: Vec<Time>,
+    pub resets: Vec<Time>,
     pub overtaken: Option<Overtaken>,
 }
 
@@ -46,8 +48,10 @@ pub enum Refusal {
     TooLate { start_by: Time, waited_for: Option<Reason> },
     Overtaken(Overtaken),
     WipedSinceEvent,
+    WipedSinceAlert { wiped_at: Time },
     Cooldown { pool: PoolName, wiped_ago: Duration, cooldown: Duration },
     DailyCap { pool: PoolName, wipes: usize },
+    ResetTooOften { pool: PoolName, resets: usize },
     WouldWait(Reason),
 }
 
@@ -89,7 +93,16 @@ fn too_frequent(facts: &Facts) -> Option<Refusal> {
     if request.trigger.kind == TriggerKind::Rule && wipes.iter().any(|wipe| undelivered.contains(wipe)) {
         return Some(Refusal::WipedSinceEvent);
     }
+    let latest_alert = facts.run.firings().iter().map(|firing| firing.started_at).max();
+    if let Some(wiped_at) = wipes.iter().copied().max().filter(|wipe| latest_alert.is_some_and(|start| start < *wipe)) {
+        return Some(Refusal::WipedSinceAlert { wiped_at });
+    }
     let name = pool.name.as_str().into();
+    // A fault that each reset hides for a while would otherwise never come to anyone's notice.
+    let resets = facts.server.resets.iter().filter(|reset| age(**reset, facts.now) < DAY).count();
+    if facts.run.is_reset_due() && resets >= pool.max_wipes_per_day {
+        return Some(Refusal::ResetTooOften { pool: name, resets });
+    }
     let ages = wipes.iter().map(|wipe| age(*wipe, facts.now));
     if let Some(wiped_ago) = ages.clone().min().filter(|age| *age < pool.cooldown) {
         return Some(Refusal::Cooldown { pool: name, wiped_ago, cooldown: pool.cooldown });
@@ -118,6 +131,11 @@ fn closed_window(facts: &Facts) -> Option<Reason> {
     Some(Reason::Window { pool: pool.name.as_str().into(), opens: window.next_opening(facts.now) })
 }
 
+/// `repair` says what was done to the server while its alert was firing.
+pub fn repair_did_not_help(repair: &str) -> String {
+    format!("the repair did not help: {repair}, and the alert still fires. Nothing more was done; look at the server")
+}
+
 impl Refusal {
     pub fn message(&self, run: &Run) -> String {
         let way_out = "if it must be wiped now, ask with the CLI";
@@ -142,13 +160,22 @@ impl Refusal {
             }
             Self::Overtaken(overtaken) => overtaken.to_string(),
             Self::WipedSinceEvent => format!("the server has been wiped since this event was published; {way_out}"),
+            Self::WipedSinceAlert { wiped_at } => {
+                repair_did_not_help(&format!("the server was wiped at {}", to_the_second(*wiped_at)))
+            }
+            Self::ResetTooOften { pool, resets } => format!(
+                "the server was reset {} in 24 hours, which is the `max_wipes_per_day` of pool {pool}, and \
+                 the fault keeps coming back; {way_out}",
+                count(*resets, "time")
+            ),
             Self::Cooldown { pool, wiped_ago, cooldown } => {
                 let ago = format_duration(Duration::from_secs(wiped_ago.as_secs()));
                 let cooldown = format_duration(*cooldown);
                 format!("the server was wiped {ago} ago, within the cooldown of pool {pool} ({cooldown}); {way_out}")
             }
             Self::DailyCap { pool, wipes } => format!(
-                "the server was wiped {wipes} times in 24 hours, which is the `max_wipes_per_day` of pool {pool}; {way_out}"
+                "the server was wiped {} in 24 hours, which is the `max_wipes_per_day` of pool {pool}; {way_out}",
+                count(*wipes, "time")
             ),
             Self::WouldWait(reason) => reason.as_refusal(&run.id),
         }

@@ -1,11 +1,13 @@
 //! The engine's rules, as plain data and functions. Nothing here does I/O, awaits or reads a clock.
 
 pub mod admission;
+pub mod alert;
 pub mod change;
 mod ids;
 pub mod kept;
 pub mod lock;
 pub mod pace;
+pub mod quota;
 pub mod recovery;
 pub mod registry;
 pub mod run;
@@ -29,6 +31,6 @@ fn age(time: Time, now: Time) -> Duration {
     (now - time).to_std().unwrap_or_default()
 }
 
-fn to_the_second(time: Time) -> String {
+pub fn to_the_second(time: Time) -> String {
     time.to_rfc3339_opts(SecondsFormat::Secs, true)
 }

@@ -23,6 +23,9 @@ pub struct ServerRecord {
     attempts: Vec<Attempt>,
     /// Those of the last day, and always the last one.
     wipes: Vec<Attempt>,
+    /// Those that `reset_first` made in the last day.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    resets: Vec<Attempt>,
     pub moved_to: Option<Move>,
     pub former_ids: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -92,7 +95,8 @@ impl NewestInput {
 
 impl ServerRecord {
     pub fn is_empty(&self) -> bool {
-        self.reached.is_none() && self.attempts.is_empty() && self.wipes.is_empty() && self.newest_input.is_none()
+        let is_untouched = self.attempts.is_empty() && self.wipes.is_empty() && self.resets.is_empty();
+        is_untouched && self.reached.is_none() && self.newest_input.is_none()
     }
 
     pub fn describe(&mut self, account: &str, id: &str, name: &str) {
@@ -141,6 +145,17 @@ impl ServerRecord {
         self.wipes.iter().filter(|wipe| wipe.run != *run).map(|wipe| wipe.at).collect()
     }
 
+    pub fn resets_by_others(&self, run: &RunId) -> Vec<Time> {
+        self.resets.iter().filter(|reset| reset.run != *run).map(|reset| reset.at).collect()
+    }
+
+    pub fn note_reset(&mut self, run: &Run, now: Time) {
+        if self.resets.iter().all(|reset| reset.run != run.id) {
+            self.resets.retain(|reset| age(reset.at, now) < DAY);
+            self.resets.push(Attempt { run: run.id.clone(), epoch: run.owner().epoch, at: now });
+        }
+    }
+
     /// Comes before the intent, so that no crash can leave a wiped server with its old revision.
     pub fn note_attempt(&mut self, run: &Run, effect: Effect, now: Time) {
         let attempt = Attempt { run: run.id.clone(), epoch: run.owner().epoch, at: now };
@@ -166,6 +181,9 @@ impl ServerRecord {
         let is_own = |attempt: &Attempt| attempt.run == run.id && attempt.epoch <= run.owner().epoch;
         if !run.journal.wiped() {
             self.wipes.retain(|wipe| !is_own(wipe));
+        }
+        if !run.has_sent_reset() {
+            self.resets.retain(|reset| !is_own(reset));
         }
         if !run.journal.altered_build() {
             self.attempts.retain(|attempt| !is_own(attempt));

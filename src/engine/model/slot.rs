@@ -170,7 +170,7 @@ impl PoolState {
     /// Frees the slot of a run that has ended, or keeps it for the server that the run left out of service.
     /// Doing so again changes nothing.
     pub fn end(&mut self, run: &Run, breaker: Option<Breaker>, elsewhere: &Self, now: Time) {
-        let touched = run.journal.disrupted() || run.is_drained();
+        let touched = run.disrupted() || run.is_drained();
         let mut failure = None;
         self.slots.retain(|server_id, slot| {
             if !slot.awaits_end_of(run) {
@@ -221,7 +221,7 @@ impl Condition {
     /// The server's condition once `run` has ended. `Held` means that it is well.
     fn after(self, run: &Run) -> Self {
         let is_good = run.state().is_good();
-        if run.journal.disrupted() {
+        if run.disrupted() {
             return match self {
                 _ if !is_good && run.is_drained() && run.proof().is_some() => Self::Drained,
                 // Only a wipe passes the gates and the `after` hook, so a reboot repairs nothing.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::documents::{Document, Documents};
-use super::{runs, secrets};
+use super::{alerts, runs, secrets};
 use crate::api::Error;
 use crate::engine::model::{Run, RunId, Time};
 
@@ -46,9 +46,12 @@ impl Expiry {
             if entry >= horizon {
                 break;
             }
-            match key.starts_with(secrets::PREFIX) {
-                true => secrets::delete(&self.0, &key).await?,
-                false => self.0.delete(&key).await?,
+            if key.starts_with(secrets::PREFIX) {
+                secrets::delete(&self.0, &key).await?;
+            } else if !key.starts_with(alerts::PREFIX) {
+                self.0.delete(&key).await?;
+            } else if let Some(later) = alerts::delete_if_silent(&self.0, &key, now).await? {
+                self.add(later, key).await?;
             }
             self.0.delete(&entry).await?;
             deleted += 1;

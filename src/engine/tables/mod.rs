@@ -2,6 +2,7 @@
 //!
 //! Users keep these keys, so a key's form never changes. ARCHITECTURE.md lists them.
 
+mod alerts;
 mod audit;
 mod documents;
 mod expiry;
@@ -15,6 +16,7 @@ mod open_runs;
 mod outbox;
 mod plans;
 mod pools;
+mod quotas;
 mod runs;
 mod schedules;
 mod secrets;
@@ -26,6 +28,7 @@ use std::sync::Arc;
 
 use secrecy::SecretString;
 
+pub use self::alerts::Alerts;
 pub use self::audit::Audit;
 use self::documents::Documents;
 pub use self::documents::{ChangeLog, Listener, unless_unreadable};
@@ -40,6 +43,7 @@ pub use self::open_runs::{OpenEntry, OpenRuns};
 pub use self::outbox::{Delivery, Outbox, Sink};
 pub use self::plans::Plans;
 pub use self::pools::Pools;
+pub use self::quotas::Quotas;
 pub use self::runs::Runs;
 pub use self::schedules::{ScheduleRecord, Schedules};
 pub use self::secrets::Secrets;
@@ -50,6 +54,7 @@ use crate::store::Store;
 
 /// Only the wiring holds this. Every other part of the engine names the tables that it may touch.
 pub struct Tables {
+    pub alerts: Alerts,
     pub audit: Audit,
     pub expiry: Expiry,
     pub freeze: FreezeSwitch,
@@ -62,6 +67,7 @@ pub struct Tables {
     pub outbox: Outbox,
     pub plans: Plans,
     pub pools: Pools,
+    pub quotas: Quotas,
     pub runs: Runs,
     pub schedules: Schedules,
     pub secrets: Secrets,
@@ -76,6 +82,7 @@ impl Tables {
         let documents = Arc::new(Documents::new(store));
         let secrets = Secrets::new(documents.clone(), encryption_key);
         Self {
+            alerts: Alerts(documents.clone()),
             audit: Audit(documents.clone()),
             expiry: Expiry(documents.clone()),
             freeze: FreezeSwitch(documents.clone()),
@@ -88,6 +95,7 @@ impl Tables {
             outbox: Outbox(documents.clone()),
             plans: Plans(documents.clone()),
             pools: Pools::new(documents.clone()),
+            quotas: Quotas(documents.clone()),
             runs: Runs(documents.clone()),
             schedules: Schedules(documents.clone()),
             secrets,

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use super::documents::{Document, Documents, decode};
 use super::{
-    Delivery, Heartbeat, OpenEntry, ScheduleRecord, Summary, audit, expiry, freeze, heartbeats, history, joins, kept,
-    locks, open_runs, outbox, plans, pools, runs, schedules, secrets, sequence, servers,
+    Delivery, Heartbeat, OpenEntry, ScheduleRecord, Summary, alerts, audit, expiry, freeze, heartbeats, history, joins,
+    kept, locks, open_runs, outbox, plans, pools, quotas, runs, schedules, secrets, sequence, servers,
 };
 use crate::api::{AuditEntry, Error, Freeze};
+use crate::engine::model::alert::AlertRecord;
 use crate::engine::model::lock::ServerLock;
+use crate::engine::model::quota::Quota;
 use crate::engine::model::registry::Registry;
 use crate::engine::model::server::ServerRecord;
 use crate::engine::model::slot::PoolState;
@@ -20,6 +22,7 @@ type Check = fn(&[u8]) -> bool;
 
 /// Every kind of document, by its key or the start of its keys. The first that fits counts.
 const KINDS: &[(&str, Check)] = &[
+    (alerts::PREFIX, reads_as::<AlertRecord>),
     (audit::PREFIX, reads_as::<AuditEntry>),
     (expiry::PREFIX, reads_as::<expiry::KeyToDelete>),
     (freeze::KEY, reads_as::<Freeze>),
@@ -33,6 +36,7 @@ const KINDS: &[(&str, Check)] = &[
     (plans::PREFIX, reads_as::<plans::Part>),
     (pools::PREFIX, reads_as::<PoolState>),
     (pools::REGISTRY, reads_as::<Registry>),
+    (quotas::PREFIX, reads_as::<Quota>),
     (runs::PREFIX, reads_as::<runs::Stored>),
     (schedules::PREFIX, reads_as::<ScheduleRecord>),
     (secrets::PREFIX, reads_as::<secrets::Stored>),

@@ -1,5 +1,6 @@
 //! The engine, the actions and the transport against the simulator: in process, on paused time.
 
+mod alerts;
 mod boot;
 mod busy;
 mod cases;

@@ -41,17 +41,18 @@ pub fn sweep(case: &Case) {
     sweep::repeat(case, |_, event| mishaps_at(event), |plan| sweep::on_paused_time(trial(case, plan)));
 }
 
-/// Strikes each event with one mishap, taking them in turn, which is a fifth of the work. `just sweep` does it all.
 pub fn sweep_lightly(case: &Case) {
-    if std::env::var_os("FULL_SWEEP").is_some() {
-        return sweep(case);
-    }
-    let in_turn = |at: usize, event: &str| match event.split(' ').next() {
+    sweep::repeat(case, light_mishaps, |plan| sweep::on_paused_time(trial(case, plan)));
+}
+
+/// One mishap for each event, taking them in turn, which is a fifth of the work. `just sweep` does it all.
+pub fn light_mishaps(at: usize, event: &str) -> Vec<Mishap> {
+    match event.split(' ').next() {
+        _ if std::env::var_os("FULL_SWEEP").is_some() => mishaps_at(event),
         // These two leave a call in doubt, once with its effect and once without.
         Some("POST" | "PATCH" | "DELETE") => vec![Mishap::CrashAfter, Mishap::Lost],
         _ => mishaps_at(event).into_iter().cycle().skip(at).take(1).collect(),
-    };
-    sweep::repeat(case, in_turn, |plan| sweep::on_paused_time(trial(case, plan)));
+    }
 }
 
 fn mishaps_at(event: &str) -> Vec<Mishap> {

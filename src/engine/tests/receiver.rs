@@ -6,18 +6,25 @@ use super::rig::{Process, Rig};
 use crate::api::{Run, State};
 use crate::engine::Sink;
 
-const NOTIFY: &str = "\n[[notify]]\nurl_env = 'NOTIFY_URL'\n\
-    on = ['awaiting_approval', 'needs_attention', 'succeeded', 'skipped', 'refused', 'failed', 'cancelled']\n";
+const NOTIFY: &str = "\n[[notify]]\nurl_env = 'NOTIFY_URL'\n";
+const EVERY_STATE: &str =
+    "on = ['awaiting_approval', 'needs_attention', 'succeeded', 'skipped', 'refused', 'failed', 'cancelled']\n";
 
 pub struct Receiver {
     sink: String,
-    /// Each run's id, with a state that it was said to be in.
-    delivered: watch::Sender<Vec<(String, State)>>,
+    delivered: watch::Sender<Vec<Run>>,
 }
 
 impl Receiver {
     /// Adds its table to the end of the rig's config.
     pub fn add_to(rig: &mut Rig) -> Self {
+        let receiver = Self::add_with_defaults(rig);
+        rig.config += EVERY_STATE;
+        receiver
+    }
+
+    /// Likewise, without `on`.
+    pub fn add_with_defaults(rig: &mut Rig) -> Self {
         rig.config += NOTIFY;
         // Nothing is sent there.
         rig.env.insert("NOTIFY_URL".into(), "http://127.0.0.1:9".into());
@@ -35,7 +42,7 @@ impl Receiver {
                 let event = format!("deliver {}", run.state);
                 let delivered = &delivered;
                 let arrive = async move {
-                    delivered.send_modify(|delivered| delivered.push((run.id, run.state)));
+                    delivered.send_modify(|delivered| delivered.push(run));
                     Ok(())
                 };
                 fuse.pass(event, arrive, Err("injected".to_owned()))
@@ -44,14 +51,19 @@ impl Receiver {
         });
     }
 
-    pub fn delivered(&self) -> Vec<(String, State)> {
+    pub fn runs(&self) -> Vec<Run> {
         self.delivered.borrow().clone()
+    }
+
+    /// Each run's id, with a state that it was said to be in.
+    pub fn delivered(&self) -> Vec<(String, State)> {
+        self.delivered.borrow().iter().map(|run| (run.id.clone(), run.state)).collect()
     }
 
     /// Waits for the next notification about this run.
     pub async fn news_of(&self, id: &str) {
         let mut delivered = self.delivered.subscribe();
         let known = delivered.borrow().len();
-        delivered.wait_for(|all| all[known..].iter().any(|(about, _)| about == id)).await.unwrap();
+        delivered.wait_for(|all| all[known..].iter().any(|run| run.id == id)).await.unwrap();
     }
 }

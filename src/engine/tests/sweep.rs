@@ -74,13 +74,23 @@ pub fn repeat(
         events.iter().any(|event| !event.starts_with("GET") && event.contains(" /")),
         "the clean run wrote nothing"
     );
+    strike_each(&format!("{} on {:?}", case.action, case.cloud), (events, clean), mishaps, trial);
+}
+
+/// Runs `trial` once for each mishap at each event of the clean run.
+pub fn strike_each(
+    name: &str,
+    (events, clean): (Vec<String>, Counts),
+    mishaps: impl Fn(usize, &str) -> Vec<Mishap>,
+    trial: impl Fn(Option<(usize, Mishap)>) -> (Vec<String>, Counts) + RefUnwindSafe,
+) {
     for (at, event) in events.iter().enumerate() {
         for mishap in mishaps(at, event) {
             let trial = std::panic::catch_unwind(|| {
                 let (_, effects) = trial(Some((at, mishap)));
                 assert_eq!(effects, clean, "counts of {UNREPEATABLE:?}");
             });
-            assert!(trial.is_ok(), "{} on {:?}, with {mishap:?} at event {at}, {event}", case.action, case.cloud);
+            assert!(trial.is_ok(), "{name}, with {mishap:?} at event {at}, {event}");
         }
     }
 }
@@ -201,7 +211,9 @@ pub async fn resolution_by_ledger(rig: &Rig, store: &dyn Store, id: &str) -> Res
 pub async fn latest_intent(store: &dyn Store, id: &str) -> Option<DateTime<Utc>> {
     let entry = store.get(&format!("run.{id}")).await.unwrap().unwrap();
     let document: Value = serde_json::from_slice(&entry.value).unwrap();
-    let mut steps = document["doc"]["run"]["journal"]["steps"].as_array().unwrap().iter();
+    let run = &document["doc"]["run"];
+    let journals = [&run["reset"]["journal"], &run["journal"]];
+    let mut steps = journals.into_iter().filter_map(|journal| journal["steps"].as_array()).flatten();
     let step = steps.rfind(|step| step["kind"] == "once" && step["intent"].is_object())?;
     Some(serde_json::from_value(step["intent"]["at"].clone()).unwrap())
 }

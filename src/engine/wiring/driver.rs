@@ -11,6 +11,7 @@ use super::{Base, Ports, Work};
 pub(super) fn driver(base: &Base, work: &Work, ports: &Ports) -> Driver {
     let Base { tables, config, clock, .. } = base;
     let admitter = Arc::new(Admitter {
+        alerts: tables.alerts.clone(),
         freeze: tables.freeze.clone(),
         servers: tables.servers.clone(),
         slots: base.slots.clone(),

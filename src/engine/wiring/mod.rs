@@ -146,7 +146,12 @@ fn base(config: Config, role: Role, ports: &Ports, tables: Tables, lifecycle: Li
         input_order: InputOrder { runs: tables.runs.clone(), servers: tables.servers.clone() },
         changes: Changes { runs: tables.runs.clone(), servers: tables.servers.clone() },
         revisions: Revisions { servers: tables.servers.clone(), kept: tables.kept.clone(), config: config.clone() },
-        notifier: Notifier { outbox: tables.outbox.clone(), config: config.clone() },
+        notifier: Notifier {
+            outbox: tables.outbox.clone(),
+            quotas: tables.quotas.clone(),
+            config: config.clone(),
+            clock,
+        },
         sender: Arc::new(Sender { outbox: tables.outbox.clone(), node: node.clone(), peers: peers.clone(), clock }),
         tables,
         config,

@@ -6,7 +6,7 @@ use crate::engine::cleanup::Cleanup;
 use crate::engine::control::Controls;
 use crate::engine::driver::{Inspector, MemberCheck, Previewer};
 use crate::engine::follow::Follower;
-use crate::engine::intake::{Intake, Joiner, PoolInputs, Preparer, Retries, Rollbacks};
+use crate::engine::intake::{AlertNews, Intake, Joiner, PoolInputs, Preparer, Retries, Rollbacks};
 
 use super::{Base, Ports};
 
@@ -18,6 +18,7 @@ pub struct Work {
     pub pool_inputs: PoolInputs,
     pub preparer: Preparer,
     pub intake: Arc<Intake>,
+    pub alert_news: AlertNews,
     pub retries: Retries,
     pub rollbacks: Rollbacks,
     pub previewer: Arc<Previewer>,
@@ -84,6 +85,12 @@ pub(super) fn work(base: &Base, ports: &Ports) -> Work {
         lifecycle: base.lifecycle.clone(),
         turns: Default::default(),
     });
+    let alert_news = AlertNews {
+        alerts: tables.alerts.clone(),
+        runs: tables.runs.clone(),
+        controls: controls.clone(),
+        clock: *clock,
+    };
     let retries = Retries {
         runs: tables.runs.clone(),
         secrets: tables.secrets.clone(),
@@ -136,6 +143,7 @@ pub(super) fn work(base: &Base, ports: &Ports) -> Work {
         pool_inputs,
         preparer,
         intake,
+        alert_news,
         retries,
         rollbacks,
         previewer,

@@ -140,6 +140,7 @@ function factList(facts) {
 
 /** @param {Run} run */
 function details(run) {
+  const { alert } = run.trigger;
   const written = run.state === "succeeded" ? "Yes" : "Yes, or it may have";
   const other = (/** @type {string | null | undefined} */ id) => id && h("a", { href: runLink(id) }, h("code", {}, id));
   const history = (/** @type {string} */ filter, /** @type {string | null} */ value) =>
@@ -154,6 +155,7 @@ function details(run) {
     { title: "Details" },
     factList([
       ["Trigger", triggerText({ ...run.trigger, by: undefined })],
+      ["Alert", alert && `${alert.name ?? alert.fingerprint}, firing since ${fullTime(alert.started_at)}`],
       ["Asked by", run.trigger.by],
       ...decisions,
       ["Server id", history("server", run.server_id)],

@@ -3,7 +3,8 @@
 /**
  * @typedef {"queued" | "awaiting_approval" | "running" | "needs_attention"
  *   | "succeeded" | "skipped" | "refused" | "failed" | "cancelled"} State
- * @typedef {{kind: string, name?: string, by?: string}} Trigger
+ * @typedef {{kind: string, name?: string, by?: string, alert?: Alert}} Trigger
+ * @typedef {{name: string | null, fingerprint: string, started_at: string}} Alert
  * @typedef {{name: string, kind: string, state: string, attempts: number, note: string | null,
  *   started_at: string, finished_at: string | null}} Step
  * @typedef {{status: string, errors: string[], warnings: string[], log: string}} Boot

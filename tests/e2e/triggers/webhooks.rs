@@ -44,8 +44,8 @@ fn each_firing_alert_is_one_run_however_often_it_is_sent_and_whatever_comes_with
     assert!(daemon.post("/hooks/alerts", notification(unusable)).is(400).text.contains("event.labels.host"));
     assert!(daemon.post("/hooks/alerts", json!({"host": "worker-3"})).is(400).text.contains("alerts"));
 
-    let again = changed(alert("firing", "worker-1"), "/startsAt", json!("2026-03-01T12:00:00Z"));
-    daemon.post("/hooks/alerts", notification([again])).is(201);
+    let again = changed(alert("firing", "worker-1"), "/startsAt", json!(chrono::Utc::now()));
+    daemon.post("/hooks/alerts", notification([alert("resolved", "worker-1"), again])).is(201);
     finished(&daemon, 3);
     assert_wiped(&world, &[("47", 2), ("48", 1)]);
 }
@@ -56,7 +56,7 @@ fn a_notification_that_was_only_partly_stored_is_asked_for_again() {
     let daemon =
         Daemon::start(&world, &format!("max_queued_runs = 1\n{}{WORKERS}approval = true", alert_rule("workers")));
     let alerts = notification(["worker-1", "worker-2", "worker-3"].map(|host| alert("firing", host)));
-    daemon.post("/hooks/alerts", alerts.clone()).is(429);
+    daemon.post("/hooks/alerts", alerts.clone()).is(503);
     crate::support::eventually("all three to be taken", || {
         for run in daemon.runs().iter().filter(|run| run["state"] == "awaiting_approval") {
             daemon.post(&format!("/v1/runs/{}/approve", text(&run["id"])), json!({}));

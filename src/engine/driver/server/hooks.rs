@@ -127,13 +127,16 @@ impl PoolHooks {
         if !lease.read(Run::is_drained) || (journal.wiped() && end.verdict != Verdict::Succeeded) {
             return Ok(());
         }
-        match (self.run_after(lease, policy, journal).await?, end.verdict) {
-            (Ok(()), _) => lease.write(|run| set_drain(run, Drain::Restored)).await?,
-            (Err(reason), Verdict::Succeeded | Verdict::Skipped) => {
+        // Nobody watches a run that its alert has cancelled, and a failure is notified.
+        let is_good = matches!(end.verdict, Verdict::Succeeded | Verdict::Skipped)
+            || (end.verdict == Verdict::Cancelled && lease.read(Run::withdrawal).is_some());
+        match self.run_after(lease, policy, journal).await? {
+            Ok(()) => lease.write(|run| set_drain(run, Drain::Restored)).await?,
+            Err(reason) if is_good => {
                 end.verdict = Verdict::Failed;
                 end.message = format!("{}, but {reason}", end.message);
             }
-            (Err(reason), _) => journal.warnings.push(reason),
+            Err(reason) => journal.warnings.push(reason),
         }
         Ok(())
     }

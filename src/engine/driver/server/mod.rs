@@ -4,6 +4,7 @@ mod busy;
 mod hooks;
 mod probe;
 mod queue;
+mod reset;
 mod secrets_hook;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
+use futures::FutureExt;
 use parking_lot::Mutex;
 use rekindle_actions::{
     Account, Build, Effect, Findings, GoingBack, Host, Journal, Known, Lock, Login, NotReady, Outcome, Probe, Request,
@@ -27,8 +29,9 @@ use crate::config::Pool;
 use crate::engine::fleet::{Changes, InputOrder, Membership, Revisions, Slots};
 use crate::engine::keyed::{KeyedGuard, KeyedMutex};
 use crate::engine::live_config::LiveConfig;
+use crate::engine::model::run::Event;
 use crate::engine::model::server::Reached;
-use crate::engine::model::{ServerKey, Time};
+use crate::engine::model::{Run, ServerKey, Time};
 use crate::engine::tables::{Secrets, Servers, unless_unreadable};
 use crate::ssh::Ssh;
 
@@ -55,6 +58,7 @@ struct ServerHost {
     lease: Arc<Lease>,
     policy: Arc<Policy>,
     request: Request,
+    account: Account,
     /// Whether this driver has passed the limits, and has not given up its slot since.
     admitted: AtomicBool,
     /// Held until the run is in its server's queue.
@@ -80,9 +84,14 @@ impl ServerDriver {
             lease: lease.clone(),
             policy: policy.clone(),
             request: request.clone(),
+            account: account.clone(),
             admitted: AtomicBool::new(false),
             arrival: Mutex::new(arrival),
         };
+        // The server may be in the middle of its reset, which the checks of a wipe would take for someone else's work.
+        if lease.read(|run| (run.is_resetting() || run.reset_done_at().is_some()) && !run.changed()) {
+            host.reset_and_wait(true).boxed().await?;
+        }
         let result = request.execute(Arc::new(host), account, journal).await;
         // Input that was sent is on the server even if a gate then failed. A server that was only spared lacks it.
         let is_in_place = result.as_ref().is_ok_and(|outcome| outcome.revision.is_some());
@@ -102,6 +111,23 @@ impl ServerHost {
 
     fn applicant(&self, effect: Effect, is_starting: bool) -> Applicant<'_> {
         Applicant { lease: &self.lease, policy: &self.policy, effect, is_starting }
+    }
+
+    async fn reset_and_wait(&self, is_takeover: bool) -> Result<(), Stop> {
+        if self.lease.read(Run::is_resetting) {
+            let request = self.lease.read(reset::request)?;
+            let host = Self {
+                driver: self.driver.clone(),
+                lease: self.lease.clone(),
+                policy: self.policy.clone(),
+                request: request.clone(),
+                account: self.account.clone(),
+                admitted: AtomicBool::new(!is_takeover),
+                arrival: Mutex::default(),
+            };
+            reset::send(&self.lease, &request, Arc::new(host), self.account.clone()).await?;
+        }
+        reset::wait(&self.lease, is_takeover).await
     }
 
     async fn wait_while_busy(&self) -> Result<(), Stop> {
@@ -143,6 +169,10 @@ impl Host for ServerHost {
             lease
                 .retry(|| driver.servers.update(&run, |server| server.note_attempt(&run, effect, lease.now())))
                 .await?;
+        }
+        if lease.read(Run::is_resetting) {
+            let run = lease.snapshot();
+            lease.retry(|| driver.servers.update(&run, |server| server.note_reset(&run, lease.now()))).await?;
         }
         lease.save_intent(journal, stoppable).await
     }
@@ -192,6 +222,11 @@ impl Host for ServerHost {
         let applicant = self.applicant(effect, !self.admitted.load(Ordering::Relaxed));
         let checks = self.driver.admitter.admit(&applicant, self.request.build()).await?;
         self.admitted.store(true, Ordering::Relaxed);
+        if checks == Checks::Fresh && effect == Effect::Wipe && self.lease.read(Run::is_reset_due) {
+            self.lease.apply(Event::BeginReset).await?;
+            self.reset_and_wait(false).boxed().await?;
+            return Err(Stop::Recheck);
+        }
         // Stale checks are made again before a drain, which would be for nothing if they now fail.
         if checks == Checks::Stale
             || (effect == Effect::Wipe && self.driver.hooks.drain(&self.lease, &self.policy).await?)

@@ -2,8 +2,11 @@
 
 use rekindle_actions::Journal;
 
-use super::{Busy, Decision, DecisionKind, Drain, End, Notice, Owner, Phase, Reason, Run};
-use crate::api::{Resolution, State};
+use super::request::DEFAULT_START_WITHIN;
+use super::reset::Stage;
+use super::{Busy, Decision, DecisionKind, Drain, End, Notice, Owner, Phase, Reason, Run, Withdrawal};
+use crate::api::{Proof, Resolution, State};
+use crate::engine::model::alert::Firing;
 use crate::engine::model::{NodeId, Time};
 
 #[derive(Clone, Debug)]
@@ -27,6 +30,22 @@ pub enum Event {
         asked_at: Time,
     },
 
+    /// An equal request joins a run that only alerts have asked for. None if that request is no alert.
+    AlsoWanted {
+        by: Option<Firing>,
+    },
+    /// An alert no longer asks for the run.
+    Withdraw {
+        firing: Firing,
+        why: Withdrawal,
+    },
+
+    /// From here until `FinishReset`, the driver's journal is that of the reset.
+    BeginReset,
+    FinishReset {
+        journal: Box<Journal>,
+        proof: Proof,
+    },
     Wait(Reason),
     Work {
         doing: String,
@@ -86,6 +105,8 @@ pub enum Rejection {
     Cancelled,
     #[error("does not wait for a busy server")]
     NotBusy,
+    #[error("is not at that stage of a reset")]
+    OtherResetStage,
     #[error("keeps its deadline")]
     KeepsDeadline,
 }
@@ -125,7 +146,12 @@ impl Run {
             ) => self.resolve(Resolution::Abandon, &by, now),
             (Event::Resolve { .. }, _) => return Err(Rejection::NotInDoubt(state)),
 
+            // Its driver may have stopped already, and the request would be lost with it.
+            (Event::AlsoWanted { .. }, _) if self.withdrawal().is_some() => return Err(Rejection::Cancelled),
+
             (_, Phase::Ended(_)) => return Err(Rejection::Ended(state)),
+            (Event::AlsoWanted { by }, _) => self.wanted_by.add(by),
+            (Event::Withdraw { firing, why }, _) => self.wanted_by.remove(&firing, why),
             (Event::AskAgain { asked_at }, _) => self.asked_again_at = self.asked_again_at.max(Some(asked_at)),
             (_, Phase::InDoubt { .. }) => return Err(Rejection::InDoubt(self.id.to_string())),
 
@@ -147,12 +173,26 @@ impl Run {
                 self.busy = self.busy.map(|busy| Busy { ask_again_at: None, ..busy });
                 self.enter(Phase::Waiting(Reason::Start), now);
             }
+            (Event::BeginReset, _) => {
+                let start_by = self.start_by();
+                let reset = self.reset.as_mut().filter(|reset| reset.stage == Stage::NotBegun);
+                let reset = reset.ok_or(Rejection::OtherResetStage)?;
+                reset.stage = Stage::UnderWay;
+                // The wait must not use up the time in which the wipe may start.
+                self.wanted_until = Some(start_by.max(now + reset.wait + DEFAULT_START_WITHIN));
+            }
+            (Event::FinishReset { journal, proof }, _) => {
+                let reset = self.reset.as_mut().filter(|reset| reset.stage == Stage::UnderWay);
+                let reset = reset.ok_or(Rejection::OtherResetStage)?;
+                reset.journal = *journal;
+                reset.stage = Stage::Done { at: now, proof };
+            }
             (Event::Wait(reason), _) => self.enter(Phase::Waiting(reason), now),
             (Event::Work { doing }, _) => self.enter(Phase::Running { doing }, now),
-            (Event::Intend { stoppable: true, .. }, _) if self.cancel_requested => return Err(Rejection::Cancelled),
+            (Event::Intend { stoppable: true, .. }, _) if self.cancel_requested() => return Err(Rejection::Cancelled),
             (Event::Intend { journal, .. }, _) => {
                 let doing = journal.steps.last().map_or("running", |step| &step.name).to_owned();
-                self.journal = *journal;
+                *self.present_journal() = *journal;
                 self.enter(Phase::Running { doing }, now);
             }
             (Event::Doubt { cause }, _) => self.enter(Phase::InDoubt { cause }, now),
@@ -164,11 +204,11 @@ impl Run {
     fn resolve(&mut self, resolution: Resolution, by: &str, now: Time) {
         let what = match resolution {
             Resolution::Applied => {
-                self.journal.vouch();
+                self.present_journal().vouch();
                 DecisionKind::Applied
             }
             Resolution::Resend => {
-                self.journal.ask_to_resend();
+                self.present_journal().ask_to_resend();
                 DecisionKind::Resend
             }
             Resolution::Abandon => {

@@ -9,7 +9,9 @@ use std::sync::Arc;
 use rekindle_actions::Journal;
 use serde::{Deserialize, Serialize};
 
+use super::alerts::WantedBy;
 use super::phase::advice_on_doubt;
+use super::reset::Reset;
 use super::{
     Busy, Decision, Drain, End, HookReport, Notice, Owner, Phase, PoolTerms, Reason, RolloutProgress, Run,
     StoredRequest, Target, Verdict, Work,
@@ -75,6 +77,10 @@ pub struct Format1 {
     pool_has_window: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     change: Option<Arc<Change>>,
+    #[serde(default, skip_serializing_if = "WantedBy::is_request")]
+    wanted_by: WantedBy,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    reset: Option<Box<Reset>>,
 }
 
 impl Format1 {
@@ -143,6 +149,8 @@ impl From<Format1> for Run {
             start_by: stored.start_by,
             wanted_until: stored.wanted_until,
             asked_again_at: stored.asked_again_at,
+            wanted_by: stored.wanted_by,
+            reset: stored.reset,
             busy: stored.busy,
             approved: stored.approved,
             cancel_requested: stored.cancel_requested,
@@ -199,6 +207,8 @@ impl From<Run> for Format1 {
             window_closed: false,
             pool_has_window: false,
             change: target.change,
+            wanted_by: run.wanted_by,
+            reset: run.reset,
         };
         if let Some(pool) = run.pool {
             stored.pool = Some(pool.name);

@@ -1,24 +1,31 @@
 //! A run. Its phase, its owner and the decisions about it change only through [`Run::apply`].
 
+mod alerts;
 mod busy;
 mod event;
 mod format;
 mod phase;
 mod request;
+mod reset;
 mod view;
 mod window;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rekindle_actions::Journal;
 use serde::{Deserialize, Serialize};
 
+use self::alerts::WantedBy;
+pub use self::alerts::Withdrawal;
 pub use self::busy::Busy;
 pub use self::event::{Event, Rejection};
 pub use self::phase::{Blocker, End, Phase, Reason, Verdict};
 pub use self::request::{Rollback, StoredRequest};
+use self::reset::Reset;
+use super::alert::Firing;
 use super::change::Change;
 use super::{NodeId, PoolName, RunId, ServerKey, Time};
 use crate::api::{Member, Proof, State};
@@ -46,6 +53,8 @@ pub struct Run {
     /// The latest deadline among the requests that joined the run.
     wanted_until: Option<Time>,
     asked_again_at: Option<Time>,
+    wanted_by: WantedBy,
+    reset: Option<Box<Reset>>,
     busy: Option<Busy>,
     approved: bool,
     cancel_requested: bool,
@@ -189,6 +198,8 @@ impl Run {
             start_by: request.start_by(pool),
             wanted_until: None,
             asked_again_at: None,
+            wanted_by: WantedBy::Request,
+            reset: None,
             busy: None,
             approved: false,
             cancel_requested: false,
@@ -201,6 +212,13 @@ impl Run {
     /// A new run that its submitter drives, and so need not claim.
     pub fn owned_by(mut self, node: NodeId) -> Self {
         self.owner.node = Some(node);
+        self
+    }
+
+    /// A new run that only this alert asks for.
+    pub fn for_alert(mut self, firing: Firing, reset_first: Option<Duration>) -> Self {
+        self.wanted_by = WantedBy::Alerts(vec![firing]);
+        self.reset = reset_first.map(|wait| Box::new(Reset::new(wait)));
         self
     }
 
@@ -275,8 +293,9 @@ impl Run {
         self.approved
     }
 
+    /// By a person, or since no alert asks for the run any more.
     pub fn cancel_requested(&self) -> bool {
-        self.cancel_requested
+        self.cancel_requested || self.withdrawal().is_some()
     }
 
     pub fn abandoned_by(&self) -> Option<&str> {
@@ -343,14 +362,18 @@ impl Run {
         matches!(self.drain(), Drain::Partial | Drain::Drained)
     }
 
-    /// Whether the run changed, or may have changed, a server.
+    /// Whether the run's action changed, or may have changed, a server. A reset before it does not count.
     pub fn changed(&self) -> bool {
         self.journal.changed() || self.members().iter().any(|member| member.changed)
     }
 
+    pub fn changed_or_reset(&self) -> bool {
+        self.changed() || self.has_sent_reset()
+    }
+
     /// Whether the run has sent a call or run a hook, and so is bound to the policy that admitted it.
     pub fn has_begun(&self) -> bool {
-        self.changed() || self.drain() != Drain::NotBegun
+        self.changed_or_reset() || self.drain() != Drain::NotBegun
     }
 
     /// The hooks that the run began under and may still have to run. Only a wipe runs any.
@@ -362,7 +385,7 @@ impl Run {
 
     /// Whether a cancellation came before any call, so that the handler need not run again.
     pub fn is_cancelled_in_time(&self) -> bool {
-        self.cancel_requested && !self.changed() && self.target().is_some()
+        self.cancel_requested() && !self.changed() && !self.disrupted() && self.target().is_some()
     }
 
     /// Whether all that is left is to record the end, which takes neither the run's account nor its pool.
@@ -379,6 +402,7 @@ impl Run {
     pub fn erase_details(&mut self) {
         self.journal = Journal::default();
         self.request.erase_input();
+        self.reset = None;
         self.hooks.clear();
         self.decisions.clear();
         self.notices.clear();

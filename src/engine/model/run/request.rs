@@ -12,7 +12,7 @@ use crate::api::{SkipCause, Trigger, TriggerKind};
 use crate::config::Pool;
 use crate::engine::model::{PoolName, RunId, Time, digest};
 
-const DEFAULT_START_WITHIN: Duration = Duration::from_secs(3600);
+pub(super) const DEFAULT_START_WITHIN: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StoredRequest {
@@ -54,6 +54,9 @@ pub struct StoredRequest {
     /// For a schedule's tick: the rollout whose window closed, and whose untouched servers go first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub takes_up: Option<RunId>,
+    /// For an alert: the run that succeeded and did not stop it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub still_firing_after: Option<RunId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -86,6 +89,11 @@ impl StoredRequest {
     /// Someone sits and waits for the outcome, and would rather hear "no" than nothing.
     pub fn is_watched(&self) -> bool {
         matches!(self.trigger.kind, TriggerKind::Cli | TriggerKind::Terraform)
+    }
+
+    /// No reply carries the outcome to a person.
+    pub fn is_unattended(&self) -> bool {
+        !self.is_watched() && self.trigger.kind != TriggerKind::Http
     }
 
     /// The sender chose the input. A rule or a schedule only repeats what the config file holds.

@@ -21,6 +21,7 @@ impl Run {
     pub fn view(&self, progress: Option<Progress>, orphaned: bool) -> api::Run {
         let request = &self.request;
         let journal = &self.journal;
+        let journals = || self.reset_journal().into_iter().chain([journal]);
         let rollback = request.rollback.as_ref();
         let is_settled = self.state().is_settled();
         let progress = progress.filter(|_| !is_settled);
@@ -59,15 +60,20 @@ impl Run {
             message,
             public_message,
             refused_fields: if self.state() == State::Refused { journal.refused_fields.clone() } else { Vec::new() },
-            warnings: rollback.iter().flat_map(|it| &it.warnings).chain(&journal.warnings).cloned().collect(),
-            evidence: journal.evidence.clone(),
-            steps: journal.steps.iter().map(step).collect(),
+            warnings: rollback
+                .iter()
+                .flat_map(|it| &it.warnings)
+                .chain(journals().flat_map(|it| &it.warnings))
+                .cloned()
+                .collect(),
+            evidence: journals().flat_map(|it| &it.evidence).cloned().collect(),
+            steps: journals().flat_map(|it| &it.steps).map(step).collect(),
             output: journal.output.clone(),
-            changed: self.changed(),
+            changed: self.changed_or_reset(),
             busy: self.is_busy(),
             window_closed: self.window_closed(),
             orphaned,
-            cancel_requested: self.cancel_requested,
+            cancel_requested: self.cancel_requested(),
             members: self.members().to_vec(),
             parent: request.parent.as_ref().map(ToString::to_string),
             retry_of: request.retry_of.as_ref().map(ToString::to_string),

@@ -55,6 +55,7 @@ impl Case {
         }
         let server = ServerHistory {
             wipes: self.wipes.iter().map(|ago| at(0) - std::time::Duration::from_secs(*ago)).collect(),
+            resets: Vec::new(),
             overtaken: self.is_overtaken.then(|| Overtaken { by: "newer".into(), server_id: "1".into() }),
         };
         decide(&Facts {

@@ -1,6 +1,7 @@
 //! Properties of the model. They need no store, no runtime and no cloud.
 
 mod admission;
+mod alerts;
 mod queues;
 mod recovery;
 mod transitions;

@@ -86,7 +86,7 @@ async fn by_is_who_or_what_started_a_run_and_since_counts_from_its_creation() {
     let daemon = rig.daemon();
     let begin = async |server: &str, kind, name: Option<&str>, by: Option<&str>| {
         sleep(Duration::from_secs(120)).await;
-        let trigger = Trigger { kind, name: name.map(Into::into), by: by.map(Into::into) };
+        let trigger = Trigger { kind, name: name.map(Into::into), by: by.map(Into::into), alert: None };
         daemon.submit(Submission::new(REBUILD, json!({"server_id": server}), trigger)).await.unwrap().run
     };
     rig.sim.add_fault(failing("47"));
