@@ -103,6 +103,19 @@ fn a_mistake_names_file_line_key_and_the_way_out_but_no_value() {
         (format!("{POOL}approval = 's3cret, expected s3cret'"), "3: pools.web.approval: expected true or false"),
         (format!("{POOL}cooldown = 30"), "3: pools.web.cooldown: expected a duration such as"),
         (format!("{POOL}cooldown = '999999y'"), "3: pools.web.cooldown: must be at most 100 years"),
+        (
+            format!(
+                "{POOL}[[rules]]\nreset_first = '5m'\nname = 'r'\npool = 'web'\nserver_id = 'event.id'\nwebhook = 'json'\naction = 'server_rebuild'"
+            ),
+            "4: rules[0].reset_first: needs `webhook = \"alertmanager\"`",
+        ),
+        (
+            format!(
+                "{POOL}[[rules]]\nreset_first = '5m'\nname = 'r'\npool = 'web'\nserver_id = 'event.id'\nwebhook = 'alertmanager'\naction = 'server_power'\n\
+                 input.operation = 'reboot'"
+            ),
+            "4: rules[0].reset_first: is for an action that wipes",
+        ),
         (format!("{POOL}before = 's3cret.sh'"), "3: pools.web.before: expected a list"),
         (format!("{POOL}before = []"), "3: pools.web.before: expected a program"),
         (format!("{POOL}busy_exit_code = 75"), "3: pools.web.busy_exit_code: is an exit code of the `before` hook"),

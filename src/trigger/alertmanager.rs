@@ -42,7 +42,7 @@ pub(super) async fn receive(
 ) -> Result<Vec<Result<Submitted, Error>>, Error> {
     let mut entries = entries(notification)?;
     // What has resolved goes first: it may stop a wipe, or make room in the queue.
-    entries.sort_by_key(|entry| entry.as_ref().is_ok_and(|entry| entry.status == Status::Firing));
+    entries.sort_by_key(|entry| !entry.as_ref().is_ok_and(|entry| entry.status != Status::Firing));
     let mut results = Vec::new();
     for entry in entries {
         let result = match entry {

@@ -9,7 +9,6 @@ use crate::api::{Error, Submission};
 use crate::clock::Clock;
 use crate::engine::fleet::Accounts;
 use crate::engine::live_config::LiveConfig;
-use crate::engine::model::admission::repair_did_not_help;
 use crate::engine::model::alert::Firing;
 use crate::engine::model::run::{End, Event, StoredRequest, Verdict};
 use crate::engine::model::{Run, RunId, digest, to_the_second};
@@ -111,8 +110,13 @@ impl Preparer {
         let skipped = submission.skip.map(|skip| End::new(Verdict::Skipped, skip.message));
         let refused = submission.failed_repair.map(|repair| {
             run.change_target(|target| (target.id, target.name) = (repair.server_id, repair.server_name));
-            let repair = format!("run {} succeeded at {}", repair.run, to_the_second(repair.ended_at));
-            End::new(Verdict::Refused, repair_did_not_help(&repair))
+            let message = format!(
+                "the repair did not help: run {} succeeded at {}, and the alert still fires. Nothing more was done; \
+                 look at the server",
+                repair.run,
+                to_the_second(repair.ended_at)
+            );
+            End::new(Verdict::Refused, message)
         });
         let end = match (skipped.or(refused), request.check(Some(account.kind))) {
             (Some(end), _) => Some(end),

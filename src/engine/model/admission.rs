@@ -131,11 +131,6 @@ fn closed_window(facts: &Facts) -> Option<Reason> {
     Some(Reason::Window { pool: pool.name.as_str().into(), opens: window.next_opening(facts.now) })
 }
 
-/// `repair` says what was done to the server while its alert was firing.
-pub fn repair_did_not_help(repair: &str) -> String {
-    format!("the repair did not help: {repair}, and the alert still fires. Nothing more was done; look at the server")
-}
-
 impl Refusal {
     pub fn message(&self, run: &Run) -> String {
         let way_out = "if it must be wiped now, ask with the CLI";
@@ -160,9 +155,11 @@ impl Refusal {
             }
             Self::Overtaken(overtaken) => overtaken.to_string(),
             Self::WipedSinceEvent => format!("the server has been wiped since this event was published; {way_out}"),
-            Self::WipedSinceAlert { wiped_at } => {
-                repair_did_not_help(&format!("the server was wiped at {}", to_the_second(*wiped_at)))
-            }
+            Self::WipedSinceAlert { wiped_at } => format!(
+                "the alert began before the server was wiped at {}, so it was not wiped again. If the alert goes on \
+                 firing, the repair did not help: look at the server",
+                to_the_second(*wiped_at)
+            ),
             Self::ResetTooOften { pool, resets } => format!(
                 "the server was reset {} in 24 hours, which is the `max_wipes_per_day` of pool {pool}, and \
                  the fault keeps coming back; {way_out}",

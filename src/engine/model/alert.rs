@@ -14,6 +14,8 @@ use crate::api::Trigger;
 /// An alert that begins this long after it was last heard of fires anew, although nobody said that it had resolved.
 /// Alertmanager repeats a firing alert every four hours by default.
 const LONGEST_SILENCE: Duration = Duration::from_hours(6);
+/// By this much, the sender of a resolution may be behind the one that reported the start.
+const CLOCKS_DIFFER: Duration = Duration::from_mins(1);
 const INSTANT: Duration = Duration::from_millis(1);
 
 /// An alert as one rule knows it.
@@ -79,9 +81,11 @@ impl AlertRecord {
 
     /// A late notification about an earlier firing leaves the present one alone.
     pub fn resolve(&mut self, starts_at: Time, ends_at: Option<Time>, now: Time) {
+        let is_known = self.has_resolved(starts_at);
         let is_about_earlier_firing = match ends_at {
-            Some(ends_at) => ends_at <= self.started_at && starts_at != self.started_at,
-            None => self.has_resolved(starts_at),
+            Some(ends_at) if is_known => ends_at <= self.started_at,
+            Some(ends_at) => ends_at + CLOCKS_DIFFER <= self.started_at,
+            None => is_known,
         };
         if !is_about_earlier_firing {
             // An end in the future would hide the next firing.

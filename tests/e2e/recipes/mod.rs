@@ -5,6 +5,7 @@ mod converge;
 mod github;
 mod k3s;
 mod k3s_hooks;
+mod repair;
 mod runners;
 
 use std::path::{Path, PathBuf};
@@ -12,12 +13,17 @@ use std::process::Command;
 
 use crate::support::{BINARY, Run, World, repository};
 
-/// A world without servers, in a copy of `examples/<name>`, with rekindle and the test tools on PATH.
+/// Without servers.
 fn example(name: &str) -> World {
-    let mut world = World::new();
+    let world = World::new();
     for server in world.sim.servers(rekindle_sim::Cloud::Hetzner) {
         world.sim.delete_server(&server.id);
     }
+    in_example(world, name)
+}
+
+/// The world in a copy of `examples/<name>`, with rekindle and the test tools on PATH.
+fn in_example(mut world: World, name: &str) -> World {
     world.program("cp").arg("-R").arg(repository("examples").join(name).join(".")).arg(".").finish().exits(0);
     let folders =
         [Path::new(BINARY).parent().unwrap().to_owned(), repository(".tools/bin"), repository(".tools/venv/bin")];
@@ -28,9 +34,14 @@ fn example(name: &str) -> World {
 
 #[track_caller]
 fn change_config(world: &World, from: &str, to: &str) {
-    let config = std::fs::read_to_string(world.path("rekindle.toml")).unwrap();
-    assert!(config.contains(from), "the config no longer holds {from}");
-    world.write("rekindle.toml", config.replace(from, to));
+    change(world, "rekindle.toml", from, to);
+}
+
+#[track_caller]
+fn change(world: &World, file: &str, from: &str, to: &str) {
+    let text = std::fs::read_to_string(world.path(file)).unwrap();
+    assert!(text.contains(from), "{file} no longer holds {from}");
+    world.write(file, text.replace(from, to));
 }
 
 /// One of the example's hooks, as rekindle would start it for the server `name`.

@@ -8,6 +8,7 @@ pub mod http;
 #[path = "../../support/nats.rs"]
 pub mod nats;
 mod process;
+pub mod receiver;
 pub mod window;
 mod world;
 

@@ -1,14 +1,12 @@
 //! What the daemon tells others: CloudEvents on NATS, and notifications.
 
-use std::future::IntoFuture;
-use std::sync::{Arc, Mutex};
-
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::StatusCode;
 use serde_json::json;
 
 use super::*;
 use crate::support::bus::json;
 use crate::support::eventually;
+use crate::support::receiver::Receiver;
 
 fn kept_event(bus: &Bus, stream: &str, subject: &str) -> Value {
     let kept = wait_for("the event", || bus.wait(bus.stream(stream).get_last_raw_message_by_subject(subject)).ok());
@@ -64,51 +62,6 @@ fn a_stream_of_the_users_own_keeps_the_events_and_a_lost_one_is_made_again() {
     kept_event(&site.bus, "REKINDLE_EVENTS", &format!("rekindle.events.{id}.refused"));
 }
 
-/// Takes notifications on loopback. While `status` is not 200 it keeps none.
-struct Receiver {
-    url: String,
-    inbox: Arc<Mutex<Inbox>>,
-    _runtime: tokio::runtime::Runtime,
-}
-
-#[derive(Default)]
-struct Inbox {
-    status: StatusCode,
-    turned_away: usize,
-    taken: Vec<(String, Value)>,
-}
-
-impl Receiver {
-    fn start() -> Self {
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let url = format!("http://{}/secret-path", listener.local_addr().unwrap());
-        let inbox = Arc::new(Mutex::new(Inbox::default()));
-        let shared = inbox.clone();
-        let take = move |headers: HeaderMap, body: String| async move {
-            let mut inbox = shared.lock().unwrap();
-            if inbox.status == StatusCode::OK {
-                let content_type = headers["content-type"].to_str().unwrap().to_owned();
-                inbox.taken.push((content_type, serde_json::from_str(&body).unwrap()));
-            } else {
-                inbox.turned_away += 1;
-            }
-            (inbox.status, "/secret-path")
-        };
-        let routes = axum::Router::new().route("/secret-path", axum::routing::post(take));
-        runtime.spawn(axum::serve(listener, routes).into_future());
-        Self { url, inbox, _runtime: runtime }
-    }
-
-    fn answer(&self, status: StatusCode) {
-        self.inbox.lock().unwrap().status = status;
-    }
-
-    fn first(&self) -> (String, Value) {
-        wait_for("a notification", || self.inbox.lock().unwrap().taken.first().cloned())
-    }
-}
-
 #[test]
 fn notifications_outlast_a_failing_receiver_and_a_crash_and_keep_names_as_text() {
     let (mut world, slack, cloud_events) = (World::new(), Receiver::start(), Receiver::start());
@@ -129,7 +82,7 @@ fn notifications_outlast_a_failing_receiver_and_a_crash_and_keep_names_as_text()
 
     let (content_type, event) = cloud_events.first();
     assert_eq!((content_type.as_str(), text(&event["data"]["id"])), ("application/cloudevents+json", &*succeeded));
-    eventually("a failed delivery", || slack.inbox.lock().unwrap().turned_away > 0);
+    eventually("a failed delivery", || slack.turned_away() > 0);
     daemon.kill();
     slack.answer(StatusCode::OK);
     // What is queued stays with its receiver, wherever that now stands in the file.

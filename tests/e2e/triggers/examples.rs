@@ -1,12 +1,11 @@
 //! The examples' own files, with only their addresses and time zone changed, and what their READMEs say to change.
 
 use chrono::TimeDelta;
-use serde_json::json;
 
 use super::schedules::{go_down, zone_at};
 use super::*;
 use crate::support::http::Request;
-use crate::support::{Process, Run, eventually, repository, tool};
+use crate::support::{Process, eventually, repository};
 
 const TOKEN: &str = "example-token-3f9a1c77d20b4e65";
 
@@ -77,45 +76,6 @@ fn the_nats_example_rebuilds_on_a_request_and_on_an_event_and_only_once() {
     assert_wiped(&world, &[("47", 1), ("48", 1)]);
     assert_runs(&world, "47", "debian-12", "#cloud-config\npackages: [prometheus-node-exporter]\n");
     assert_runs(&world, "48", "debian-13", &read("nats", "worker.yaml"));
-}
-
-#[test]
-fn the_alertmanager_example_rebuilds_on_an_alert_from_a_real_alertmanager() {
-    let world = World::new();
-    world.write("alertmanager.token", format!("{TOKEN}\n"));
-    copy(&world, "alertmanager", "rekindle.toml", &[ANY_PORT, (":9100/", &exporter(&world))]);
-    copy(&world, "alertmanager", "worker.yaml", &[]);
-    let (_daemon, address) = serve(&world);
-    copy(&world, "alertmanager", "alertmanager.yml", &[(ANY_PORT.0, &address)]);
-    let arguments =
-        "--config.file=alertmanager.yml --storage.path=data --web.listen-address=127.0.0.1:0 --cluster.listen-address=";
-    let mut alertmanager = world.program(tool("alertmanager")).args(arguments.split(' ')).start();
-    let url = format!("http://{}/api/v2/alerts", alertmanager.wait_for_output("msg=\"Listening on\" address="));
-
-    // The labels are those that Prometheus gives the example's rule.
-    let labels = json!({"instance": "a", "mountpoint": "/", "nodename": "worker-1", "repair": "rebuild"});
-    let series = |series| json!({"series": series, "values": "1+0x20"});
-    copy(&world, "alertmanager", "alerts.yml", &[]);
-    let unit_test = json!({"rule_files": ["alerts.yml"], "tests": [{
-        "interval": "1m",
-        "input_series": [
-            series("node_filesystem_readonly{instance='a', mountpoint='/'}"),
-            series("node_uname_info{instance='a', nodename='worker-1'}"),
-        ],
-        "alert_rule_test": [{"eval_time": "15m", "alertname": "RootFilesystemReadOnly", "exp_alerts": [{
-            "exp_labels": labels,
-            "exp_annotations": {"summary": "The root file system of worker-1 is read-only"},
-        }]}],
-    }]});
-    world.write("unit.yml", unit_test.to_string());
-    world.program(tool("promtool")).args(["test", "rules", "unit.yml"]).finish().exits(0);
-
-    let mut alert = json!({"labels": labels});
-    alert["labels"]["alertname"] = json!("RootFilesystemReadOnly");
-    Request::new("POST", &url).json(&json!([alert])).send().is(200);
-    assert_eq!(states(&address, 1), ["succeeded"]);
-    assert_wiped(&world, &[("47", 1)]);
-    assert_runs(&world, "47", "debian-13", &read("alertmanager", "worker.yaml"));
 }
 
 #[test]

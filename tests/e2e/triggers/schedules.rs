@@ -139,7 +139,12 @@ fn alerts_during_a_scheduled_rebuild_never_push_the_pool_past_max_unavailable() 
     let schedule = nightly("nodes") + "catch_up = '12h'\ncanary = 0\nbatch = 3\ninput = { image = 'debian-13' }\n";
     let daemon = start_after(&world, &(schedule + pool + &alert_rule("nodes")), TimeDelta::days(1));
     eventually("the rollout to begin", || !world.sim.ledger().wipes().is_empty());
-    let alerts = (0..12).rev().map(|n| alert("firing", &format!("node-{n}")));
+    // An alert that began before the rollout's wipe would be refused, and so would not ask for a slot.
+    let alerts = (0..12).rev().map(|n| {
+        let mut alert = alert("firing", &format!("node-{n}"));
+        alert["startsAt"] = serde_json::json!(chrono::Utc::now() + TimeDelta::hours(1));
+        alert
+    });
     daemon.post("/hooks/alerts", notification(alerts)).is(201);
     assert_all(&finished(&daemon, 1 + 12 + 12), "succeeded");
     assert_wiped(&world, &Vec::from_iter(nodes.iter().map(|id| (id.as_str(), 2))));

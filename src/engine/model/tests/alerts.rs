@@ -81,6 +81,15 @@ fn an_alert_whose_resolution_was_never_sent_fires_anew_after_six_hours_of_silenc
 }
 
 #[test]
+fn a_resolution_from_a_clock_that_is_a_little_behind_still_counts() {
+    for (ends_at, counts) in [(99, true), (30, false)] {
+        let mut record = AlertRecord::new(at(100), at(100));
+        record.resolve(at(0), Some(at(ends_at)), at(101));
+        assert_eq!(record.has_resolved(at(100)), counts);
+    }
+}
+
+#[test]
 fn the_key_of_a_firing_is_the_one_that_stores_hold() {
     assert_eq!(firing(7).key(), "r:7@1893456000000");
 }

@@ -55,7 +55,7 @@ async fn an_alert_that_began_before_the_last_wipe_wipes_nothing() {
     sleep(MINUTE).await;
     daemon.perform("server_rebuild", json!({"server_name": "node-1"})).await.is(State::Succeeded, "fresh install");
     sleep(MINUTE).await;
-    repair(&daemon, &alert).await.is(State::Refused, "the repair did not help: the server was wiped at");
+    repair(&daemon, &alert).await.is(State::Refused, "the alert began before the server was wiped");
     assert_eq!(rig.wiped().len(), 1);
 }
 
