@@ -102,10 +102,18 @@ impl Daemon {
         Ok(())
     }
 
-    /// Applies all of the file or none of it.
+    /// A token's file counts even when the config does not, so that no mistake there keeps a withdrawn token alive.
     fn reload(&self, config_file: Option<&Path>) -> anyhow::Result<()> {
+        self.apply(config_file).inspect_err(|_| {
+            let keyring = self.keyring.borrow().read_again(&self.engine.config());
+            self.keyring.send_replace(keyring);
+        })
+    }
+
+    /// Applies all of the file or none of it.
+    fn apply(&self, config_file: Option<&Path>) -> anyhow::Result<()> {
         let config = Config::load(config_file)?;
-        let keyring = Keyring::read(&config)?;
+        let keyring = Keyring::read_after(&self.engine.config(), &config)?;
         let (old, new) = (&self.engine.config().server, &config.server);
         let needs_restart = old.listen != new.listen || old.log_format != new.log_format;
         self.engine.reload(config)?;

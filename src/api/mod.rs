@@ -5,6 +5,7 @@ mod diff;
 mod fleet;
 mod history;
 mod run;
+mod scope;
 pub mod wire;
 
 use std::time::Duration;
@@ -25,6 +26,7 @@ pub use fleet::{
 pub use history::{RunPage, RunQuery};
 pub use rekindle_actions::{Boot, Member, Progress, Proof, State};
 pub use run::{Alert, Decision, HookOutput, Run, Step, Trigger, TriggerKind, output_text};
+pub use scope::Scope;
 
 /// Why a call had no effect. Each message names the cause and the way out.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -37,7 +39,7 @@ pub enum Error {
     /// The request does not fit the run's state, or its idempotency key belongs to another input.
     #[error("{0}")]
     Conflict(String),
-    /// The daemon did not accept the token, or the token's role may not do this.
+    /// The daemon did not accept the token, or the token may not do this.
     #[error("{0}")]
     Denied(String),
     /// Too many runs are queued. The same request may succeed later.

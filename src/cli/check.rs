@@ -69,7 +69,15 @@ impl Report {
             self.errors
                 .push("there is no account: set a credential such as HCLOUD_TOKEN, or add [accounts.NAME]".into());
         }
-        self.errors.extend(config.tokens.values().filter_map(|token| Some(token.secret.read().err()?.to_string())));
+        for (name, token) in &config.tokens {
+            match token.secret.read() {
+                Ok(_) => {}
+                Err(error) if token.secret.is_empty_file() => {
+                    self.warnings.push(format!("the token {name:?} is withdrawn: {error}"));
+                }
+                Err(error) => self.errors.push(error.to_string()),
+            }
+        }
         self.errors.extend(config.notify.iter().filter_map(|notify| notify.read_url().err()));
         let hooks =
             config.pools.iter().filter_map(|(name, pool)| Some(format!("pool {name}: {}", pool.find_hooks().err()?)));

@@ -13,6 +13,7 @@ mod service;
 mod ssh;
 #[cfg(test)]
 mod tests;
+mod token;
 mod value;
 
 use std::collections::BTreeMap;
@@ -30,8 +31,9 @@ use self::error::{Key, Mistake};
 pub use self::expression::{Event, Expression};
 pub use self::pool::{Breaker, Hook, HookName, Members, Pool};
 pub use self::secret::Secret;
-pub use self::service::{LogFormat, Nats, Notify, NotifyFormat, Role, Server, StoreConfig, StoreKind, Token};
+pub use self::service::{LogFormat, Nats, Notify, NotifyFormat, Server, StoreConfig, StoreKind};
 pub use self::ssh::{SshAddress, SshConfig};
+pub use self::token::{Role, Token};
 use self::value::Name;
 
 const DEFAULT_FILE: &str = "rekindle.toml";
@@ -58,7 +60,7 @@ pub struct Config {
 #[serde(default, deny_unknown_fields)]
 struct File {
     server: service::ServerSection,
-    tokens: BTreeMap<Name, service::TokenSection>,
+    tokens: BTreeMap<Name, token::Section>,
     store: service::StoreSection,
     nats: Option<service::NatsSection>,
     ssh: ssh::Section,
@@ -132,12 +134,6 @@ impl Config {
 
     fn resolve(file: File, around: &Surroundings<'_>) -> Result<Self, Mistake> {
         let (server, default_token) = file.server.resolve(&Key::top("server"), around)?;
-        let mut tokens = named("tokens", file.tokens, |token, _, key| token.resolve(key, around))?;
-        if default_token.is_some_and(|token| tokens.insert("default".into(), token).is_some()) {
-            return Err(Key::top("tokens")
-                .join("default")
-                .mistake("the token of [server] has this name; choose another"));
-        }
         let nats = file.nats.map(|nats| nats.resolve(&Key::top("nats"), around)).transpose()?;
         let store = file.store.resolve(&Key::top("store"), around, nats.is_some())?;
 
@@ -155,6 +151,12 @@ impl Config {
         let schedules = listed("schedules", file.schedules, |schedule, key| schedule.resolve(key, &inputs))?;
         refuse_repeated_names("schedules", schedules.iter().map(|schedule| &schedule.name))?;
         let notify = listed("notify", file.notify, |notify, key| notify.resolve(key, around))?;
+        let mut tokens = named("tokens", file.tokens, |token, _, key| token.resolve(key, around, &pools, &rules))?;
+        if default_token.is_some_and(|token| tokens.insert("default".into(), token).is_some()) {
+            return Err(Key::top("tokens")
+                .join("default")
+                .mistake("the token of [server] has this name; choose another"));
+        }
 
         let (state_dir, ssh) = (state_dir(around)?, file.ssh.resolve(around));
         Ok(Self { file: None, state_dir, server, tokens, store, nats, ssh, accounts, pools, rules, schedules, notify })

@@ -32,6 +32,8 @@ pub struct Pool {
     pub breaker: Breaker,
     pub window: Option<Window>,
     pub approval: bool,
+    /// Whether those who asked for a run may approve it.
+    pub self_approval: bool,
     pub before: Option<Hook>,
     pub secrets: Option<Hook>,
     pub ready: Option<Hook>,
@@ -136,6 +138,7 @@ pub(super) struct Section {
     window: Option<WindowSection>,
     #[serde(default)]
     approval: bool,
+    self_approval: Option<bool>,
     before: Option<Vec<String>>,
     secrets: Option<Vec<String>>,
     ready: Option<Vec<String>>,
@@ -207,6 +210,11 @@ impl Section {
                 .join("busy_retry")
                 .mistake("has an effect only with `busy_exit_code`; add that, or leave it out"));
         }
+        if self.self_approval == Some(false) && !self.approval {
+            return Err(key
+                .join("self_approval")
+                .mistake("has an effect only with `approval = true`; add that, or leave it out"));
+        }
         Ok(Pool {
             name: name.to_owned(),
             identity: hex::encode(&Sha256::digest(json!([account, cloud, endpoint, members]).to_string())[..6]),
@@ -223,6 +231,7 @@ impl Section {
             },
             window: window.transpose()?,
             approval: self.approval,
+            self_approval: self.self_approval.unwrap_or(true),
             before: hook("before", self.before)?,
             secrets: hook("secrets", self.secrets)?,
             ready: hook("ready", self.ready)?,

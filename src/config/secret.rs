@@ -1,6 +1,6 @@
 //! A secret is never written in the config file, only where to find it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use secrecy::SecretString;
 
@@ -25,6 +25,18 @@ impl Secret {
     /// A file is read anew each time, without its BOM and final newline.
     pub fn read(&self) -> Result<SecretString, ConfigError> {
         self.place.read().map_err(|problem| ConfigError::new(format!("{}: {problem}", self.key)))
+    }
+
+    pub fn file(&self) -> Option<&Path> {
+        match &self.place {
+            Place::File(path) => Some(path),
+            Place::Variable { .. } => None,
+        }
+    }
+
+    /// Whether its file is there, and holds no secret.
+    pub fn is_empty_file(&self) -> bool {
+        self.file().is_some_and(|path| std::fs::read_to_string(path).is_ok_and(|text| trimmed(&text).is_empty()))
     }
 
     pub(super) fn key(&self) -> &Key {
@@ -70,7 +82,7 @@ impl Place {
                 value.clone().ok_or_else(|| format!("the environment variable {shown_as} is empty or not set"))
             }
             Self::File(path) => match std::fs::read_to_string(path) {
-                Ok(text) => match text.trim_start_matches('\u{feff}').trim() {
+                Ok(text) => match trimmed(&text) {
                     "" => Err(format!("{} is empty", path.display())),
                     secret => Ok(secret.into()),
                 },
@@ -78,4 +90,8 @@ impl Place {
             },
         }
     }
+}
+
+fn trimmed(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}').trim()
 }

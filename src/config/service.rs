@@ -1,4 +1,4 @@
-//! The sections about rekindle itself: `[server]`, `[tokens]`, `[store]`, `[nats]` and `[[notify]]`.
+//! The sections about rekindle itself: `[server]`, `[store]`, `[nats]` and `[[notify]]`.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroUsize;
@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::error::{Key, Mistake};
 use super::value::{Delay, Period, Text};
-use super::{Secret, Surroundings};
+use super::{Secret, Surroundings, Token};
 
 const MOST_KEPT_REVISIONS: usize = 100;
 
@@ -50,39 +50,8 @@ impl ServerSection {
         let max_queued_runs = self.max_queued_runs.map_or(10_000, usize::from);
         let usual = Secret::in_variable(key.join("token_env"), "REKINDLE_TOKEN", around);
         let secret = Secret::either(key, "token", (self.token_env, self.token_file), around)?;
-        let token =
-            secret.or(usual.read().is_ok().then_some(usual)).map(|secret| Token { secret, role: Role::Operator });
+        let token = secret.or(usual.read().is_ok().then_some(usual)).map(Token::of_server);
         Ok((Server { listen, log_format: self.log_format, max_queued_runs }, token))
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Token {
-    pub secret: Secret,
-    pub role: Role,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Role {
-    #[default]
-    Viewer,
-    Operator,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct TokenSection {
-    token_env: Option<Text>,
-    token_file: Option<Text>,
-    #[serde(default)]
-    role: Role,
-}
-
-impl TokenSection {
-    pub(super) fn resolve(self, key: &Key, around: &Surroundings<'_>) -> Result<Token, Mistake> {
-        let secret = Secret::either(key, "token", (self.token_env, self.token_file), around)?;
-        Ok(Token { secret: secret.ok_or_else(|| key.mistake("give token_env or token_file"))?, role: self.role })
     }
 }
 

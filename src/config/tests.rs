@@ -90,7 +90,27 @@ fn a_mistake_names_file_line_key_and_the_way_out_but_no_value() {
     let schedule = "[[schedules]]\nname = 'n'\npool = 'web'\naction = 'server_rebuild'\n";
     let nats = "[nats]\nurl = 'localhost'\n";
     let hook = format!("{RULE}webhook = 'json'\n");
+    let token = "[tokens.a]\ntoken_env = 'A'\n";
+    let (trigger, operator) = (format!("{token}role = 'trigger'\n"), format!("{token}role = 'operator'\n"));
     let cases = [
+        (trigger.clone(), "1: tokens.a: a trigger needs `rules`"),
+        (format!("{trigger}rules = []"), "4: tokens.a.rules: must not be empty"),
+        (
+            format!("{trigger}rules = ['sik']\n{POOL}{hook}"),
+            "4: tokens.a.rules[0]: must name a rule with `webhook`; did you mean `sick`?",
+        ),
+        (
+            format!("{trigger}rules = ['sick']\n{POOL}{RULE}subject = 'a'\n{nats}"),
+            "4: tokens.a.rules[0]: must name a rule with `webhook`; none is configured",
+        ),
+        (format!("{operator}rules = ['sick']\n{POOL}{hook}"), "4: tokens.a.rules: is only for `role = \"trigger\"`"),
+        (format!("{operator}pools = []"), "4: tokens.a.pools: must not be empty"),
+        (format!("{operator}pools = ['web', 'wep']\n{POOL}"), "4: tokens.a.pools[1]: must name a pool; did you mean"),
+        (format!("{token}pools = ['web']\n{POOL}"), "3: tokens.a.pools: is only for `role = \"operator\"`"),
+        (
+            format!("{POOL}self_approval = false"),
+            "3: pools.web.self_approval: has an effect only with `approval = true`",
+        ),
         ("[pool.web]".into(), "1: pool: unknown key; did you mean `pools`?"),
         (
             format!("{POOL}max_unavailble = 2"),

@@ -7,10 +7,12 @@ use futures::StreamExt;
 
 use super::cleanup::Cleanup;
 use super::follow::Follower;
-use super::model::run::Event;
+use super::live_config::LiveConfig;
+use super::model::run::{Event, Rejection};
+use super::model::self_approval::forbidding_pool;
 use super::model::{Run, RunId, Time};
 use super::node::{Active, Ownership};
-use super::tables::{OpenRuns, Runs, unless_unreadable};
+use super::tables::{OpenRuns, Pools, Runs, unless_unreadable};
 use crate::api::{self, Error, Resolution, State};
 use crate::clock::Clock;
 
@@ -19,16 +21,30 @@ const END_PATIENCE: Duration = Duration::from_secs(3);
 pub struct Controls {
     pub runs: Runs,
     pub open_runs: OpenRuns,
+    pub pools: Pools,
     pub active: Arc<Active>,
     pub ownership: Arc<Ownership>,
     pub follower: Follower,
     pub cleanup: Arc<Cleanup>,
+    pub config: LiveConfig,
     pub clock: Clock,
 }
 
 impl Controls {
-    pub async fn approve(&self, id: &RunId, by: &str) -> Result<Run, Error> {
-        self.decide(id, "approved", by, Event::Approve { by: by.to_owned() }).await
+    pub async fn approve(&self, run: &Run, by: &str) -> Result<Run, Error> {
+        let (id, config) = (&run.id, self.config.get());
+        let registry = self.pools.registry().await;
+        // Only a process that has the run's pool can do without the registry.
+        let registry = if run.pool_in(&config).is_some() { unless_unreadable(registry)? } else { registry? };
+        // Within the write, since the run may come to await its approval at any moment.
+        let approve = |run: &mut Run| match forbidding_pool(run, by, &config, &registry) {
+            Some(pool) => Err(Error::Denied(format!(
+                "{by} asked for run {id}, and pool {pool} has `self_approval = false`: let someone who did not ask for \
+                 it run `rekindle runs approve {id}`"
+            ))),
+            None => run.apply(Event::Approve { by: by.to_owned() }, self.clock.now()).map_err(|why| conflict(id, &why)),
+        };
+        self.record(id, "approved", by, approve).await
     }
 
     /// With `only_if_waiting`, a run that is at work is left to finish, and that is a [`Error::Conflict`].
@@ -68,10 +84,9 @@ impl Controls {
         Ok(self.ownership.view(&run).await)
     }
 
-    pub async fn resume(&self, id: &RunId) -> Result<api::Run, Error> {
-        let run = self.runs.get(id).await?;
-        self.ownership.want(&run).await?;
-        Ok(self.ownership.view(&run).await)
+    pub async fn resume(&self, run: &Run) -> Result<api::Run, Error> {
+        self.ownership.want(run).await?;
+        Ok(self.ownership.view(run).await)
     }
 
     /// Fails only if there are unfinished runs and none can be resumed.
@@ -100,10 +115,24 @@ impl Controls {
     }
 
     async fn decide(&self, id: &RunId, decision: &str, by: &str, event: Event) -> Result<Run, Error> {
-        let applied = self.runs.update(id, |run| run.apply(event.clone(), self.clock.now())).await?;
-        let run = applied.map_err(|rejection| Error::Conflict(format!("run {id} {rejection}")))?;
+        let apply = |run: &mut Run| run.apply(event.clone(), self.clock.now()).map_err(|why| conflict(id, &why));
+        self.record(id, decision, by, apply).await
+    }
+
+    async fn record(
+        &self,
+        id: &RunId,
+        decision: &str,
+        by: &str,
+        apply: impl FnMut(&mut Run) -> Result<(), Error>,
+    ) -> Result<Run, Error> {
+        let run = self.runs.update(id, apply).await??;
         tracing::info!(run_id = &**id, by, decision, "decision recorded");
         self.nudge(id).await?;
         Ok(run)
     }
+}
+
+fn conflict(id: &RunId, rejection: &Rejection) -> Error {
+    Error::Conflict(format!("run {id} {rejection}"))
 }

@@ -36,7 +36,6 @@ use tokio::sync::{broadcast, watch};
 
 use self::hooks::Processes;
 use self::intake::{AlertNews, NewRun};
-use self::model::RunId;
 pub use self::model::alert::AlertId;
 pub use self::node::Role;
 use self::tables::ScheduleRecord;
@@ -44,7 +43,8 @@ pub use self::tables::Sink;
 use self::wiring::{Parts, Ports};
 use crate::api::{
     AccountStatus, AdoptRequest, Adoption, AuditPage, AuditQuery, Control, Diff, Error, Freeze, PoolStatus, Run,
-    RunPage, RunQuery, RunStream, ScheduleStatus, Service, State, Status, StatusQuery, Submission, Submitted, Trigger,
+    RunPage, RunQuery, RunStream, ScheduleStatus, Scope, Service, State, Status, StatusQuery, Submission, Submitted,
+    Trigger,
 };
 use crate::clock::Clock;
 use crate::config::{Config, Pool, StoreKind};
@@ -57,8 +57,9 @@ const ERASE_WITHIN: Duration = Duration::from_secs(5);
 /// Where no daemon keeps the store tidy, each command that drove a run does this much of it.
 const TIDYING_PER_COMMAND: usize = 16;
 
+/// The parts, and where the holder of this handle may act.
 #[derive(Clone)]
-pub struct Engine(Arc<Parts>);
+pub struct Engine(Arc<Parts>, Scope);
 
 impl Engine {
     pub async fn open(config: Config, role: Role) -> Result<Self, Error> {
@@ -72,7 +73,12 @@ impl Engine {
     }
 
     fn assemble(config: Config, role: Role, ports: Ports) -> Self {
-        Self(Arc::new(wiring::start(config, role, &ports)))
+        Self(Arc::new(wiring::start(config, role, &ports)), Scope::Fleet)
+    }
+
+    /// The same engine, whose [`Service`] refuses to act outside `scope`, and shows no user data from there.
+    pub fn within(&self, scope: Scope) -> Self {
+        Self(self.0.clone(), scope)
     }
 
     pub fn config(&self) -> Arc<Config> {
@@ -186,15 +192,35 @@ impl Engine {
             None => (self.0.work.previewer.check(run, &request, account).await, Default::default()),
         };
         let diff = match with_diff {
-            true => Some(self.0.views.diffs.of_preview(&run, &request, changes).await?),
+            true => Some(self.shown(self.0.views.diffs.of_preview(&run, &request, changes).await?, &run)),
             false => None,
         };
         Ok(Run { diff, ..run.view(None, false) })
     }
 
+    fn scope(&self) -> &Scope {
+        &self.1
+    }
+
+    /// The diff of `run` as the caller may see it.
+    fn shown(&self, diff: Diff, run: &model::Run) -> Diff {
+        if run.shows_user_data_to(self.scope(), &self.config()) { diff } else { diff.public() }
+    }
+
+    async fn run_to_act_on(&self, id: &str) -> Result<model::Run, Error> {
+        self.0.base.tables.runs.get(&id.into()).await?.within(self.scope(), &self.config())
+    }
+
     /// For a pool that a route names.
-    fn named_pool(&self, name: &str) -> Result<Arc<Pool>, Error> {
-        self.0.base.config.pool(name).map_err(|error| Error::NotFound(error.to_string()))
+    fn pool_to_act_on(&self, name: &str) -> Result<Arc<Pool>, Error> {
+        let pool = self.0.base.config.pool(name).map_err(|error| Error::NotFound(error.to_string()))?;
+        self.scope().require("this request", Some(name)).map(|()| pool)
+    }
+
+    async fn prepare(&self, submission: Submission) -> Result<NewRun, Error> {
+        let work = &self.0.work;
+        let submission = work.pool_inputs.fill_in(work.confiner.confine(submission, self.scope()).await?).await?;
+        Ok(work.preparer.submitted(submission)?.asked_within(self.scope()))
     }
 }
 
@@ -206,11 +232,10 @@ fn real_ports(store: Arc<dyn Store>) -> Ports {
 #[async_trait]
 impl Service for Engine {
     async fn submit(&self, submission: Submission) -> Result<Submitted, Error> {
-        let parts = self.0.clone();
+        let engine = self.clone();
         let submit = async move {
-            let submission = parts.work.pool_inputs.fill_in(submission).await?;
-            let detach = submission.detach;
-            let entered = parts.work.intake.enter(parts.work.preparer.submitted(submission)?, detach).await?;
+            let (parts, detach) = (&engine.0, submission.detach);
+            let entered = parts.work.intake.enter(engine.prepare(submission).await?, detach).await?;
             let run = parts.base.ownership.view(&entered.run).await;
             Ok(Submitted { run, created: entered.created, skipped: entered.run.request.skip })
         };
@@ -222,9 +247,8 @@ impl Service for Engine {
         if let Some(fields) = submission.input.as_object_mut() {
             fields.insert("dry_run".into(), true.into());
         }
-        let submission = self.0.work.pool_inputs.fill_in(submission).await?;
         let with_diff = submission.with_diff;
-        self.check(self.0.work.preparer.submitted(submission)?, with_diff).await
+        self.check(self.prepare(submission).await?, with_diff).await
     }
 
     async fn run(&self, id: &str) -> Result<Run, Error> {
@@ -241,10 +265,10 @@ impl Service for Engine {
 
     async fn control(&self, id: &str, control: Control, by: &str) -> Result<Run, Error> {
         let controls = &self.0.work.controls;
-        let run = self.0.base.tables.runs.get(&id.into()).await?;
+        let run = self.run_to_act_on(id).await?;
         let run = match control {
-            Control::Retry => self.0.work.retries.retry(run, by).await?,
-            Control::Approve => controls.approve(&run.id, by).await?,
+            Control::Retry => self.0.work.retries.retry(run, by, self.scope()).await?,
+            Control::Approve => controls.approve(&run, by).await?,
             Control::Cancel => controls.cancel(&run.id, by, false).await?,
             Control::Resolve(resolution) => controls.resolve(&run, resolution, by).await?,
         };
@@ -252,18 +276,20 @@ impl Service for Engine {
     }
 
     async fn resume(&self, id: Option<&str>) -> Result<Vec<Run>, Error> {
-        match id.map(RunId::from) {
-            Some(id) => Ok(vec![self.0.work.controls.resume(&id).await?]),
-            None => self.0.work.controls.resume_all().await,
-        }
+        let Some(id) = id else {
+            self.scope().require_fleet("resuming all runs")?;
+            return self.0.work.controls.resume_all().await;
+        };
+        Ok(vec![self.0.work.controls.resume(&self.run_to_act_on(id).await?).await?])
     }
 
     async fn diff(&self, id: &str) -> Result<Diff, Error> {
-        self.0.views.diffs.of_run(&self.0.base.tables.runs.get(&id.into()).await?).await
+        let run = self.0.base.tables.runs.get(&id.into()).await?;
+        Ok(self.shown(self.0.views.diffs.of_run(&run).await?, &run))
     }
 
     async fn rollback_diff(&self, id: &str) -> Result<Diff, Error> {
-        let source = self.0.base.tables.runs.get(&id.into()).await?;
+        let source = self.run_to_act_on(id).await?;
         let checked = self.check(self.0.work.rollbacks.dry_run(&source).await?, true).await?;
         match checked.state {
             State::Refused => Err(Error::Conflict(checked.message)),
@@ -273,8 +299,8 @@ impl Service for Engine {
     }
 
     async fn rollback(&self, id: &str, trigger: Trigger, reason: Option<String>) -> Result<Run, Error> {
-        let source = self.0.base.tables.runs.get(&id.into()).await?;
-        let run = self.0.work.rollbacks.start(&source, trigger, reason).await?;
+        let source = self.run_to_act_on(id).await?;
+        let run = self.0.work.rollbacks.start(&source, trigger, reason, self.scope()).await?;
         Ok(self.0.base.ownership.view(&run).await)
     }
 
@@ -283,7 +309,7 @@ impl Service for Engine {
     }
 
     async fn adopt(&self, pool: &str, request: AdoptRequest, by: &str) -> Result<Adoption, Error> {
-        self.0.adopter.adopt(&self.named_pool(pool)?, request, by).await
+        self.0.adopter.adopt(&self.pool_to_act_on(pool)?, request, by).await
     }
 
     async fn audit(&self, query: AuditQuery) -> Result<AuditPage, Error> {
@@ -295,7 +321,7 @@ impl Service for Engine {
     }
 
     async fn reset_pool(&self, name: &str, by: &str) -> Result<PoolStatus, Error> {
-        self.0.overrides.reset(&*self.named_pool(name)?, by).await?;
+        self.0.overrides.reset(&*self.pool_to_act_on(name)?, by).await?;
         let status = self.pools().await?.into_iter().find(|pool| pool.name == name);
         status.ok_or_else(|| Error::NotFound(format!("pool {name} has just left the config")))
     }
@@ -313,6 +339,7 @@ impl Service for Engine {
     }
 
     async fn set_freeze(&self, frozen: bool, by: &str) -> Result<Freeze, Error> {
+        self.scope().require_fleet("the freeze")?;
         if frozen { self.0.overrides.freeze(by).await } else { self.0.overrides.unfreeze(by).await }
     }
 

@@ -1,20 +1,24 @@
 //! Who is calling, and what they may do.
+//!
+//! The role decides which routes a caller reaches. Which pools it acts in is for the engine, which a handler gets only
+//! [within](crate::engine::Engine::within) the caller's scope.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
 
 use axum::Extension;
-use axum::extract::{Request, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::extract::{FromRequestParts, Request, State};
+use axum::http::request::Parts;
+use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
 use schemars::JsonSchema;
-use secrecy::ExposeSecret;
 use serde::Serialize;
-use sha2::{Digest, Sha256};
-use subtle::ConstantTimeEq;
 
 use super::App;
 use crate::api::wire::Problem;
-use crate::api::{Diff, Error, Run};
-use crate::config::{self, Config};
+use crate::api::{Run, Scope, Trigger};
+use crate::config::{Config, Role, Token};
 
 /// The holder of a token.
 #[derive(Clone, PartialEq, Eq, Serialize, JsonSchema)]
@@ -22,78 +26,62 @@ pub struct Caller {
     /// The token's name in the config file. It goes into the record of all that the caller does.
     pub name: String,
     pub role: Role,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Role {
-    /// May read everything except user data, boot logs and the output of hooks.
-    Viewer,
-    /// May also start, steer and stop runs.
-    Operator,
-}
-
-/// The config's tokens, as they were when it was loaded.
-pub struct Keyring(Vec<([u8; 32], Caller)>);
-
-impl Keyring {
-    pub fn read(config: &Config) -> Result<Self, Error> {
-        let mut keys: Vec<([u8; 32], Caller)> = Vec::new();
-        for (name, token) in &config.tokens {
-            let secret = token.secret.read().map_err(|error| {
-                Error::Invalid(format!("the daemon does not run without its token {name:?}: {error}"))
-            })?;
-            let digest = Sha256::digest(secret.expose_secret()).into();
-            if let Some((_, other)) = keys.iter().find(|(known, _)| *known == digest) {
-                return Err(Error::Invalid(format!(
-                    "the tokens {:?} and {name:?} have the same value: give each its own, so that it names one caller",
-                    other.name
-                )));
-            }
-            let role = if token.role == config::Role::Operator { Role::Operator } else { Role::Viewer };
-            keys.push((digest, Caller { name: name.clone(), role }));
-        }
-        if keys.is_empty() {
-            return Err(Error::Invalid(
-                "the daemon does not run without a token: set REKINDLE_TOKEN, or `token_file` in [server]".into(),
-            ));
-        }
-        Ok(Self(keys))
-    }
-
-    pub fn identify(&self, headers: &HeaderMap) -> Option<Caller> {
-        let (scheme, offered) = str::from_utf8(headers.get(header::AUTHORIZATION)?.as_bytes()).ok()?.split_once(' ')?;
-        if !scheme.eq_ignore_ascii_case("bearer") {
-            return None;
-        }
-        // Digests have one length, and every one is compared, so the time taken says nothing about any token.
-        let offered = Sha256::digest(offered.trim());
-        let mut found = None;
-        for (digest, caller) in &self.0 {
-            if digest.ct_eq(&offered).into() {
-                found = Some(caller);
-            }
-        }
-        found.cloned()
-    }
+    /// The pools that an operator is limited to. Left out if there is no limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pools: Option<BTreeSet<String>>,
+    #[serde(skip)]
+    rules: BTreeSet<String>,
+    #[serde(skip)]
+    scope: Scope,
 }
 
 impl Caller {
-    /// The run as this caller may see it.
-    pub fn view(&self, run: Run) -> Run {
-        match self.role {
-            Role::Operator => run,
-            Role::Viewer => run.public(),
-        }
+    pub(super) fn of(name: &str, token: &Token, config: &Config) -> Self {
+        let rules = token.rules.clone().unwrap_or_default();
+        let scope = match token.role {
+            Role::Operator => token.pools.clone().map_or(Scope::Fleet, Scope::Pools),
+            Role::Viewer => Scope::nowhere(),
+            Role::Trigger => {
+                let own = config.rules.iter().filter(|rule| rules.contains(&rule.name));
+                Scope::Pools(own.map(|rule| rule.pool.clone()).collect())
+            }
+        };
+        Self { name: name.to_owned(), role: token.role, pools: token.pools.clone(), rules, scope }
     }
 
-    pub fn view_diff(&self, diff: Diff) -> Diff {
-        match self.role {
-            Role::Operator => diff,
-            Role::Viewer => diff.public(),
+    /// The run as this caller may see it.
+    pub fn view(&self, run: Run) -> Run {
+        self.scope.view(run)
+    }
+
+    /// The run as the reply to a webhook shows it. Senders log the replies that they get.
+    pub fn view_as_sender(&self, run: Run) -> Run {
+        let mut run = run.public();
+        // An event may have joined the run of another rule.
+        if self.role == Role::Trigger && run.trigger.name.as_ref().is_some_and(|name| !self.rules.contains(name)) {
+            run.trigger = Trigger::new(run.trigger.kind);
         }
+        run
+    }
+
+    /// The engine checks only what is submitted, and a webhook need not lead to any run.
+    pub fn require_pool_of_rule(&self, name: &str, config: &Config) -> Result<(), Problem> {
+        let Some(rule) = config.rules.iter().find(|rule| rule.name == name) else { return Ok(()) };
+        Ok(self.scope.require(&format!("rule {name}"), Some(&rule.pool))?)
+    }
+
+    fn posts_to_own_rule(&self, request: &Request) -> bool {
+        let rule = request.uri().path().strip_prefix(WEBHOOKS);
+        request.method() == Method::POST && rule.is_some_and(|rule| self.rules.contains(rule))
+    }
+
+    fn refusal(&self, is: &str) -> Problem {
+        Problem::new(StatusCode::FORBIDDEN, format!("the token {:?} is {is}", self.name))
     }
 }
+
+/// Each rule's name follows this in the path of its webhook.
+pub const WEBHOOKS: &str = "/hooks/";
 
 /// Decided by the path alone, so that a route cannot be added without it, and an unknown one gives nothing away.
 pub fn needs_token(path: &str) -> bool {
@@ -108,22 +96,38 @@ pub async fn authenticate(State(app): State<App>, mut request: Request, next: Ne
                 "the token is missing or unknown: send one of the daemon's tokens as `Authorization: Bearer TOKEN`",
             )
         })?;
+        // One answer for every other path, so that it does not tell which rules exist.
+        if caller.role == Role::Trigger && !caller.posts_to_own_rule(&request) {
+            return Err(caller.refusal(
+                "a trigger's, which may only post to the webhooks of its `rules`: use a viewer's or an operator's token",
+            ));
+        }
         request.extensions_mut().insert(caller);
     }
     Ok(next.run(request).await)
 }
 
-pub async fn operators_only(
+/// Guards and logs every route that is not a GET.
+pub async fn no_viewers(
     Extension(caller): Extension<Caller>,
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    if caller.role != Role::Operator {
-        let detail = format!("the token {:?} is a viewer's, which may only read: use an operator's token", caller.name);
-        return Err(Problem::new(StatusCode::FORBIDDEN, detail));
+    if caller.role == Role::Viewer {
+        return Err(caller.refusal("a viewer's, which may only read: use an operator's token"));
     }
     let (method, path) = (request.method().clone(), request.uri().path().to_owned());
     let response = next.run(request).await;
     tracing::info!(by = caller.name, %method, path, status = response.status().as_u16(), "request");
     Ok(response)
+}
+
+/// As a handler's argument, the app has an engine that acts only within the caller's scope.
+impl FromRequestParts<App> for App {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Infallible> {
+        let scope = parts.extensions.get::<Caller>().map_or_else(Scope::nowhere, |caller| caller.scope.clone());
+        Ok(Self { engine: app.engine.within(scope), ..app.clone() })
+    }
 }

@@ -2,7 +2,7 @@
 
 use axum::body::Bytes;
 use axum::extract::rejection::QueryRejection;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, Query};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
@@ -56,12 +56,12 @@ pub async fn actions() -> Json<Actions> {
     Json(Actions { actions: actions.collect() })
 }
 
-pub async fn status(State(app): State<App>, query: Result<Query<StatusQuery>, QueryRejection>) -> Reply<Status> {
+pub async fn status(app: App, query: Result<Query<StatusQuery>, QueryRejection>) -> Reply<Status> {
     Ok(Json(app.engine.status(problem::query(query)?).await?))
 }
 
 pub async fn adopt(
-    State(app): State<App>,
+    app: App,
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
     body: Bytes,
@@ -70,39 +70,35 @@ pub async fn adopt(
     Ok(Json(app.engine.adopt(&name, parse_if_given::<AdoptRequest>(&body, shape)?, &caller.name).await?))
 }
 
-pub async fn audit(State(app): State<App>, query: Result<Query<AuditQuery>, QueryRejection>) -> Reply<AuditPage> {
+pub async fn audit(app: App, query: Result<Query<AuditQuery>, QueryRejection>) -> Reply<AuditPage> {
     Ok(Json(app.engine.audit(problem::query(query)?).await?))
 }
 
-pub async fn pools(State(app): State<App>) -> Reply<Pools> {
+pub async fn pools(app: App) -> Reply<Pools> {
     Ok(Json(Pools { pools: app.engine.pools().await? }))
 }
 
-pub async fn reset_pool(
-    State(app): State<App>,
-    Extension(caller): Extension<Caller>,
-    Path(name): Path<String>,
-) -> Reply<PoolStatus> {
+pub async fn reset_pool(app: App, Extension(caller): Extension<Caller>, Path(name): Path<String>) -> Reply<PoolStatus> {
     Ok(Json(app.engine.reset_pool(&name, &caller.name).await?))
 }
 
-pub async fn schedules(State(app): State<App>) -> Reply<Schedules> {
+pub async fn schedules(app: App) -> Reply<Schedules> {
     Ok(Json(Schedules { schedules: app.engine.schedules().await? }))
 }
 
-pub async fn accounts(State(app): State<App>) -> Reply<Accounts> {
+pub async fn accounts(app: App) -> Reply<Accounts> {
     Ok(Json(Accounts { accounts: app.engine.accounts().await? }))
 }
 
-pub async fn frozen(State(app): State<App>) -> Reply<Freeze> {
+pub async fn frozen(app: App) -> Reply<Freeze> {
     Ok(Json(app.engine.freeze().await?))
 }
 
-pub async fn freeze(State(app): State<App>, Extension(caller): Extension<Caller>) -> Reply<Freeze> {
+pub async fn freeze(app: App, Extension(caller): Extension<Caller>) -> Reply<Freeze> {
     Ok(Json(app.engine.set_freeze(true, &caller.name).await?))
 }
 
-pub async fn unfreeze(State(app): State<App>, Extension(caller): Extension<Caller>) -> Reply<Freeze> {
+pub async fn unfreeze(app: App, Extension(caller): Extension<Caller>) -> Reply<Freeze> {
     Ok(Json(app.engine.set_freeze(false, &caller.name).await?))
 }
 
@@ -110,12 +106,12 @@ pub async fn alive() -> Json<Health> {
     Json(Health { status: "ok" })
 }
 
-pub async fn ready(State(app): State<App>) -> Reply<Health> {
+pub async fn ready(app: App) -> Reply<Health> {
     let ready = app.engine.ready().and_then(|()| app.triggers.ready());
     ready.map_err(|reason| Problem::new(StatusCode::SERVICE_UNAVAILABLE, reason))?;
     Ok(alive().await)
 }
 
-pub async fn metrics(State(app): State<App>) -> impl IntoResponse {
+pub async fn metrics(app: App) -> impl IntoResponse {
     ([(header::CONTENT_TYPE, OPEN_METRICS)], app.engine.render_metrics().await)
 }

@@ -6,6 +6,7 @@ mod auth;
 mod connections;
 mod dashboard;
 mod fleet;
+mod keyring;
 mod openapi;
 mod problem;
 mod routes;
@@ -21,7 +22,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-pub use self::auth::Keyring;
+pub use self::keyring::Keyring;
 use self::routes::Access;
 use crate::api::wire::LARGEST_BODY;
 use crate::engine::Engine;
@@ -39,7 +40,7 @@ const ON_EVERY_REPLY: [(HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-/// What the handlers work with.
+/// What the handlers work with. They take it as an argument of its own, never as `State`, whose engine has no limit.
 #[derive(Clone)]
 pub struct App {
     pub engine: Engine,
@@ -64,7 +65,7 @@ fn router(app: App) -> Router {
     let mut router = dashboard::router();
     for route in routes::all() {
         let handler = match route.access {
-            Access::Operator => route.handler.route_layer(from_fn(auth::operators_only)),
+            Access::Operator | Access::Sender => route.handler.route_layer(from_fn(auth::no_viewers)),
             Access::Anyone | Access::Viewer => route.handler,
         };
         router = router.route(route.path, handler);

@@ -10,6 +10,9 @@ use serde_json::{Map, Value, json};
 use super::routes::{self, Access, Route};
 use crate::api::wire::Problem;
 
+const TOKEN: &str = "Each operation lists the roles that may call it. A trigger may post only to the webhooks of its \
+    `rules`. An operator with `pools` may act only in those, and reads as a viewer elsewhere.";
+
 pub async fn serve() -> Json<&'static Value> {
     static DOCUMENT: LazyLock<Value> = LazyLock::new(document);
     Json(&DOCUMENT)
@@ -40,7 +43,7 @@ fn document() -> Value {
             "license": {"name": env!("CARGO_PKG_LICENSE"), "identifier": env!("CARGO_PKG_LICENSE")},
         },
         "paths": paths,
-        "components": {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+        "components": {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer", "description": TOKEN}}},
     })
 }
 
@@ -57,7 +60,8 @@ fn operation(route: &Route, generators: &mut Generators) -> Value {
 
     let security = match route.access {
         Access::Anyone => json!([]),
-        Access::Viewer => json!([{"token": []}]),
+        Access::Viewer => json!([{"token": ["viewer"]}, {"token": ["operator"]}]),
+        Access::Sender => json!([{"token": ["trigger"]}, {"token": ["operator"]}]),
         Access::Operator => json!([{"token": ["operator"]}]),
     };
     let mut operation = json!({

@@ -7,7 +7,7 @@ use axum::routing::{MethodRouter, delete, get, post, put};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value};
 
-use super::auth::{Caller, needs_token};
+use super::auth::{Caller, WEBHOOKS, needs_token};
 use super::fleet::{self, Actions, Health};
 use super::{App, openapi, runs};
 use crate::api::wire::{
@@ -100,7 +100,7 @@ pub fn all() -> Vec<Route> {
         Route::get("/v1/actions", fleet::actions)
             .named("listActions", "List the actions, each with the schema of its input")
             .gives::<Actions>(),
-        Route::get("/v1/me", fleet::me).named("getCaller", "Show the token's name and role").gives::<Caller>(),
+        Route::get("/v1/me", fleet::me).named("getCaller", "Show the token's name, role and pools").gives::<Caller>(),
         Route::get("/healthz", fleet::alive).named("getHealth", "Answer while the process lives").gives::<Health>(),
         Route::get("/readyz", fleet::ready)
             .named("getReadiness", "Answer 503 unless the store takes writes and NATS, if configured, is connected")
@@ -116,6 +116,8 @@ pub fn all() -> Vec<Route> {
 pub enum Access {
     Anyone,
     Viewer,
+    /// An operator, or a trigger that has the rule.
+    Sender,
     Operator,
 }
 
@@ -138,11 +140,13 @@ pub struct Route {
 }
 
 impl Route {
-    /// Access follows from the method and path, so no route can forget it: whatever is not a GET needs an operator.
+    /// Access follows from the method and path, so no route can forget it: whatever is neither a GET nor a
+    /// webhook needs an operator.
     fn new(method: Method, path: &'static str, handler: MethodRouter<App>) -> Self {
         let access = match method {
             Method::GET if needs_token(path) => Access::Viewer,
             Method::GET => Access::Anyone,
+            Method::POST if path.starts_with(WEBHOOKS) => Access::Sender,
             _ => Access::Operator,
         };
         Self {

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use axum::body::Bytes;
 use axum::extract::rejection::QueryRejection;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
@@ -32,7 +32,7 @@ fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, Problem> {
     }
 }
 
-fn submission(caller: Caller, headers: &HeaderMap, body: Bytes) -> Result<Submission, Problem> {
+fn submission(caller: &Caller, headers: &HeaderMap, body: Bytes) -> Result<Submission, Problem> {
     let shape = r#"{"action": "NAME", "input": {...}}, and at most a "trigger" of "http", "cli" or "terraform""#;
     let request = parse(&body, shape);
     if body.len() > request.as_ref().map_or(LARGEST_BODY, RunRequest::largest_body) {
@@ -44,67 +44,58 @@ fn submission(caller: Caller, headers: &HeaderMap, body: Bytes) -> Result<Submis
     Ok(Submission { default_key, ..Submission::new(action, input, trigger) })
 }
 
-fn trigger_of(caller: Caller, client: Option<Client>) -> Trigger {
-    Trigger { by: Some(caller.name), ..Trigger::new(client.unwrap_or(Client::Http).kind()) }
+fn trigger_of(caller: &Caller, client: Option<Client>) -> Trigger {
+    Trigger { by: Some(caller.name.clone()), ..Trigger::new(client.unwrap_or(Client::Http).kind()) }
 }
 
 fn created_or_ok(created: bool) -> StatusCode {
     if created { StatusCode::CREATED } else { StatusCode::OK }
 }
 
-pub async fn submit(
-    State(app): State<App>,
-    Extension(caller): Who,
-    headers: HeaderMap,
-    body: Bytes,
-) -> Result<Response, Problem> {
-    let submission = submission(caller, &headers, body)?;
+pub async fn submit(app: App, Extension(caller): Who, headers: HeaderMap, body: Bytes) -> Result<Response, Problem> {
+    let submission = submission(&caller, &headers, body)?;
     let Submitted { run, created, .. } = app.engine.submit(submission).await?;
     // Relative, so that it also holds under a proxy's prefix.
     let location = [(header::LOCATION, format!("runs/{}", run.id))];
-    Ok((created_or_ok(created), location, Json(run)).into_response())
+    Ok((created_or_ok(created), location, Json(caller.view(run))).into_response())
 }
 
 pub async fn preview(
-    State(app): State<App>,
+    app: App,
     Extension(caller): Who,
     query: Result<Query<PreviewQuery>, QueryRejection>,
     headers: HeaderMap,
     body: Bytes,
 ) -> Reply<Run> {
-    let submission = Submission { with_diff: problem::query(query)?.diff, ..submission(caller, &headers, body)? };
+    let submission = Submission { with_diff: problem::query(query)?.diff, ..submission(&caller, &headers, body)? };
     Ok(Json(app.engine.preview(submission).await?))
 }
 
 pub async fn hook(
-    State(app): State<App>,
+    app: App,
     Extension(caller): Who,
     Path(rule): Path<String>,
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<(StatusCode, Json<Runs>), Problem> {
+    caller.require_pool_of_rule(&rule, &app.engine.config())?;
     let submitted = webhook::receive(&app.engine, &rule, &body, idempotency_key(&headers)?, &caller.name).await?;
     let status = created_or_ok(submitted.iter().any(|one| one.created));
-    // Senders of webhooks log the replies that they get.
-    Ok((status, Json(Runs { runs: submitted.into_iter().map(|one| one.run.public()).collect() })))
+    Ok((status, Json(Runs { runs: submitted.into_iter().map(|one| caller.view_as_sender(one.run)).collect() })))
 }
 
-pub async fn list(
-    State(app): State<App>,
-    Extension(caller): Who,
-    query: Result<Query<RunQuery>, QueryRejection>,
-) -> Reply<RunPage> {
+pub async fn list(app: App, Extension(caller): Who, query: Result<Query<RunQuery>, QueryRejection>) -> Reply<RunPage> {
     let RunPage { runs, next, unreadable } = app.engine.runs(problem::query(query)?).await?;
     Ok(Json(RunPage { runs: runs.into_iter().map(|run| caller.view(run)).collect(), next, unreadable }))
 }
 
-pub async fn show(State(app): State<App>, Extension(caller): Who, Path(id): Path<String>) -> Reply<Run> {
+pub async fn show(app: App, Extension(caller): Who, Path(id): Path<String>) -> Reply<Run> {
     Ok(Json(caller.view(app.engine.run(&id).await?)))
 }
 
-/// The stream also ends when the daemon stops, and when a reload withdraws the caller's token or changes its role.
+/// The stream also ends when the daemon stops, and when a reload withdraws the caller's token or changes its rights.
 pub async fn events(
-    State(app): State<App>,
+    app: App,
     Extension(caller): Who,
     Path(id): Path<String>,
     headers: HeaderMap,
@@ -125,50 +116,40 @@ pub async fn events(
     Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::new())).into_response())
 }
 
-pub async fn cancel(State(app): State<App>, Extension(caller): Who, Path(id): Path<String>) -> Reply<Run> {
+pub async fn cancel(app: App, Extension(caller): Who, Path(id): Path<String>) -> Reply<Run> {
     Ok(Json(app.engine.control(&id, Control::Cancel, &caller.name).await?))
 }
 
-pub async fn approve(State(app): State<App>, Extension(caller): Who, Path(id): Path<String>) -> Reply<Run> {
+pub async fn approve(app: App, Extension(caller): Who, Path(id): Path<String>) -> Reply<Run> {
     Ok(Json(app.engine.control(&id, Control::Approve, &caller.name).await?))
 }
 
-pub async fn retry(State(app): State<App>, Extension(caller): Who, Path(id): Path<String>) -> Reply<Run> {
-    Ok(Json(app.engine.control(&id, Control::Retry, &caller.name).await?))
+pub async fn retry(app: App, Extension(caller): Who, Path(id): Path<String>) -> Reply<Run> {
+    Ok(Json(caller.view(app.engine.control(&id, Control::Retry, &caller.name).await?)))
 }
 
-pub async fn diff(State(app): State<App>, Extension(caller): Who, Path(id): Path<String>) -> Reply<Diff> {
-    Ok(Json(caller.view_diff(app.engine.diff(&id).await?)))
+pub async fn diff(app: App, Path(id): Path<String>) -> Reply<Diff> {
+    Ok(Json(app.engine.diff(&id).await?))
 }
 
-pub async fn rollback_diff(State(app): State<App>, Path(id): Path<String>) -> Reply<Diff> {
+pub async fn rollback_diff(app: App, Path(id): Path<String>) -> Reply<Diff> {
     Ok(Json(app.engine.rollback_diff(&id).await?))
 }
 
-pub async fn rollback(
-    State(app): State<App>,
-    Extension(caller): Who,
-    Path(id): Path<String>,
-    body: Bytes,
-) -> Reply<Run> {
+pub async fn rollback(app: App, Extension(caller): Who, Path(id): Path<String>, body: Bytes) -> Reply<Run> {
     let RollbackRequest { reason, trigger } = parse_if_given(&body, r#"nothing, or {"reason": "TEXT"}"#)?;
-    Ok(Json(app.engine.rollback(&id, trigger_of(caller, trigger), reason).await?))
+    Ok(Json(caller.view(app.engine.rollback(&id, trigger_of(&caller, trigger), reason).await?)))
 }
 
-pub async fn resolve(
-    State(app): State<App>,
-    Extension(caller): Who,
-    Path(id): Path<String>,
-    body: Bytes,
-) -> Reply<Run> {
+pub async fn resolve(app: App, Extension(caller): Who, Path(id): Path<String>, body: Bytes) -> Reply<Run> {
     let ResolveRequest { resolution } = parse(&body, r#"{"as": "applied"}, {"as": "resend"} or {"as": "abandon"}"#)?;
     Ok(Json(app.engine.control(&id, Control::Resolve(resolution), &caller.name).await?))
 }
 
-pub async fn resume_one(State(app): State<App>, Path(id): Path<String>) -> Reply<Runs> {
+pub async fn resume_one(app: App, Path(id): Path<String>) -> Reply<Runs> {
     Ok(Json(Runs { runs: app.engine.resume(Some(&id)).await? }))
 }
 
-pub async fn resume_all(State(app): State<App>) -> Reply<Runs> {
+pub async fn resume_all(app: App) -> Reply<Runs> {
     Ok(Json(Runs { runs: app.engine.resume(None).await? }))
 }

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use futures::future::try_join_all;
 use rekindle_actions::{Account, Fleet, Request, Selector, Server};
 
 use super::prepare::fleet_pool;
@@ -46,7 +47,7 @@ impl PoolInputs {
 
     async fn pool_of_first_server(&self, request: &Request) -> Result<Arc<Pool>, Error> {
         let (account, endpoint) = self.accounts.with_endpoint(request.account())?;
-        let server = first_server(request, &account).await?.ok_or_else(|| {
+        let server = named_servers(request, &account, 1).await?.into_iter().next().ok_or_else(|| {
             Error::Invalid(format!("account {} has no such server; check the id, name or selector", account.name))
         })?;
         let config = self.config.get();
@@ -60,14 +61,14 @@ impl PoolInputs {
     }
 }
 
-async fn first_server(request: &Request, account: &Account) -> Result<Option<Server>, Error> {
-    let id = match (request.rollout().map(|rollout| &rollout.fleet), request.server_name()) {
-        (Some(Fleet::Selector(text)), _) => {
-            return Ok(account.select(&Selector::parse(account.kind, text)?).await?.into_iter().next());
-        }
-        (Some(Fleet::Ids(ids)), _) => ids.first().map(String::as_str),
-        (_, Some(name)) => return Ok(account.named(name).await?.into_iter().next()),
-        _ => request.server_id(),
+/// Those that the cloud has, of the servers that a request gives by id, name or selector. It reads at most `most_ids` ids.
+pub(super) async fn named_servers(request: &Request, account: &Account, most_ids: usize) -> Result<Vec<Server>, Error> {
+    let ids = match (request.rollout().map(|rollout| &rollout.fleet), request.server_name()) {
+        (Some(Fleet::Selector(text)), _) => return Ok(account.select(&Selector::parse(account.kind, text)?).await?),
+        (Some(Fleet::Ids(ids)), _) => ids.iter().take(most_ids).map(String::as_str).collect(),
+        (_, Some(name)) => return Ok(account.named(name).await?),
+        _ => vec![request.server_id().unwrap_or_default()],
     };
-    Ok(account.server(&account.canonical_id(id.unwrap_or_default())?).await?)
+    let ids = ids.into_iter().map(|id| account.canonical_id(id)).collect::<Result<Vec<_>, _>>()?;
+    Ok(try_join_all(ids.iter().map(|id| account.server(id))).await?.into_iter().flatten().collect())
 }

@@ -79,6 +79,15 @@ impl Joiner {
         Ok(Some(run))
     }
 
+    /// Whoever repeats or joins a run has asked for it too, which may keep them from approving it.
+    pub(super) async fn add_askers(&self, run: &Run, names: &[&str]) -> Result<(), Error> {
+        let names = run.new_askers_among(names);
+        if run.takes_askers() && !names.is_empty() {
+            self.apply(&run.id, Event::AddAskers(names)).await?;
+        }
+        Ok(())
+    }
+
     /// For a run that [`Self::find_equal`] named, and that will not be stored after all.
     pub(super) async fn withdraw(&self, new: &Run) -> Result<(), Error> {
         self.joins.release(&new.request.fingerprint, &new.id).await

@@ -1,6 +1,7 @@
 //! From a request to exactly one run. The write of the run, under an id derived from its key, is what decides.
 
 mod alerts;
+mod confine;
 mod from_pool;
 mod join;
 mod prepare;
@@ -13,6 +14,7 @@ use rekindle_actions::Build;
 use serde_json::{Map, Value};
 
 pub use self::alerts::AlertNews;
+pub use self::confine::Confiner;
 pub use self::from_pool::PoolInputs;
 pub use self::join::Joiner;
 pub use self::prepare::{NewRun, Preparer};
@@ -24,7 +26,7 @@ use super::live_config::LiveConfig;
 use super::model::{Run, Time};
 use super::node::{Active, Lifecycle, Node, Ownership, Reservation, Role, Unfinished};
 use super::tables::{OpenRuns, Runs, Secrets, Sequence};
-use crate::api::Error;
+use crate::api::{Error, Scope};
 
 pub struct Intake {
     pub runs: Runs,
@@ -52,16 +54,18 @@ pub struct Entered {
 impl Intake {
     /// Stores the run, unless it repeats or joins another. With `detach`, a one-shot process does not drive it.
     pub async fn enter(&self, new: NewRun, detach: bool) -> Result<Entered, Error> {
-        let NewRun { mut run, request, secret_input } = new;
+        let NewRun { mut run, request, secret_input, scope } = new;
         let can_join = !run.has_ended() && !run.request.dry_run;
         let _turn = self.turns.lock(&run.request.fingerprint).await;
         loop {
             if run.request.keyed
                 && let Some(first) = self.runs.find_repeated(&run.id).await?
             {
+                first.require_joinable(&scope, &self.config.get())?;
                 return self.attach(first, &run, detach).await;
             }
             if can_join && let Some(equal) = self.joiner.find_equal(&mut run).await? {
+                equal.require_joinable(&scope, &self.config.get())?;
                 match self.joiner.join(equal, &run, request.build()).await? {
                     Some(joined) => return self.attach(joined, &run, detach).await,
                     None => continue,
@@ -87,6 +91,14 @@ impl Intake {
         }
     }
 
+    /// For a retry or a rollback that exists already, and that `by` has asked for again.
+    async fn ask_again(&self, run: Run, by: Option<&str>, scope: &Scope) -> Result<Run, Error> {
+        run.require_joinable(scope, &self.config.get())?;
+        self.joiner.add_askers(&run, by.as_slice()).await?;
+        self.ownership.want(&run).await?;
+        Ok(run)
+    }
+
     async fn attach(&self, run: Run, asked: &Run, detach: bool) -> Result<Entered, Error> {
         if run.request.fingerprint != asked.request.fingerprint {
             return Err(Error::Conflict(format!(
@@ -94,6 +106,7 @@ impl Intake {
                 run.id
             )));
         }
+        self.joiner.add_askers(&run, &asked.askers()).await?;
         if !detach {
             self.ownership.want(&run).await?;
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rekindle_actions::{Fleet, Request};
 use serde_json::{Map, Value};
 
-use crate::api::{Error, Submission};
+use crate::api::{Error, Scope, Submission};
 use crate::clock::Clock;
 use crate::engine::fleet::Accounts;
 use crate::engine::live_config::LiveConfig;
@@ -19,9 +19,15 @@ pub struct NewRun {
     pub run: Run,
     pub request: Request,
     pub(super) secret_input: Map<String, Value>,
+    pub(super) scope: Scope,
 }
 
 impl NewRun {
+    /// For a caller who may repeat or join only the runs within `scope`.
+    pub fn asked_within(self, scope: &Scope) -> Self {
+        Self { scope: scope.clone(), ..self }
+    }
+
     /// For a retry or a rollout's member, whose id a repeat must arrive at again.
     pub fn with_id(mut self, id: RunId) -> Self {
         self.run.id = id;
@@ -132,7 +138,7 @@ impl Preparer {
         if let Some(end) = end {
             run.apply(Event::End(end), now).expect("a new run can end");
         }
-        Ok(NewRun { run, request, secret_input })
+        Ok(NewRun { run, request, secret_input, scope: Scope::Fleet })
     }
 }
 

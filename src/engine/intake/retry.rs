@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Intake, Preparer};
 use serde_json::{Map, Value};
 
-use crate::api::{Error, State};
+use crate::api::{Error, Scope, State};
 use crate::engine::fleet::InputOrder;
 use crate::engine::model::run::Rollback;
 use crate::engine::model::{Run, RunId, ServerKey};
@@ -24,13 +24,12 @@ pub struct Retries {
 }
 
 impl Retries {
-    pub async fn retry(&self, mut run: Run, by: &str) -> Result<Run, Error> {
+    pub async fn retry(&self, mut run: Run, by: &str, scope: &Scope) -> Result<Run, Error> {
         while let Some(later) = self.runs.find(&run.id.retry()).await? {
             if !later.has_ended() || !later.has_work_left() {
-                self.ownership.want(&later).await?;
-                return Ok(later);
+                return self.intake.ask_again(later, Some(by), scope).await;
             }
-            run = later;
+            run = later.within(scope, &self.intake.config.get())?;
         }
         refuse_unless_retryable(&run)?;
         self.ownership.require_settings(&run)?;
@@ -60,11 +59,12 @@ impl Retries {
         }
         let mut new = self.preparer.derived(request, &run)?.with_id(run.id.retry());
         new.run.request.trigger.by = Some(by.to_owned());
+        new.run = new.run.with_askers_of(&run);
         new.run.request.asked_at = run.request.asked_at;
         new.run.request.rollback = self.with_present_ids(&run).await?;
         new.run.request.keep_apart_if_rollback();
         new.run.request.retry_of = Some(run.id);
-        Ok(self.intake.enter(new, false).await?.run)
+        Ok(self.intake.enter(new.asked_within(scope), false).await?.run)
     }
 
     /// A rollback that failed may have recreated its servers.

@@ -7,7 +7,7 @@ use rekindle_actions::{ServerInput, rollback_input};
 use serde_json::{Map, Value, json};
 
 use super::{Intake, NewRun, Preparer};
-use crate::api::{Error, Member, State, Submission, Trigger, TriggerKind};
+use crate::api::{Error, Member, Scope, State, Submission, Trigger, TriggerKind};
 use crate::clock::Clock;
 use crate::config::{Pool, Schedule};
 use crate::engine::fleet::Changes;
@@ -46,14 +46,20 @@ struct Planned {
 }
 
 impl Rollbacks {
-    pub async fn start(&self, source: &Run, trigger: Trigger, reason: Option<String>) -> Result<Run, Error> {
+    pub async fn start(
+        &self,
+        source: &Run,
+        trigger: Trigger,
+        reason: Option<String>,
+        scope: &Scope,
+    ) -> Result<Run, Error> {
         let (existing, free_id) = self.find(source).await?;
         if let Some(run) = existing {
             self.refuse_if_undone_again(source, &run).await?;
-            return self.ownership.want(&run).await.map(|()| run);
+            return self.intake.ask_again(run, trigger.by.as_deref(), scope).await;
         }
         let new = self.prepare(source, trigger, json!({"reason": reason})).await?;
-        Ok(self.intake.enter(new.with_id(free_id), false).await?.run)
+        Ok(self.intake.enter(new.with_id(free_id).asked_within(scope), false).await?.run)
     }
 
     /// A dry run of what [`Self::start`] would start. It is not to be stored.

@@ -11,7 +11,9 @@ pub mod quota;
 pub mod recovery;
 pub mod registry;
 pub mod run;
+mod scope;
 pub mod secret_filter;
+pub mod self_approval;
 pub mod server;
 pub mod slot;
 #[cfg(test)]

@@ -35,6 +35,8 @@ pub struct Definition {
 struct Guards {
     max_unavailable: usize,
     approval: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    forbids_self_approval: bool,
     window: bool,
     hooks: Vec<HookName>,
 }
@@ -44,6 +46,7 @@ impl Guards {
         Self {
             max_unavailable: pool.max_unavailable,
             approval: pool.approval,
+            forbids_self_approval: !pool.self_approval,
             window: pool.window.is_some(),
             hooks: pool.hooks().map(|(name, _)| name).collect(),
         }
@@ -52,12 +55,17 @@ impl Guards {
     fn are_kept_by(&self, pool: &Pool) -> bool {
         pool.max_unavailable <= self.max_unavailable
             && (pool.approval || !self.approval)
+            && !(pool.self_approval && self.forbids_self_approval)
             && (pool.window.is_some() || !self.window)
             && self.hooks.iter().all(|name| pool.hook(*name).is_some())
     }
 }
 
 impl Definition {
+    pub fn self_approval(&self) -> bool {
+        !self.guards.forbids_self_approval
+    }
+
     /// Whether a process with `config` has the last word on this pool. A command with an outdated copy of the config
     /// must not loosen what a daemon enforces.
     fn yields_to(&self, config: &Config, is_daemon: bool) -> bool {

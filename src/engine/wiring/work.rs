@@ -6,7 +6,7 @@ use crate::engine::cleanup::Cleanup;
 use crate::engine::control::Controls;
 use crate::engine::driver::{Inspector, MemberCheck, Previewer};
 use crate::engine::follow::Follower;
-use crate::engine::intake::{AlertNews, Intake, Joiner, PoolInputs, Preparer, Retries, Rollbacks};
+use crate::engine::intake::{AlertNews, Confiner, Intake, Joiner, PoolInputs, Preparer, Retries, Rollbacks};
 
 use super::{Base, Ports};
 
@@ -15,6 +15,7 @@ pub struct Work {
     pub cleanup: Arc<Cleanup>,
     pub follower: Follower,
     pub controls: Arc<Controls>,
+    pub confiner: Confiner,
     pub pool_inputs: PoolInputs,
     pub preparer: Preparer,
     pub intake: Arc<Intake>,
@@ -51,6 +52,8 @@ pub(super) fn work(base: &Base, ports: &Ports) -> Work {
         open_runs: tables.open_runs.clone(),
         active: base.active.clone(),
         ownership: base.ownership.clone(),
+        pools: tables.pools.clone(),
+        config: config.clone(),
         follower: follower.clone(),
         cleanup: cleanup.clone(),
         clock: *clock,
@@ -133,6 +136,8 @@ pub(super) fn work(base: &Base, ports: &Ports) -> Work {
         config: config.clone(),
         clock: *clock,
     });
+    let confiner =
+        Confiner { accounts: base.accounts.clone(), membership: base.membership.clone(), config: config.clone() };
     let pool_inputs =
         PoolInputs { accounts: base.accounts.clone(), membership: base.membership.clone(), config: config.clone() };
     let inspector = Inspector { preparer: preparer.clone(), previewer: previewer.clone() };
@@ -140,6 +145,7 @@ pub(super) fn work(base: &Base, ports: &Ports) -> Work {
         cleanup,
         follower,
         controls,
+        confiner,
         pool_inputs,
         preparer,
         intake,

@@ -1,4 +1,5 @@
-// What an operator can do, and what each confirmation says. Viewers get no buttons, and the daemon checks again.
+// What an operator can do, and what each confirmation says. A token gets only the buttons that it may
+// use, and the daemon checks again.
 
 /** @import {Question} from "./confirm.js" */
 /** @import {Diff, Freeze, Pool, Run, Session} from "./types.js" */
@@ -7,16 +8,28 @@ import { getSlow, send } from "./api.js";
 import { confirmThen } from "./confirm.js";
 import { diffView, serverNames } from "./diff.js";
 import { h } from "./dom.js";
-import { actionOf, isRollout, plural, runLink, runPath, statusLine, targetOf, triggerText, wipes } from "./format.js";
+import {
+  actionOf,
+  actsIn,
+  isRollout,
+  plural,
+  runLink,
+  runPath,
+  statusLine,
+  targetOf,
+  triggerText,
+  wipes,
+} from "./format.js";
 import { nameList, prose } from "./parts.js";
 
 /**
  * @param {Session} session
+ * @param {string | null} pool Null for what concerns no single pool.
  * @param {{label: string, about?: string, style?: string}} look
  * @param {() => Question} question
  */
-function button(session, { label, about, style }, question) {
-  if (session.caller.role !== "operator") return null;
+function button(session, pool, { label, about, style }, question) {
+  if (!actsIn(session.caller, pool)) return null;
   const onclick = () => confirmThen(question(), session.refresh);
   const name = about && `${label} ${about}`;
   return h("button", { type: "button", class: style, "data-key": label, "aria-label": name, onclick }, label);
@@ -209,7 +222,8 @@ function wentWell({ state, busy }) {
  */
 export function runControls(run, session, link) {
   /** @type {(label: string, ask: typeof approve, style?: string) => HTMLElement | null} */
-  const offer = (label, ask, style) => button(session, { label, about: targetOf(run), style }, () => ask(run, session));
+  const offer = (label, ask, style) =>
+    button(session, run.pool, { label, about: targetOf(run), style }, () => ask(run, session));
   const stuck = run.state === "needs_attention" && !isRollout(run);
   return h(
     "div",
@@ -229,7 +243,7 @@ export function runControls(run, session, link) {
  */
 export function freezeControl({ frozen }, session) {
   if (frozen) {
-    return button(session, { label: "Unfreeze" }, () => ({
+    return button(session, null, { label: "Unfreeze" }, () => ({
       title: "Allow wipes again?",
       body: [h("p", { class: "warning" }, "Runs that the freeze holds back go ahead at once, and erase disks.")],
       verb: "Unfreeze",
@@ -238,7 +252,7 @@ export function freezeControl({ frozen }, session) {
       act: () => send("DELETE", "freeze"),
     }));
   }
-  return button(session, { label: "Freeze", about: "all wipes" }, () => ({
+  return button(session, null, { label: "Freeze", about: "all wipes" }, () => ({
     title: "Freeze all wipes?",
     body: [
       h("p", {}, "No new wipe starts, whatever asks for it, until an operator unfreezes."),
@@ -258,7 +272,7 @@ export function freezeControl({ frozen }, session) {
 export function resetControl(pool, session) {
   const broken = pool.unavailable.filter((slot) => slot.broken).length;
   if (broken === 0 && !pool.breaker_tripped) return null;
-  return button(session, { label: "Reset", about: `pool ${pool.name}` }, () => ({
+  return button(session, pool.name, { label: "Reset", about: `pool ${pool.name}` }, () => ({
     title: `Reset the pool ${pool.name}?`,
     body: [
       h("p", {}, "The breaker forgets its failures."),

@@ -4,7 +4,7 @@
 
 import { ApiError, cached, get, getSlow } from "./api.js";
 import { h } from "./dom.js";
-import { actionOf, plural, runLink, runPath, targetOf, triggerText } from "./format.js";
+import { actionOf, actsIn, plural, runLink, runPath, targetOf, triggerText } from "./format.js";
 import { badge, meta, nameList, prose, reasonLine, shortened, stateBadge, when } from "./parts.js";
 
 /** @type {Record<Effect, string>} Most serious first. */
@@ -124,7 +124,7 @@ export function diffPage(session, id) {
         { class: "card padded" },
         "problem" in diff ? h("p", { class: "problem" }, prose(diff.problem)) : diffView(diff),
       ),
-      session.caller.role === "viewer" && h("p", { class: "note" }, "Only operators see the lines of the user data."),
+      !actsIn(session.caller, run.pool) && h("p", { class: "note" }, "Only operators see the lines of the user data."),
     );
     return { title, content, moving: false };
   };

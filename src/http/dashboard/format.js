@@ -172,3 +172,12 @@ export function pageLink(page, query) {
   const text = String(new URLSearchParams(query));
   return text ? `#/${page}?${text}` : `#/${page}`;
 }
+
+/**
+ * Whether the caller is an operator there.
+ * @param {import("./types.js").Caller} caller
+ * @param {string | null} pool
+ */
+export function actsIn({ role, pools }, pool) {
+  return role === "operator" && (!pools || (pool !== null && pools.includes(pool)));
+}

@@ -34,6 +34,7 @@ export function topBar({ session, section, freeze, lost, signOut }) {
   const links = SECTIONS.map(([path, label]) =>
     h("a", { href: `#/${path}`, "aria-current": path === section && "page" }, label),
   );
+  const { name, role, pools } = session.caller;
   const skip = () => document.querySelector("main")?.focus();
   return h(
     "header",
@@ -46,7 +47,13 @@ export function topBar({ session, section, freeze, lost, signOut }) {
       h("nav", { "aria-label": "Main" }, links),
       h("span", { class: "pulse", "data-state": lost ? "failed" : "succeeded" }, lost ? "Offline" : "Live"),
       h("div", { class: "buttons freeze" }, freeze && freezeControl(freeze, session)),
-      h("span", { class: "caller", id: "caller" }, h("strong", {}, session.caller.name), ` ${session.caller.role}`),
+      h(
+        "span",
+        { class: "caller", id: "caller" },
+        h("strong", {}, name),
+        ` ${role}`,
+        pools && ` in ${pools.join(", ")}`,
+      ),
       h("button", { type: "button", class: "quiet", onclick: signOut }, "Sign out"),
     ),
     lost &&

@@ -69,7 +69,7 @@
  * @typedef {{name: string, cloud: string, allowance: {remaining: number, limit: number}}} Account
  * @typedef {{frozen: boolean, by: string | null, since: string | null}} Freeze
  * @typedef {{name: string, wipes: boolean}} Action
- * @typedef {{name: string, role: "viewer" | "operator"}} Caller
+ * @typedef {{name: string, role: "viewer" | "operator", pools?: string[]}} Caller
  */
 
 /**

@@ -8,7 +8,7 @@ use crate::support::http::Reply;
 use crate::support::{Daemon, OPERATOR, VIEWER, World, repository};
 
 /// Every method and path in the daemon's own description, with its operation.
-fn operations(document: &Value) -> Vec<(String, String, Value)> {
+pub fn operations(document: &Value) -> Vec<(String, String, Value)> {
     let paths = document["paths"].as_object().expect("paths").iter();
     let each = paths.flat_map(|(path, item)| item.as_object().expect("methods").iter().map(move |entry| (path, entry)));
     each.map(|(path, (method, operation))| (method.to_uppercase(), path.clone(), operation.clone())).collect()

@@ -20,7 +20,7 @@ pub fn signed_in(world: &World, daemon: &Daemon, token: &str) -> Browser {
     browser
 }
 
-fn sign_in(browser: &Browser, token: &str) {
+pub fn sign_in(browser: &Browser, token: &str) {
     browser.sees("button", "Sign in");
     browser.press(&format!("{token}{ENTER}"));
 }

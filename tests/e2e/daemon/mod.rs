@@ -1,5 +1,6 @@
 //! `rekindle serve`: its API, its limits, its life and its dashboard.
 
+mod access;
 mod api;
 mod crashes;
 mod dashboard;

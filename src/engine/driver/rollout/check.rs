@@ -18,7 +18,7 @@ use crate::engine::intake::Preparer;
 use crate::engine::live_config::LiveConfig;
 use crate::engine::model::change::Change;
 use crate::engine::model::run::{PoolTerms, RolloutProgress, Work};
-use crate::engine::model::{Run, ServerKey, Time};
+use crate::engine::model::{PoolName, Run, ServerKey, Time};
 use crate::engine::tables::{Runs, Servers, unless_unreadable};
 use crate::plain::count;
 
@@ -45,13 +45,19 @@ pub struct Checked {
     needs_approval: bool,
     /// If all members are in one.
     pool: Option<Arc<Pool>>,
+    /// If they are not.
+    pools: Vec<PoolName>,
 }
 
 impl Checked {
     pub fn apply_to(&self, run: &mut Run) {
-        let members = self.members.clone();
-        run.work =
-            Work::Rollout(RolloutProgress { members, needs_approval: self.needs_approval, ..Default::default() });
+        let (members, pools) = (self.members.clone(), self.pools.clone());
+        run.work = Work::Rollout(RolloutProgress {
+            members,
+            pools,
+            needs_approval: self.needs_approval,
+            ..Default::default()
+        });
         if let Some(pool) = &self.pool {
             run.pool = Some(PoolTerms::of(pool));
             run.set_start_by(run.request.start_by(Some(pool)));
@@ -179,6 +185,7 @@ impl MemberCheck {
             members: checked.iter().map(|run| untouched_member(run, request.is_dry_run())).collect(),
             needs_approval: would_change && pools.iter().any(|pool| pool.approval),
             pool: pools.first().filter(|_| names.len() == 1).map(|pool| Arc::clone(pool)),
+            pools: names.iter().flatten().filter(|_| names.len() > 1).cloned().collect(),
         })
     }
 

@@ -1,5 +1,7 @@
 //! Every transition of a run. ARCHITECTURE.md draws them.
 
+use std::collections::BTreeSet;
+
 use rekindle_actions::Journal;
 
 use super::request::DEFAULT_START_WITHIN;
@@ -29,6 +31,8 @@ pub enum Event {
     AskAgain {
         asked_at: Time,
     },
+    /// These tokens or local users have asked for the run too.
+    AddAskers(BTreeSet<String>),
 
     /// An equal request joins a run that only alerts have asked for. None if that request is no alert.
     AlsoWanted {
@@ -153,6 +157,7 @@ impl Run {
             (Event::AlsoWanted { by }, _) => self.wanted_by.add(by),
             (Event::Withdraw { firing, why }, _) => self.wanted_by.remove(&firing, why),
             (Event::AskAgain { asked_at }, _) => self.asked_again_at = self.asked_again_at.max(Some(asked_at)),
+            (Event::AddAskers(names), _) => self.other_askers.extend(names),
             (_, Phase::InDoubt { .. }) => return Err(Rejection::InDoubt(self.id.to_string())),
 
             (Event::Cancel { only_if_waiting: true, .. }, Phase::Running { .. }) => return Err(Rejection::Running),

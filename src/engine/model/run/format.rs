@@ -2,7 +2,7 @@
 //!
 //! An earlier release drops the fields that it does not know when it rewrites a run, so each of those has a default.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -81,6 +81,8 @@ pub struct Format1 {
     wanted_by: WantedBy,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     reset: Option<Box<Reset>>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    other_askers: BTreeSet<String>,
 }
 
 impl Format1 {
@@ -152,6 +154,7 @@ impl From<Format1> for Run {
             wanted_by: stored.wanted_by,
             reset: stored.reset,
             busy: stored.busy,
+            other_askers: stored.other_askers,
             approved: stored.approved,
             cancel_requested: stored.cancel_requested,
             abandoned: stored.abandoned,
@@ -187,6 +190,7 @@ impl From<Run> for Format1 {
             journal: run.journal,
             revision: None,
             proof: rollout.weakest_proof,
+            other_askers: run.other_askers,
             approved: run.approved,
             cancel_requested: run.cancel_requested,
             abandoned: run.abandoned,

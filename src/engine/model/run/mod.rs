@@ -10,7 +10,7 @@ mod reset;
 mod view;
 mod window;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -56,6 +56,8 @@ pub struct Run {
     wanted_by: WantedBy,
     reset: Option<Box<Reset>>,
     busy: Option<Busy>,
+    /// Those who asked for the run beside its trigger's `by`.
+    other_askers: BTreeSet<String>,
     approved: bool,
     cancel_requested: bool,
     abandoned: bool,
@@ -100,6 +102,9 @@ pub enum Drain {
 pub struct RolloutProgress {
     pub members: Vec<Member>,
     pub needs_approval: bool,
+    /// The pools of its members, if they are not all in one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<PoolName>,
     pub pause_until: Option<Time>,
     /// Among the members that have succeeded. Format 1 stores it as the run's `proof`.
     #[serde(skip)]
@@ -201,6 +206,7 @@ impl Run {
             wanted_by: WantedBy::Request,
             reset: None,
             busy: None,
+            other_askers: BTreeSet::new(),
             approved: false,
             cancel_requested: false,
             abandoned: false,
@@ -231,7 +237,28 @@ impl Run {
         self.request.asked_at = rollout.request.asked_at;
         self.asked_again_at = rollout.asked_again_at;
         self.approved = rollout.approved;
+        self.with_askers_of(rollout)
+    }
+
+    /// A new run with the input of `source`, so that whoever asked for that has asked for this.
+    pub fn with_askers_of(mut self, source: &Self) -> Self {
+        self.other_askers = self.new_askers_among(&source.askers());
         self
+    }
+
+    /// The tokens and local users who submitted the run, or repeated or joined it before it was approved.
+    pub fn askers(&self) -> Vec<&str> {
+        self.request.trigger.by.iter().chain(&self.other_askers).map(String::as_str).collect()
+    }
+
+    pub fn new_askers_among(&self, names: &[&str]) -> BTreeSet<String> {
+        let known = self.askers();
+        names.iter().filter(|name| !known.contains(name)).map(|name| (*name).to_owned()).collect()
+    }
+
+    /// Whether the run may yet be approved, and so must know who asks for it.
+    pub fn takes_askers(&self) -> bool {
+        !self.approved && !self.has_ended()
     }
 
     /// The run as its driver under `epoch` must see it, even after another has claimed it.

@@ -38,6 +38,7 @@ fn event() -> impl Strategy<Value = Event> {
         3 => any::<bool>().prop_map(|stoppable| Event::Intend { journal: Box::new(intending(Effect::Wipe)), stoppable }),
         2 => Just(Event::Doubt { cause: "unclear".into() }),
         1 => verdict.prop_map(|verdict| Event::End(End::new(verdict, "over"))),
+        1 => Just(Event::AddAskers([by()].into())),
         3 => Just(Event::Approve { by: by() }),
         1 => any::<bool>().prop_map(move |only_if_waiting| Event::Cancel { by: by(), only_if_waiting }),
         3 => (resolution, any::<bool>())
