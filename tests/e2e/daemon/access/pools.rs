@@ -146,3 +146,23 @@ fn outside_its_pools_an_operator_reads_as_a_viewer() {
     let me = As(&daemon, "of-web").get("/v1/me").is(200).json();
     assert_eq!(me, json!({"name": "of-web", "role": "operator", "pools": ["web"]}));
 }
+
+#[test]
+fn a_preview_of_a_server_that_the_cloud_lacks_shows_no_user_data_from_its_record() {
+    let world = World::new();
+    world.sim.change_server("42", |server| server.ssh_keys.clear());
+    let daemon = Daemon::start(&world, &(config(&world, "", GATE) + "[store]\nkeep_revisions = 2"));
+    let with = |hostname: &str| json!({"server_id": "42", "image": "debian-12", "user_data": format!("#cloud-config\nhostname: {hostname}\n")});
+    let_pass(&world, "42");
+    daemon.wait_for_state(&daemon.submit("server_rebuild", with("marker-data")), "succeeded");
+    // As during a recreate: a run holds the lock, and the server is gone.
+    std::fs::remove_file(world.path("pass-42")).unwrap();
+    daemon.submit("server_rebuild", with("marker-data"));
+    eventually("the second wipe", || wiped(&world) == ["42", "42"]);
+    world.sim.delete_server("42");
+
+    let request = json!({"action": "server_rebuild", "input": with("other")});
+    let preview = |token| As(&daemon, token).post("/v1/preview?diff=true", request.clone()).is(200).text;
+    assert!(preview(OPERATOR).contains("marker-data"), "{}", preview(OPERATOR));
+    assert!(!preview("of-workers").contains("marker-data"));
+}
