@@ -79,7 +79,8 @@ pub async fn hook(
     body: Bytes,
 ) -> Result<(StatusCode, Json<Runs>), Problem> {
     caller.require_pool_of_rule(&rule, &app.engine.config())?;
-    let submitted = webhook::receive(&app.engine, &rule, &body, idempotency_key(&headers)?, &caller.name).await?;
+    let submitted =
+        webhook::receive(&app.engine, &rule, &body, idempotency_key(&headers)?, &headers, &caller.name).await?;
     let status = created_or_ok(submitted.iter().any(|one| one.created));
     Ok((status, Json(Runs { runs: submitted.into_iter().map(|one| caller.view_as_sender(one.run)).collect() })))
 }

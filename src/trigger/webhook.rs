@@ -14,6 +14,7 @@ pub async fn receive(
     rule_name: &str,
     body: &[u8],
     delivery_id: Option<&str>,
+    headers: &http::HeaderMap,
     by: &str,
 ) -> Result<Vec<Submitted>, Error> {
     let config = engine.config();
@@ -28,7 +29,10 @@ pub async fn receive(
     let results = match format {
         WebhookFormat::Alertmanager => alertmanager::receive(engine, rule, &body, &trigger).await?,
         WebhookFormat::Json => {
-            let key = delivery_id.filter(|id| !id.is_empty()).map(str::to_owned).or_else(|| cloud_event::key(&body));
+            let key = match delivery_id.filter(|id| !id.is_empty()) {
+                Some(id) => Some(id.to_owned()),
+                None => cloud_event::key(&body, headers).map_err(Error::Invalid)?,
+            };
             match event::apply(rule, &body, trigger, || key) {
                 Ok(Some(submission)) => vec![engine.submit(submission).await],
                 Ok(None) => Vec::new(),

@@ -7,7 +7,7 @@ use async_nats::connection::State;
 use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
 use async_nats::jetstream::{self, AckKind};
-use async_nats::{Client, Message, Subject};
+use async_nats::{Client, HeaderMap, Message, Subject};
 use chrono::{DateTime, Utc};
 use futures::StreamExt;
 use futures::future::OptionFuture;
@@ -66,14 +66,19 @@ impl Incoming {
     }
 
     /// The idempotency key for an input that brings none.
-    pub fn key(&self, body: &Value) -> String {
-        message_id(&self.message).or_else(|| cloud_event::key(body)).unwrap_or_else(|| match &self.stored {
+    pub fn key(&self, body: &Value) -> Result<String, String> {
+        if let Some(id) = message_id(&self.message) {
+            return Ok(id);
+        }
+        let headers = self.message.headers.iter().flat_map(HeaderMap::iter);
+        let headers = headers.flat_map(|(name, values)| values.iter().map(move |value| (name, value)));
+        Ok(cloud_event::key(body, headers)?.unwrap_or_else(|| match &self.stored {
             // A stream that is made anew counts from 1 again. The time of the message tells the two apart, and
             // unlike the time of the stream it is the same on every replica and after a restore.
             Some(stored) => format!("{}/{}/{}", stored.stream, self.published_at.to_rfc3339(), stored.sequence),
             // It comes only once, but a write that failed may have landed, and is tried again.
             None => format!("{:032x}", fastrand::u128(..)),
-        })
+        }))
     }
 
     async fn ack(&self, client: &Client, kind: AckKind) {

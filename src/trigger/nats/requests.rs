@@ -42,7 +42,7 @@ fn read(incoming: &Incoming) -> Reading {
     let subject = incoming.message.subject.as_str();
     let action = subject.strip_prefix(PREFIX).unwrap_or(subject);
     let body = event::parse(&incoming.message.payload)?;
-    let default_key = Some(incoming.key(&body));
+    let default_key = Some(incoming.key(&body)?);
     let submission = Submission::new(action, input_of(body)?, Trigger::new(TriggerKind::Nats));
     let submission = Submission { default_key, published_at: Some(incoming.published_at), ..submission };
     Ok(Some(Wanted { submission, until: None }))

@@ -162,7 +162,8 @@ impl Listener {
             return Ok(None);
         }
         let body = event::parse(&incoming.message.payload)?;
-        let submission = event::apply(rule, &body, Trigger::new(TriggerKind::Rule), || Some(incoming.key(&body)))?;
+        let key = incoming.key(&body)?;
+        let submission = event::apply(rule, &body, Trigger::new(TriggerKind::Rule), || Some(key))?;
         Ok(submission.map(|mut submission| {
             submission.published_at = Some(incoming.published_at);
             Wanted { submission, until: Some(until) }

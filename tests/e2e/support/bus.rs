@@ -39,6 +39,15 @@ impl Bus {
         self.wait(self.client.flush()).expect("a flush");
     }
 
+    /// A core publish with headers, whose names keep their case.
+    pub fn publish_with(&self, subject: &str, headers: &[(&str, &str)], body: impl ToString) {
+        let mut map = HeaderMap::new();
+        headers.iter().for_each(|(name, value)| map.append(*name, *value));
+        let published = self.client.publish_with_headers(subject.to_owned(), map, body.to_string().into());
+        self.wait(published).expect("a publish");
+        self.wait(self.client.flush()).expect("a flush");
+    }
+
     /// Publishes, and waits for a stream to confirm.
     #[track_caller]
     pub fn store(&self, subject: &str, id: Option<&str>, body: impl ToString) {

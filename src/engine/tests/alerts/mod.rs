@@ -72,7 +72,8 @@ fn resolved(rig: &Rig, alert: &Value) -> Value {
 
 async fn try_post(daemon: &Engine, alerts: &[Value]) -> Result<Vec<Run>, Error> {
     let body = json!({"version": "4", "alerts": alerts}).to_string();
-    let submitted = webhook::receive(daemon, "repair", body.as_bytes(), None, "alertmanager").await?;
+    let submitted =
+        webhook::receive(daemon, "repair", body.as_bytes(), None, &http::HeaderMap::new(), "alertmanager").await?;
     Ok(submitted.into_iter().map(|one| one.run).collect())
 }
 
