@@ -1,10 +1,13 @@
-//! A rule's expressions over one `event`. This is the only file that uses `cel`.
+//! A rule's expressions over one `event`. This is the only module that uses `cel`.
+
+mod budget;
+mod names;
+mod tree;
 
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
-use cel::common::ast::Expr;
 use cel::{Context, Env, ExecutionError, IdedExpr, Value};
 use serde::Deserialize;
 use serde_json::Value as Json;
@@ -17,7 +20,11 @@ const MAX_DEPTH: u16 = 16;
 /// Unoptimised, the parser overflows the usual 2 MiB before it reaches [`MAX_DEPTH`].
 const PARSER_STACK_BYTES: usize = 32 << 20;
 
-static LANGUAGE: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
+static LANGUAGE: LazyLock<Arc<Env>> = LazyLock::new(|| {
+    let mut language = Env::stdlib();
+    cel::extensions::strings(&mut language).and_then(|()| budget::declare(&mut language)).expect("no name is taken");
+    Arc::new(language)
+});
 
 /// An event, converted once for any number of expressions.
 pub struct Event(Context<'static, 'static>);
@@ -54,6 +61,8 @@ pub enum EvaluationError {
     MissingField(String),
     #[error("`{0}` does not fit the types or values in the event")]
     Mismatch(String),
+    #[error("`{0}` would work through more than {most} MiB for this event: send less text", most = budget::MOST_BYTES >> 20)]
+    TooCostly(String),
     #[error("`{0}` must give {1}")]
     WrongResult(String, &'static str),
 }
@@ -103,7 +112,8 @@ impl Expression {
     }
 
     fn evaluate(&self, event: &Event) -> Result<Value, EvaluationError> {
-        event.0.resolve(&self.tree).map_err(|error| match error {
+        let outcome = budget::within(|| event.0.resolve(&self.tree));
+        outcome.ok_or_else(|| EvaluationError::TooCostly(self.text.clone()))?.map_err(|error| match error {
             ExecutionError::NoSuchKey(_) => EvaluationError::MissingField(self.text.clone()),
             _ => EvaluationError::Mismatch(self.text.clone()),
         })
@@ -117,44 +127,13 @@ impl fmt::Debug for Expression {
 }
 
 fn parse(text: &str) -> Result<IdedExpr, String> {
-    let tree = LANGUAGE.parser().max_recursion_depth(MAX_DEPTH).parse(text).map_err(|failure| {
+    let mut tree = LANGUAGE.parser().max_recursion_depth(MAX_DEPTH).parse(text).map_err(|failure| {
         let column = failure.errors.first().map_or(1, |error| error.pos.1.max(1));
         format!("not valid CEL, or nested more than {MAX_DEPTH} deep, at column {column} of the expression")
     })?;
-    refuse_unknown_names(&tree)?;
+    names::resolve(&mut tree)?;
+    budget::meter(&mut tree);
     Ok(tree)
-}
-
-/// CEL looks names up only when it runs, so a misspelt one would make a rule that silently never matches.
-fn refuse_unknown_names(tree: &IdedExpr) -> Result<(), String> {
-    let probe = Event::new(&Json::Null);
-    let undeclared = |text: String| {
-        let outcome = LANGUAGE.parser().parse(&text).map(|tree| probe.0.resolve(&tree));
-        matches!(outcome, Ok(Err(ExecutionError::UndeclaredReference(_))))
-    };
-    let references = tree.references();
-    let is_unknown = |name: &&str| undeclared(format!("{name}('')")) && undeclared(format!("''.{name}('')"));
-    let mut named_functions = references.functions().into_iter().filter(|name| name.starts_with(char::is_alphabetic));
-    if let Some(name) = named_functions.find(is_unknown) {
-        return Err(format!("CEL has no function `{name}`"));
-    }
-    match references.variables().into_iter().find(|name| !binds(tree, name) && undeclared((*name).to_owned())) {
-        Some(name) => Err(format!("`{name}` is not defined; a field is `event.{name}`, and text goes in 'quotes'")),
-        None => Ok(()),
-    }
-}
-
-/// Whether a macro such as `exists(name, ...)` introduces the variable.
-fn binds(tree: &IdedExpr, name: &str) -> bool {
-    match &tree.expr {
-        Expr::Comprehension(each) => {
-            each.iter_var == name || binds(&each.iter_range, name) || binds(&each.loop_step, name)
-        }
-        Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).any(|part| binds(part, name)),
-        Expr::List(list) => list.elements.iter().any(|element| binds(element, name)),
-        Expr::Select(select) => binds(&select.operand, name),
-        _ => false,
-    }
 }
 
 #[cfg(test)]
@@ -199,11 +178,85 @@ mod tests {
     }
 
     #[test]
+    fn the_string_extensions_count_code_points_and_take_their_optional_arguments() {
+        for text in [
+            "'worker-1:9100'.split(':') == ['worker-1', '9100'] && 'a b c'.split(' ', 2) == ['a', 'b c']",
+            "'é€'.split('') == ['é', '€'] && 'a b'.split(' ', 0) == [] && 'a b'.split(' ', -1) == ['a', 'b']",
+            "'aaa'.replace('a', 'b') == 'bbb' && 'aaa'.replace('a', 'b', 2) == 'bba' && 'é'.replace('', '_') == '_é_'",
+            "'é€ab'.substring(1) == '€ab' && 'é€ab'.substring(1, 3) == '€a' && 'é'.substring(1) == ''",
+            "'ÉA'.lowerAscii() == 'Éa' && 'éa'.upperAscii() == 'éA' && '\\u2003 a\\n'.trim() == 'a'",
+            "'€a€a'.indexOf('a') == 1 && '€a€a'.indexOf('a', 2) == 3 && '€'.indexOf('a') == -1",
+            "'€a€a'.lastIndexOf('a') == 3 && '€a€a'.lastIndexOf('a', 2) == 1 && ''.lastIndexOf('a') == -1",
+            "'é€'.charAt(1) == '€' && 'é€'.charAt(2) == '' && 'é€'.reverse() == '€é'",
+            "event.tags.join() == 'as3cret' && event.tags.map(tag, tag.charAt(0)).join('-') == 'a-s'",
+            "'web-%d'.format([event.id]) == 'web-42' && strings.quote(event.host) == '\"web-1\"'",
+        ] {
+            assert_eq!(compile(text).unwrap().matches(&event()), Ok(true), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_position_out_of_range_or_a_wrong_type_is_an_error() {
+        for call in [
+            "charAt(6)",
+            "charAt(-1)",
+            "substring(6)",
+            "substring(3, 2)",
+            "substring(-9223372036854775808, 9223372036854775807)",
+            "indexOf('w', -1)",
+            "indexOf('w', 30)",
+            "lastIndexOf('w', 30)",
+            "split(':')[1]",
+            "split(':')[-1]",
+            "split(1)",
+            "split()",
+            "replace('a', 'b', 1, 2)",
+            "join()",
+        ] {
+            let text = format!("event.host.{call}");
+            assert_eq!(compile(&text).unwrap().text(&event()), Err(EvaluationError::Mismatch(text)));
+        }
+    }
+
+    #[test]
+    fn an_event_cannot_make_an_expression_outgrow_its_budget() {
+        let long = "a".repeat(600_000);
+        let event = Event::new(&json!({"text": long, "part": "a".repeat(300_000) + "b", "list": vec![""; 20_000]}));
+        for costly in [
+            "event.text.replace('a', event.part)",
+            "event.text.replace('', event.part, -1)",
+            "event.list.join(event.text)",
+            "event.text.split('')",
+            "event.text.indexOf(event.part)",
+            "event.text.lastIndexOf(event.part)",
+            "event.list.map(item, event.text)",
+            "event.list.map(item, true, [event.list])",
+            "event.list.map(item, {'a': event.?text})",
+            "event.list.map(item, bytes(event.text))",
+        ] {
+            let text = format!("{costly} == 1 || true");
+            assert_eq!(compile(&text).unwrap().matches(&event), Err(EvaluationError::TooCostly(text)));
+        }
+        for cheap in [
+            "event.text.replace('a', event.part, 1).size() == 900000",
+            "event.text.split('', 2)[0] == 'a' && event.text.split(':').size() == 1",
+            "event.list.filter(item, item == '').join(',').size() == 19999",
+        ] {
+            assert_eq!(compile(cheap).unwrap().matches(&event), Ok(true), "{cheap}");
+        }
+    }
+
+    #[test]
     fn mistakes_are_refused_before_any_event_arrives() {
         for (text, expected) in [
             ("event.severity == critical", "`critical` is not defined"),
             ("evnt.host", "`evnt` is not defined"),
             ("event.host.startswith('a')", "no function `startswith`"),
+            ("event.host.toLower()", "no function `toLower`"),
+            ("{'a': [event.tags.map(tag, lower(tag))]}", "no function `lower`"),
+            ("split(event.host, ':')[0]", "as `value.split(...)`"),
+            ("event.id.string()", "as `string(...)`"),
+            ("strings.unquote(event.host)", "no function `unquote`"),
             ("event.host = 'a'", "not valid CEL"),
             ("", "not valid CEL"),
             (&"(".repeat(2000), "nested"),

@@ -4,6 +4,7 @@ mod cloud_events;
 mod connection;
 mod events;
 mod examples;
+mod expressions;
 mod requests;
 mod rules;
 mod schedules;
