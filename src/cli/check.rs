@@ -12,7 +12,7 @@ use super::output::{Exit, Failure, Outcome, Output};
 use super::show;
 use super::text::{self, Line, Tone, indented, labelled};
 use crate::api::{Error, Service, Standing, StatusQuery};
-use crate::config::{Config, SshConfig, StoreKind};
+use crate::config::{Config, Cron, SshConfig, StoreKind};
 use crate::engine::Engine;
 use crate::plain::count;
 use crate::{ssh, trigger};
@@ -39,6 +39,7 @@ struct Finding {
 #[derive(Serialize)]
 struct Times {
     name: String,
+    when: String,
     next: Vec<DateTime<Utc>>,
     /// The same times on the schedule's own clock.
     #[serde(skip)]
@@ -51,6 +52,7 @@ pub async fn execute(file: Option<&Path>, now: Option<DateTime<Utc>>, output: Ou
         Ok(config) => {
             report.check_settings(&config);
             report.check_gates(&config).await;
+            report.check_days(&config);
             report.preview_schedules(&config, now.unwrap_or_else(Utc::now));
             report.check_rules(&config).await;
             report.check_clouds(config).await;
@@ -121,6 +123,24 @@ impl Report {
         }
     }
 
+    fn check_days(&mut self, config: &Config) {
+        let warning = |place: String, cron: &Cron| {
+            let narrowed = cron.narrowed()?;
+            Some(format!(
+                "{place}: `{}` means {}, since either the day or the weekday is enough. To need both, write `{narrowed}`",
+                cron.as_str(),
+                cron.in_words()
+            ))
+        };
+        for schedule in &config.schedules {
+            self.warnings.extend(warning(format!("schedule {}", schedule.name), &schedule.cron));
+        }
+        for (name, pool) in &config.pools {
+            let opens = pool.window.as_ref().map(|window| window.opens());
+            self.warnings.extend(opens.and_then(|cron| warning(format!("the window of pool {name}"), cron)));
+        }
+    }
+
     fn preview_schedules(&mut self, config: &Config, now: DateTime<Utc>) {
         for schedule in &config.schedules {
             let cron = &schedule.cron;
@@ -132,7 +152,7 @@ impl Report {
                 let (name, pool) = (&schedule.name, &schedule.pool);
                 self.warnings.push(format!("schedule {name}: none of its next times is in the window of pool {pool}"));
             }
-            self.schedules.push(Times { name: schedule.name.clone(), next, local });
+            self.schedules.push(Times { name: schedule.name.clone(), when: cron.in_words(), next, local });
         }
     }
 
@@ -204,7 +224,7 @@ impl Report {
             lines.extend(findings.iter().map(|finding| good(kind, &finding.name).text(&finding.found)));
         }
         for schedule in &self.schedules {
-            lines.push(good("schedule", &schedule.name).text("next at"));
+            lines.push(good("schedule", &schedule.name).text(format!("{}, next at", schedule.when)));
             let times = schedule.local.iter().zip(&schedule.next);
             lines.extend(indented(
                 times.map(|(local, at)| Line::from(format!("   {local}  ")).toned(Tone::Faint, text::time(*at))),

@@ -1,5 +1,9 @@
-//! Crontab times in a time zone. This is the only file that uses `croner`, which reads weekdays as crontab does and
+//! Crontab times in a time zone. This is the only module that uses `croner`, which reads weekdays as crontab does and
 //! fires once on both daylight-saving nights; the crate named `cron` does neither.
+
+#[cfg(test)]
+mod reference;
+mod words;
 
 use std::fmt;
 use std::time::Duration;
@@ -21,6 +25,7 @@ pub struct Cron {
 impl Cron {
     pub fn parse(text: &str, timezone: Tz) -> Result<Self, String> {
         let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed);
+        let parser = parser.dom_and_dow(has_starred_day_field(text));
         let pattern = parser.fixed_time_rule(FixedTimeRule::NoWildcard).build().parse(text).map_err(|error| {
             format!(
                 r#"expected five crontab fields (minute, hour, day, month, weekday), such as "30 2 * * *": {error}"#
@@ -42,6 +47,17 @@ impl Cron {
         std::iter::successors(self.next_after(time), |time| self.next_after(*time))
     }
 
+    /// Such as "at 03:00 on the first Sunday of the month (UTC)".
+    pub fn in_words(&self) -> String {
+        format!("{} ({})", words::describe(&self.pattern.pattern), self.timezone)
+    }
+
+    /// Where the day and the weekday widen each other, the expression that needs both.
+    pub fn narrowed(&self) -> Option<String> {
+        let (rest, weekday) = self.text.trim().rsplit_once(char::is_whitespace)?;
+        words::takes_either_day(&self.pattern.pattern).then(|| format!("{rest} +{weekday}"))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.text
     }
@@ -49,6 +65,13 @@ impl Cron {
     pub fn timezone(&self) -> Tz {
         self.timezone
     }
+}
+
+/// Vixie cron needs both day fields to match when either begins with a star, even that of `*/2`. Left alone, `croner`
+/// counts only a bare star. It takes `?` for one.
+fn has_starred_day_field(text: &str) -> bool {
+    let fields = Vec::from_iter(text.split_whitespace());
+    matches!(fields[..], [_, _, day, _, weekday] if [day, weekday].iter().any(|field| field.starts_with(['*', '?'])))
 }
 
 impl fmt::Debug for Cron {
@@ -67,6 +90,10 @@ pub struct Window {
 impl Window {
     pub(super) fn new(opens: Cron, duration: Duration) -> Self {
         Self { opens, duration }
+    }
+
+    pub fn opens(&self) -> &Cron {
+        &self.opens
     }
 
     pub fn is_open(&self, now: DateTime<Utc>) -> bool {
@@ -143,6 +170,31 @@ mod tests {
         assert_fires("0 1 * * 0", "01-01T00:00", &["01-04T00:00"]);
         assert_fires("0 1 * * 7", "01-01T00:00", &["01-04T00:00"]);
         assert_fires("0 1 13 * FRI", "01-08T00:00", &["01-09T00:00", "01-13T00:00"]);
+    }
+
+    #[test]
+    fn a_star_before_either_day_field_makes_both_count() {
+        assert_fires("0 1 */100,1-7 * SUN", "01-01T00:00", &["01-04T00:00", "02-01T00:00", "03-01T00:00"]);
+        assert_fires("0 1 8-14 * */7", "01-01T00:00", &["01-11T00:00", "02-08T00:00"]);
+        assert!(Cron::parse("0 0 30 2 */2", Tz::UTC).unwrap_err().contains("never fires"));
+    }
+
+    #[test]
+    fn day_fields_that_widen_each_other_can_be_narrowed() {
+        let narrowed = berlin("0 1 8-14 * SUN ").narrowed().unwrap();
+        assert_eq!(narrowed, "0 1 8-14 * +SUN");
+        assert_fires(&narrowed, "01-01T00:00", &["01-11T00:00", "02-08T00:00"]);
+        assert!(berlin("0 1 1-31 * SUN").narrowed().is_some());
+        for text in [&narrowed, "0 1 */100,1-7 * SUN", "0 1 1 * *", "0 1 ? * SUN", "0 1 1-31 * 0-6", "@weekly"] {
+            assert_eq!(berlin(text).narrowed(), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_window_on_the_first_sunday_is_closed_on_other_days() {
+        let window = Window::new(berlin("0 1 */100,1-7 * SUN"), Duration::from_hours(3));
+        let open = ["01-03T01:00", "01-04T01:00", "01-11T01:00"].map(|time| window.is_open(at(time)));
+        assert_eq!(open, [false, true, false]);
     }
 
     #[test]

@@ -28,6 +28,7 @@ mod reloads;
 mod replay;
 mod rig;
 mod runs;
+mod schedules;
 mod servers;
 mod shared_pools;
 mod soak;

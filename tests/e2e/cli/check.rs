@@ -19,7 +19,8 @@ fn a_good_config_passes_with_its_schedule_previewed_and_nothing_created() {
 
     // On the 28th the clocks in Berlin go from 02:00 to 03:00.
     let next = ["27T01:30", "28T01:00", "29T00:30", "30T00:30", "31T00:30"].map(|time| format!("2027-03-{time}:00Z"));
-    assert_eq!(report["schedules"], json!([{"name": "nightly", "next": next}]));
+    let when = "at 02:30 every day (Europe/Berlin)";
+    assert_eq!(report["schedules"], json!([{"name": "nightly", "when": when, "next": next}]));
     world
         .run("check --now 2027-03-26T12:00:00Z")
         .exits(0)
@@ -27,6 +28,32 @@ fn a_good_config_passes_with_its_schedule_previewed_and_nothing_created() {
         .says("Sun 2027-03-28 03:00 CEST");
     assert!(!world.path("state").exists());
     world.assert_no_write();
+}
+
+#[test]
+fn a_day_and_a_weekday_that_widen_each_other_are_warned_of() {
+    let world = World::new();
+    let configure = |cron: &str| {
+        world.config(&format!(
+            "{WEB}ready = ['true']\nwindow = {{ cron = '{cron}', duration = '1h' }}\n\
+             [[schedules]]\nname = 'monthly'\ncron = '{cron}'\npool = 'web'\naction = 'server_rebuild'"
+        ))
+    };
+
+    configure("0 3 1-7 * SUN");
+    let warnings = ["schedule monthly", "the window of pool web"].map(|place| {
+        format!(
+            "{place}: `0 3 1-7 * SUN` means at 03:00 on days 1 to 7 of the month, and also on Sunday (UTC), since \
+             either the day or the weekday is enough. To need both, write `0 3 1-7 * +SUN`"
+        )
+    });
+    assert_eq!(world.run("check --json").exits(0).json()["warnings"], json!(warnings));
+
+    for cron in ["0 3 1-7 * +SUN", "0 3 */100,1-7 * SUN"] {
+        configure(cron);
+        assert_eq!(world.run("check --json").exits(0).json()["warnings"], json!([]));
+        world.run("check").exits(0).says("schedule monthly: at 03:00 on the first Sunday of the month (UTC)");
+    }
 }
 
 #[test]
