@@ -14,6 +14,9 @@ pub fn require_safe_cluster(client: &Client) -> Result<(), String> {
 }
 
 #[cfg(test)]
+#[path = "../tests/support/port.rs"]
+mod port;
+#[cfg(test)]
 #[path = "../tests/support/nats.rs"]
 pub mod server;
 

@@ -3,15 +3,15 @@
 #![allow(clippy::unwrap_used, reason = "test support")]
 
 use std::fs::File;
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use async_nats::jetstream::stream;
 use async_nats::{Client, ConnectOptions};
 use tempfile::TempDir;
+
+use super::port::free_port;
 
 pub const OLD: &str = "2.9.10";
 pub const NEW: &str = "2.10.27";
@@ -198,15 +198,4 @@ impl Drop for NatsServer {
     fn drop(&mut self) {
         (0..self.nodes.len()).for_each(|node| self.kill(node));
     }
-}
-
-/// A port below the range that the kernel hands out, so that no other connection takes it while nothing listens.
-pub fn free_port() -> u16 {
-    static TAKEN: Mutex<Vec<u16>> = Mutex::new(Vec::new());
-    let mut taken = TAKEN.lock().unwrap();
-    let mut candidates = std::iter::repeat_with(|| fastrand::u16(10_000..32_000));
-    let port =
-        candidates.find(|port| !taken.contains(port) && TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap();
-    taken.push(port);
-    port
 }

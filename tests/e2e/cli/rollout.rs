@@ -56,16 +56,15 @@ fn a_healthy_rollout_of_30_killed_midway_wipes_each_once_and_keeps_to_its_batch(
         "[pools.nodes]\naccount = 'prod'\nselector = 'role=node'\nmax_unavailable = 30\n\
          ready = ['sh', '-c', 'test -e pass-$REKINDLE_SERVER_ID']",
     );
-    let let_pass = |ids: &[String]| ids.iter().for_each(|id| drop(world.write(&format!("pass-{id}"), "")));
     // A kill between a member's intent and its request rightly ends in a question to a person. So the kill comes when
     // the canary and one batch are done, and the cloud has every request of a second batch, which cannot end.
-    let_pass(&ids[..7]);
+    ids[..7].iter().for_each(|id| world.let_pass(id));
     let line = format!("{ROLLOUT} --selector role=node --batch 6 --image debian-13 {}", gate(&world));
     let first = world.start(&line);
     world.wait_for_wipes(13);
     assert_eq!(first.kill().code, None);
     assert_each_wiped_once(&world, &ids[..13]);
-    let_pass(&ids[7..]);
+    ids[7..].iter().for_each(|id| world.let_pass(id));
 
     let run = world.run(&line).exits(0).json();
 

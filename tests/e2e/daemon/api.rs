@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use rekindle_sim::Cloud;
 use serde_json::{Value, json};
 
-use super::{GATE, SICK, WORKERS, let_pass, list, rebuild, stuck_rebuild, text};
+use super::{GATE, SICK, WORKERS, list, rebuild, stuck_rebuild, text};
 use crate::support::http::Reply;
 use crate::support::{Daemon, OPERATOR, VIEWER, World, repository};
 
@@ -159,7 +159,7 @@ fn a_new_run_is_201_and_a_repeat_is_200_with_the_same_run() {
     let as_windows_saves_it = format!("\u{feff}{:#}\r\n", request_for("47"));
     assert_eq!(daemon.request("POST", "/v1/runs").body(as_windows_saves_it).send().is(200).json()["id"], run["id"]);
 
-    let_pass(&world, "47");
+    world.let_pass("47");
     daemon.wait_for_state(text(&run["id"]), "succeeded");
     assert_eq!(keyed(&request_for("47")).is(200).json()["id"], run["id"]);
     problem(keyed(&request_for("48")), 409);

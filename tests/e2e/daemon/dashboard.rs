@@ -6,7 +6,7 @@ use std::time::Duration;
 use rekindle_sim::{Cloud, Server};
 use serde_json::{Value, json};
 
-use super::{GATE, SICK, WORKERS, broken_rebuild, let_pass, rebuild, stuck_rebuild, text, waits_for, wipes_take};
+use super::{GATE, SICK, WORKERS, broken_rebuild, rebuild, stuck_rebuild, text, waits_for, wipes_take};
 use crate::support::browser::{Browser, ENTER, ESCAPE, TAB};
 use crate::support::{Daemon, OPERATOR, VIEWER, World, eventually};
 
@@ -100,11 +100,11 @@ fn a_rollout_advances_without_a_reload_and_without_taking_the_focus() {
     tiles_show(["Running", "Waiting", "Waiting"]);
     assert_eq!(daemon.get("/v1/runs?action=server_rollout")["runs"][0]["proof"], Value::Null);
     browser.eval("(window.held = document.querySelector('#rollouts button')).focus()");
-    let_pass(&world, "47");
+    world.let_pass("47");
     tiles_show(["Succeeded", "Running", "Waiting"]);
     assert_eq!(browser.eval("document.activeElement === window.held"), true);
-    let_pass(&world, "48");
-    let_pass(&world, "49");
+    world.let_pass("48");
+    world.let_pass("49");
     tiles_show(["Succeeded"; 3]);
     assert_eq!(browser.eval("window.sameDocument"), true);
     assert_no_errors(&browser);

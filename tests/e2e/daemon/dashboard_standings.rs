@@ -5,7 +5,7 @@ use rekindle_sim::{Cloud, Fault, FaultKind};
 use serde_json::json;
 
 use super::dashboard::{assert_fits, assert_no_errors, signed_in};
-use super::{GATE, WORKERS, let_pass, text};
+use super::{GATE, WORKERS, text};
 use crate::support::browser::Browser;
 use crate::support::{Daemon, OPERATOR, Run, World, eventually, window};
 use crate::triggers::{go_down, zone_at};
@@ -106,7 +106,7 @@ fn a_rollout_whose_window_closed_shows_what_it_left() {
     let rollout = daemon.get("/v1/runs?action=server_rollout")["runs"][0]["id"].take();
     daemon.stop();
     window::close_for(&world, text(&rollout));
-    let_pass(&world, "47");
+    world.let_pass("47");
     daemon.restart(&world);
 
     let browser = signed_in(&world, &daemon, OPERATOR);

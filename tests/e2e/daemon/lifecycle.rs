@@ -4,7 +4,7 @@ use std::net::TcpStream;
 
 use serde_json::{Value, json};
 
-use super::{GATE, WORKERS, let_pass, rebuild, text};
+use super::{GATE, WORKERS, rebuild, text};
 use crate::support::{Daemon, OPERATOR, Run, World, eventually, tool};
 
 #[test]
@@ -83,8 +83,8 @@ fn sigterm_stops_cleanly_with_clients_attached_and_the_next_start_resumes_every_
     stream.read().expect("the stream to end in good order");
     assert_eq!(world.sim.wipes_of("48"), 0);
 
-    let_pass(&world, "47");
-    let_pass(&world, "48");
+    world.let_pass("47");
+    world.let_pass("48");
     daemon.restart(&world);
     daemon.wait_for_state(&running, "succeeded");
     daemon.wait_for_state(&queued, "succeeded");

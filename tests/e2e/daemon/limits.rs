@@ -3,7 +3,7 @@
 use chrono::{Timelike, Utc};
 use serde_json::{Value, json};
 
-use super::{GATE, SICK, WORKERS, broken_rebuild, let_pass, list, rebuild, stuck_rebuild, text, waits_for};
+use super::{GATE, SICK, WORKERS, broken_rebuild, list, rebuild, stuck_rebuild, text, waits_for};
 use crate::support::{Daemon, Run, World, eventually};
 
 fn workers(daemon: &Daemon) -> Value {
@@ -36,7 +36,7 @@ fn max_unavailable_counts_every_trigger_and_outlasts_a_crash() {
     }
     assert_eq!(workers(&daemon)["unavailable"][0]["run_id"], first);
     assert_eq!(world.sim.ledger().wipes().len(), 1);
-    ["47", "48", "49"].into_iter().for_each(|server| let_pass(&world, server));
+    ["47", "48", "49"].into_iter().for_each(|server| world.let_pass(server));
     for id in [first, second, third] {
         daemon.wait_for_state(&id, "succeeded");
     }
@@ -180,7 +180,7 @@ fn a_server_that_leaves_its_pool_while_it_waits_is_not_wiped() {
     let waiting = rebuild(&daemon, "48");
     waits_for(&daemon, &waiting, "workers");
     world.sim.change_server("48", |server| server.labels.clear());
-    let_pass(&world, "47");
+    world.let_pass("47");
     daemon.wait_for_state(&waiting, "refused");
     assert_eq!(world.sim.wipes_of("48"), 0);
 }

@@ -64,13 +64,9 @@ fn waits_for(daemon: &Daemon, id: &str, word: &str) {
     daemon.wait_for_run(id, |run| run["finished_at"].is_null() && text(&run["message"]).contains(word));
 }
 
-/// A pool's `ready` hook that keeps each rebuilt server's run going until [`let_pass`] names it.
+/// A pool's `ready` hook that keeps each rebuilt server's run going until [`World::let_pass`] names it.
 const GATE: &str =
     "ready = ['sh', '-c', 'until test -e pass-$REKINDLE_SERVER_ID || ! test -e rekindle.toml; do sleep 0.1; done']\n";
-
-fn let_pass(world: &World, server_id: &str) {
-    world.write(&format!("pass-{server_id}"), "");
-}
 
 fn wipes_take(world: &World, duration: Duration) {
     world.sim.configure(|options| options.durations.wipe = duration);

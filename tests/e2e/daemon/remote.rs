@@ -5,7 +5,7 @@ use std::net::TcpListener;
 
 use serde_json::json;
 
-use super::{GATE, WORKERS, let_pass, list, rebuild, stuck_rebuild, text};
+use super::{GATE, WORKERS, list, rebuild, stuck_rebuild, text};
 use crate::support::{Daemon, OPERATOR, Run, VIEWER, World, eventually, wait_for};
 
 const REBUILD: &str = "run server_rebuild --server-id 47 --image debian-12 --yes --json";
@@ -20,7 +20,7 @@ fn a_run_outlives_its_command_and_repeating_the_command_rejoins_it() {
 
     let mut second = daemon.client(world.command(REBUILD)).start();
     second.wait_for_output("joining run");
-    let_pass(&world, "47");
+    world.let_pass("47");
     let run = second.wait().exits(0).json();
     assert_eq!((&run["state"], &run["trigger"]), (&json!("succeeded"), &json!({"kind": "cli", "by": "default"})));
     assert_eq!((daemon.runs().len(), world.sim.wipes_of("47")), (1, 1));
@@ -36,7 +36,7 @@ fn a_follower_sees_the_end_of_a_run_across_a_stop_and_a_crash() {
     daemon.stop();
     daemon.restart(&world);
     daemon.kill();
-    let_pass(&world, "47");
+    world.let_pass("47");
     daemon.restart(&world);
     assert_eq!(command.wait().exits(0).json()["state"], "succeeded");
     assert_eq!(world.sim.wipes_of("47"), 1);

@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::http::Request;
-use super::nats::free_port;
+use super::port::free_port;
 use super::{Process, Run, World, poll};
 
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";

@@ -7,6 +7,8 @@ pub mod guest;
 pub mod http;
 #[path = "../../support/nats.rs"]
 pub mod nats;
+#[path = "../../support/port.rs"]
+mod port;
 mod process;
 pub mod receiver;
 pub mod window;

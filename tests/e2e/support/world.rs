@@ -86,6 +86,11 @@ impl World {
         path
     }
 
+    /// Writes the file `pass-<id>`, which a test's `ready` hook waits for.
+    pub fn let_pass(&self, server_id: &str) {
+        self.write(&format!("pass-{server_id}"), "");
+    }
+
     /// Writes `./rekindle.toml`: `rest`, then the account `prod` on the simulated Hetzner.
     pub fn config(&self, rest: &str) -> PathBuf {
         let account =

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{As, config, denied, id_of, wiped};
-use crate::daemon::{GATE, broken_rebuild, let_pass, stuck_rebuild, text};
+use crate::daemon::{GATE, broken_rebuild, stuck_rebuild, text};
 use crate::support::{Daemon, OPERATOR, VIEWER, World, eventually};
 
 fn move_to_web(world: &World, server_id: &str) {
@@ -95,7 +95,7 @@ fn the_limit_holds_for_a_member_that_moves_although_the_next_daemon_does_not_kno
     eventually("the first wipe", || wiped(&world) == ["47"]);
     daemon.kill();
     move_to_web(&world, "48");
-    let_pass(&world, "47");
+    world.let_pass("47");
     daemon.config = daemon.config.replace("pools = ['workers']", "").replace("tokens.of-workers", "tokens.other");
     daemon.restart(&world);
 
@@ -153,7 +153,7 @@ fn a_preview_of_a_server_that_the_cloud_lacks_shows_no_user_data_from_its_record
     world.sim.change_server("42", |server| server.ssh_keys.clear());
     let daemon = Daemon::start(&world, &(config(&world, "", GATE) + "[store]\nkeep_revisions = 2"));
     let with = |hostname: &str| json!({"server_id": "42", "image": "debian-12", "user_data": format!("#cloud-config\nhostname: {hostname}\n")});
-    let_pass(&world, "42");
+    world.let_pass("42");
     daemon.wait_for_state(&daemon.submit("server_rebuild", with("marker-data")), "succeeded");
     // As during a recreate: a run holds the lock, and the server is gone.
     std::fs::remove_file(world.path("pass-42")).unwrap();
