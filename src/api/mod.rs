@@ -100,8 +100,8 @@ pub struct Submission {
     pub takes_up: Option<String>,
     /// For an alert: its rule's `reset_first`.
     pub reset_first: Option<Duration>,
-    /// For an alert that has outlasted its repair. Records the run as refused, rather than carrying it out.
-    pub failed_repair: Option<FailedRepair>,
+    /// For an alert that has outlasted this run. Records the new one as refused, rather than carrying it out.
+    pub still_firing_after: Option<Box<Run>>,
 }
 
 impl Submission {
@@ -119,18 +119,9 @@ impl Submission {
             with_diff: false,
             takes_up: None,
             reset_first: None,
-            failed_repair: None,
+            still_firing_after: None,
         }
     }
-}
-
-/// A run that succeeded, and did not stop its alert.
-#[derive(Clone)]
-pub struct FailedRepair {
-    pub run: String,
-    pub ended_at: DateTime<Utc>,
-    pub server_id: Option<String>,
-    pub server_name: Option<String>,
 }
 
 #[derive(Clone)]

@@ -148,6 +148,9 @@ pub struct Alert {
     pub fingerprint: String,
     /// Its `startsAt`, as first received.
     pub started_at: DateTime<Utc>,
+    /// Left out unless the alert had resolved at this time, and has come back without a new start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub returned_after: Option<DateTime<Utc>>,
 }
 
 impl fmt::Display for Alert {

@@ -26,6 +26,12 @@ pub struct Rule {
     pub input: Map<String, Value>,
 }
 
+impl Rule {
+    pub fn only_watches(&self) -> bool {
+        self.input.get("dry_run") == Some(&Value::Bool(true))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RuleSource {
     Subject(String),

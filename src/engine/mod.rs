@@ -136,6 +136,10 @@ impl Engine {
         &self.0.work.alert_news
     }
 
+    pub async fn run_with_key(&self, idempotency_key: &str) -> Result<Run, Error> {
+        self.run(&model::RunId::of_key(idempotency_key)).await
+    }
+
     pub async fn render_metrics(&self) -> String {
         self.0.views.gauges.render().await
     }

@@ -57,9 +57,11 @@ impl Caller {
     /// The run as the reply to a webhook shows it. Senders log the replies that they get.
     pub fn view_as_sender(&self, run: Run) -> Run {
         let mut run = run.public();
-        // An event may have joined the run of another rule.
-        if self.role == Role::Trigger && run.trigger.name.as_ref().is_some_and(|name| !self.rules.contains(name)) {
+        // An event may have joined the run of another rule, or of a person.
+        if self.role == Role::Trigger && run.trigger.name.as_ref().is_none_or(|name| !self.rules.contains(name)) {
             run.trigger = Trigger::new(run.trigger.kind);
+            run.input.clear();
+            run.reason = None;
         }
         run
     }

@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use serde_json::Value;
 
 use super::event;
-use crate::api::{Alert, Error, FailedRepair, Run, Service, State, Submission, Submitted, Trigger};
+use crate::api::{Alert, Error, Run, Service, State, Submission, Submitted, Trigger};
 use crate::config::Rule;
 use crate::engine::{AlertId, Engine};
 
@@ -69,41 +69,49 @@ async fn receive_one(
     match entry.status {
         Status::Firing => {}
         Status::Resolved { ends_at } => {
-            return engine.alerts().resolved(id, entry.starts_at, ends_at).await.map(|()| None);
+            return engine.alerts().resolved(&id, entry.starts_at, ends_at).await.map(|()| None);
         }
         Status::LacksData => {
             tracing::warn!(rule = rule.name, alert = name, "the monitoring has no data for an alert, so it is ignored");
-            return engine.alerts().lacks_data(id).await.map(|()| None);
+            return engine.alerts().lacks_data(&id).await.map(|()| None);
         }
     }
     let Some(mut submission) = event::apply(rule, entry.body, trigger.clone(), || None).map_err(Error::Invalid)? else {
         return Ok(None);
     };
-    let Some(firing) = engine.alerts().fires(id, entry.starts_at).await? else { return Ok(None) };
-    let key = firing.key();
-    submission.trigger.alert =
-        Some(Alert { name, fingerprint: firing.alert.fingerprint, started_at: firing.started_at });
+    let Some(firing) = engine.alerts().fires(&id, entry.starts_at).await? else { return Ok(None) };
+    let (fingerprint, started_at, returned_after) = (id.fingerprint, firing.started_at, firing.returned_after);
+    submission.trigger.alert = Some(Alert { name, fingerprint, started_at, returned_after });
     submission.reset_first = rule.reset_first;
-    let submitted = engine.submit(Submission { default_key: Some(key.clone()), ..submission.clone() }).await?;
-    match failed_repair(&submitted.run, engine.now()) {
-        // A run of its own, so that it is in the history and is notified once.
-        Some(repair) => {
-            let default_key = Some(format!("{key}:still-firing"));
-            engine.submit(Submission { default_key, failed_repair: Some(repair), ..submission }).await.map(Some)
-        }
-        None => Ok(Some(submitted)),
+    let submitted = submit(engine, &firing.key(), submission.clone()).await?;
+    if rule.only_watches() || !is_outlasted(&submitted.run, engine.now()) {
+        return Ok(Some(submitted));
+    }
+    // A run of its own, so that it is in the history and is notified once.
+    submission.still_firing_after = Some(Box::new(submitted.run));
+    submit(engine, &format!("{}:still-firing", firing.key()), submission).await.map(Some)
+}
+
+async fn submit(engine: &Engine, key: &str, submission: Submission) -> Result<Submitted, Error> {
+    match engine.submit(Submission { default_key: Some(key.to_owned()), ..submission }).await {
+        // The rule's input has changed since the alert got its run. It is the same alert all the same.
+        Err(conflict @ Error::Conflict(_)) => match engine.run_with_key(key).await {
+            Ok(run) => Ok(Submitted { run, created: false, skipped: None }),
+            Err(_) => Err(conflict),
+        },
+        submitted => submitted,
     }
 }
 
-/// For the run of an alert that still fires. One that did not succeed has been notified already.
-fn failed_repair(run: &Run, now: DateTime<Utc>) -> Option<FailedRepair> {
-    let ended_at = run.finished_at.filter(|at| run.state == State::Succeeded && *at + TIME_TO_RESOLVE <= now)?;
-    Some(FailedRepair {
-        run: run.id.clone(),
-        ended_at,
-        server_id: run.server_id.clone(),
-        server_name: run.server_name.clone(),
-    })
+/// Whether an alert that fires now has outlasted its run, which ended in a way that nobody was told of.
+fn is_outlasted(run: &Run, now: DateTime<Utc>) -> bool {
+    let was_quiet = match run.state {
+        State::Succeeded | State::Skipped | State::Cancelled => true,
+        // The alert had joined someone's request.
+        State::Refused => run.trigger.alert.is_none(),
+        _ => false,
+    };
+    was_quiet && run.finished_at.is_some_and(|at| at + TIME_TO_RESOLVE <= now)
 }
 
 /// A notification's own `status` says only that some alert fires, so each alert's is read.

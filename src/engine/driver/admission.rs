@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout};
 
 use super::policy::Reload;
 use super::{Lease, Policy};
-use crate::config::Pool;
+use crate::config::{Pool, Rule};
 use crate::engine::fleet::{InputOrder, Slots};
 use crate::engine::keyed::KeyedMutex;
 use crate::engine::live_config::LiveConfig;
@@ -58,7 +58,7 @@ impl Admitter {
     /// Passes every limit and takes the slot. [`Stop::Recheck`] says that the run's pool has left the config.
     pub(super) async fn admit(&self, applicant: &Applicant<'_>, wanted: &Build) -> Result<Checks, Stop> {
         let began = Instant::now();
-        self.drop_resolved_alerts(applicant.lease).await?;
+        self.drop_ended_alerts(applicant.lease).await?;
         let history = self.server_history(applicant.lease, wanted).await?;
         let mut checks = self.pass_limits(applicant, &history).await?;
         if applicant.is_starting
@@ -122,12 +122,18 @@ impl Admitter {
         Ok(())
     }
 
-    /// For an alert that resolved while the run was being stored or joined, so that nobody told the run.
-    async fn drop_resolved_alerts(&self, lease: &Lease) -> Result<(), Stop> {
-        while let Some(firing) = lease.read(|run| run.firings().first().cloned())
-            && lease.retry(|| self.alerts.has_resolved(&firing)).await?
-        {
-            lease.apply(Event::Withdraw { firing, why: Withdrawal::Resolved }).await?;
+    /// Makes sure that an alert still asks for the run. One that resolved while the run was being stored could not tell it.
+    async fn drop_ended_alerts(&self, lease: &Lease) -> Result<(), Stop> {
+        while let Some(firing) = lease.read(|run| run.firings().first().cloned()) {
+            let is_acting = |rule: &Rule| rule.name == firing.alert.rule && !rule.only_watches();
+            let why = if lease.retry(|| self.alerts.has_resolved(&firing)).await? {
+                Withdrawal::Resolved
+            } else if !self.config.get().rules.iter().any(is_acting) {
+                Withdrawal::RuleTurnedOff
+            } else {
+                break;
+            };
+            lease.apply(Event::Withdraw { firing, why }).await?;
         }
         lease.read(Run::withdrawal).map_or(Ok(()), |_| Err(Stop::Cancelled))
     }

@@ -134,8 +134,8 @@ impl Driver {
         run.journal = journal;
         let mut phase = Phase::after(result, run.changed_or_reset()).ok_or(Stop::Lost)?;
         if let Phase::Ended(end) = &mut phase {
-            if let Some(withdrawn) = run.end_on_withdrawal().filter(|_| end.verdict == Verdict::Cancelled) {
-                *end = withdrawn;
+            if let Some(explained) = run.end_when_cancelled().filter(|_| end.verdict == Verdict::Cancelled) {
+                *end = explained;
             }
             if let Some(wait) = run.reset_wait().filter(|_| run.request.dry_run && run.journal.would_change()) {
                 let wait = humantime::format_duration(wait);

@@ -45,7 +45,7 @@ impl Confiner {
             let pools =
                 self.membership.pools_selecting(&config, &account.name, account.kind, &endpoint, &server).await?;
             let Some(pool) = pools.first() else {
-                return Err(scope.denial(&format!("{} is in no pool", server.title())));
+                return Err(scope.denial("a server of this request is in no pool"));
             };
             scope.require(&server.title(), Some(&pool.name))?;
             found.insert(pool.name.clone());

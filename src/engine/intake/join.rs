@@ -56,7 +56,7 @@ impl Joiner {
     /// Returns the run as joined. None if its alert has resolved, or another request has taken the key of `new`, meanwhile.
     pub(super) async fn join(&self, run: Run, new: &Run, wanted: &Build) -> Result<Option<Run>, Error> {
         if run.is_only_for_alerts() {
-            let event = Event::AlsoWanted { by: new.firings().first().cloned() };
+            let event = Event::AlsoWanted { by: new.firings().first().cloned(), reset_first: new.reset_wait() };
             let joined = self.runs.update(&run.id, |run| run.apply(event.clone(), self.clock.now())).await?;
             if joined.is_err_and(|rejection| rejection == Rejection::Cancelled) {
                 return Ok(None);

@@ -11,7 +11,7 @@ use crate::engine::fleet::Accounts;
 use crate::engine::live_config::LiveConfig;
 use crate::engine::model::alert::Firing;
 use crate::engine::model::run::{End, Event, StoredRequest, Verdict};
-use crate::engine::model::{Run, RunId, digest, to_the_second};
+use crate::engine::model::{Run, RunId, digest};
 use crate::engine::node::{Role, random_id};
 
 /// A run that is not stored yet.
@@ -109,21 +109,12 @@ impl Preparer {
             skip: submission.skip.as_ref().map(|skip| skip.cause),
             rollback: None,
             takes_up: submission.takes_up.as_deref().map(RunId::from),
-            still_firing_after: submission.failed_repair.as_ref().map(|repair| repair.run.as_str().into()),
+            still_firing_after: submission.still_firing_after.as_ref().map(|earlier| earlier.id.as_str().into()),
         };
         let mut run = Run::new(id.unwrap_or_else(|| random_id().as_str().into()), stored, pool);
         run.encrypted_with = self.encryption_key_name.clone().filter(|_| !secret_input.is_empty());
         let skipped = submission.skip.map(|skip| End::new(Verdict::Skipped, skip.message));
-        let refused = submission.failed_repair.map(|repair| {
-            run.change_target(|target| (target.id, target.name) = (repair.server_id, repair.server_name));
-            let message = format!(
-                "the repair did not help: run {} succeeded at {}, and the alert still fires. Nothing more was done; \
-                 look at the server",
-                repair.run,
-                to_the_second(repair.ended_at)
-            );
-            End::new(Verdict::Refused, message)
-        });
+        let refused = submission.still_firing_after.map(|earlier| run.end_as_still_firing(&earlier));
         let end = match (skipped.or(refused), request.check(Some(account.kind))) {
             (Some(end), _) => Some(end),
             (None, Err(refusal)) => {

@@ -37,18 +37,19 @@ impl Alerts {
         if self.0.get::<AlertRecord>(&key).await?.is_none() {
             Expiry(self.0.clone()).add(now + LIFETIME, key.clone()).await?;
         }
-        let change =
-            |doc: &mut Option<AlertRecord>| change(doc.get_or_insert_with(|| AlertRecord::new(starts_at, now)));
+        let change = |doc: &mut Option<AlertRecord>| {
+            change(doc.get_or_insert_with(|| AlertRecord::new(alert.clone(), starts_at, now)))
+        };
         self.0.update(&key, change).await
     }
 
-    pub async fn latest_start(&self, alert: &AlertId) -> Result<Option<Time>, Error> {
-        Ok(self.0.get::<AlertRecord>(&key(alert)).await?.map(|record| record.started_at))
+    pub async fn latest_firing(&self, alert: &AlertId) -> Result<Option<Firing>, Error> {
+        Ok(self.0.get::<AlertRecord>(&key(alert)).await?.map(|record| record.latest))
     }
 
     pub async fn has_resolved(&self, firing: &Firing) -> Result<bool, Error> {
         let record = unless_unreadable(self.0.get::<AlertRecord>(&key(&firing.alert)).await)?;
-        Ok(record.is_some_and(|record| record.has_resolved(firing.started_at)))
+        Ok(record.is_some_and(|record| record.has_resolved(firing)))
     }
 }
 

@@ -26,7 +26,7 @@ fn start(world: &World, command: &str) -> Process {
 fn run_on(world: &World, server: &str, says: &str) -> Value {
     wait_for(says, || {
         let mut page = world.run(&format!("runs list --json --server {server}")).exits(0).json();
-        let runs = page["runs"].as_array_mut().unwrap();
+        let runs = page.as_array_mut().unwrap();
         assert!(runs.len() <= 1, "{runs:#?}");
         runs.pop().filter(|run| run["message"].as_str().unwrap().contains(says))
     })

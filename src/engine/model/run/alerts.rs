@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{End, Run, Verdict};
+use crate::api::{self, State};
 use crate::engine::model::alert::Firing;
+use crate::engine::model::to_the_second;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -23,6 +25,8 @@ pub enum Withdrawal {
     Resolved,
     /// It still fires, but only because the monitoring cannot read its data.
     MonitoringBroken,
+    /// Its rule has left the config, so its end would not be heard; or the rule now only watches.
+    RuleTurnedOff,
 }
 
 impl WantedBy {
@@ -43,7 +47,7 @@ impl WantedBy {
     /// The earlier firings of the same alert go too.
     pub(super) fn remove(&mut self, ended: &Firing, why: Withdrawal) {
         let Self::Alerts(firings) = self else { return };
-        firings.retain(|firing| firing.alert != ended.alert || firing.started_at > ended.started_at);
+        firings.retain(|firing| firing.alert != ended.alert || firing.counts_from() > ended.counts_from());
         if firings.is_empty() {
             *self = Self::Nobody(why);
         }
@@ -71,25 +75,46 @@ impl Run {
         }
     }
 
-    /// The end of a run that has stopped for its [`Self::withdrawal`].
-    pub fn end_on_withdrawal(&self) -> Option<End> {
+    /// For a new run that only records that its alert has outlasted `earlier`.
+    pub fn end_as_still_firing(&mut self, earlier: &api::Run) -> End {
+        // Another run may show an id that is only what its request said.
+        if earlier.state.is_good() {
+            self.change_target(|target| {
+                (target.id, target.name) = (earlier.server_id.clone(), earlier.server_name.clone())
+            });
+        }
+        let verdict = if earlier.state == State::Succeeded { "the repair did not help" } else { "no repair was made" };
+        let (id, state, at) = (&earlier.id, earlier.state, earlier.finished_at.map(to_the_second).unwrap_or_default());
+        let message = format!(
+            "{verdict}: run {id} ended as {state} at {at}, and the alert still fires. Nothing more was done; look at the server"
+        );
+        End::new(Verdict::Refused, message)
+    }
+
+    /// The end of a cancelled run, if its alerts or its reset have a part in that.
+    pub fn end_when_cancelled(&self) -> Option<End> {
         let server = self.shown_server_name().or_else(|| self.shown_server_id()).unwrap_or_else(|| "the server".into());
         let reset_proof = self.reset_proof().filter(|_| !self.changed());
-        let cause = match (self.withdrawal()?, reset_proof) {
-            (Withdrawal::Resolved, Some(proof)) => {
+        let cause = match (self.withdrawal(), reset_proof) {
+            (Some(Withdrawal::Resolved), Some(proof)) => {
                 let message = format!("the alert resolved after {server} was reset; no disk was erased");
                 return Some(End { proof: Some(proof), ..End::new(Verdict::Succeeded, message) });
             }
-            (Withdrawal::Resolved, None) => "the alert resolved",
-            (Withdrawal::MonitoringBroken, _) => "the monitoring has lost its data for the alert",
+            (Some(Withdrawal::Resolved), None) => ", since the alert resolved",
+            (Some(Withdrawal::MonitoringBroken), _) => ", since the monitoring has lost its data for the alert",
+            (Some(Withdrawal::RuleTurnedOff), _) => ", since the alert's rule has left the config or only watches now",
+            (None, Some(_)) => "",
+            (None, None) => return None,
         };
         let rest = if self.journal.disrupted() {
             format!(". It had already disturbed {server}: check that server, then run `rekindle pools reset`")
         } else if self.changed() {
             ", but what had been sent cannot be recalled".to_owned()
+        } else if reset_proof.is_some() {
+            format!(", but {server} was reset")
         } else {
             String::new()
         };
-        Some(End::new(Verdict::Cancelled, format!("cancelled, since {cause}; no disk was erased{rest}")))
+        Some(End::new(Verdict::Cancelled, format!("cancelled{cause}; no disk was erased{rest}")))
     }
 }

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use std::time::Duration;
+
 use rekindle_actions::Journal;
 
 use super::request::DEFAULT_START_WITHIN;
-use super::reset::Stage;
+use super::reset::{Reset, Stage};
 use super::{Busy, Decision, DecisionKind, Drain, End, Notice, Owner, Phase, Reason, Run, Withdrawal};
 use crate::api::{Proof, Resolution, State};
 use crate::engine::model::alert::Firing;
@@ -37,6 +39,7 @@ pub enum Event {
     /// An equal request joins a run that only alerts have asked for. None if that request is no alert.
     AlsoWanted {
         by: Option<Firing>,
+        reset_first: Option<Duration>,
     },
     /// An alert no longer asks for the run.
     Withdraw {
@@ -154,7 +157,10 @@ impl Run {
             (Event::AlsoWanted { .. }, _) if self.withdrawal().is_some() => return Err(Rejection::Cancelled),
 
             (_, Phase::Ended(_)) => return Err(Rejection::Ended(state)),
-            (Event::AlsoWanted { by }, _) => self.wanted_by.add(by),
+            (Event::AlsoWanted { by, reset_first }, _) => {
+                self.wanted_by.add(by);
+                self.reset = self.reset.take().or(reset_first.map(|wait| Box::new(Reset::new(wait))));
+            }
             (Event::Withdraw { firing, why }, _) => self.wanted_by.remove(&firing, why),
             (Event::AskAgain { asked_at }, _) => self.asked_again_at = self.asked_again_at.max(Some(asked_at)),
             (Event::AddAskers(names), _) => self.other_askers.extend(names),

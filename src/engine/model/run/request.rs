@@ -54,7 +54,7 @@ pub struct StoredRequest {
     /// For a schedule's tick: the rollout whose window closed, and whose untouched servers go first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub takes_up: Option<RunId>,
-    /// For an alert: the run that succeeded and did not stop it.
+    /// For an alert: its earlier run, which did not stop it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub still_firing_after: Option<RunId>,
 }

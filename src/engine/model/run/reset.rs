@@ -44,7 +44,7 @@ impl Run {
 
     /// Whoever joins the run without an alert wants the wipe itself.
     pub fn is_reset_due(&self) -> bool {
-        self.reset_stage() == Some(Stage::NotBegun) && self.is_only_for_alerts()
+        self.reset_stage() == Some(Stage::NotBegun) && self.is_only_for_alerts() && !self.changed()
     }
 
     pub fn is_resetting(&self) -> bool {

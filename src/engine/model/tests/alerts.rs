@@ -7,6 +7,7 @@ use rekindle_actions::Effect;
 
 use super::{at, intending, new_run, seeded};
 use crate::api::TriggerKind;
+use crate::engine::model::Time;
 use crate::engine::model::alert::{AlertId, AlertRecord, Firing};
 use crate::engine::model::run::{Event, Rejection, Withdrawal};
 
@@ -24,7 +25,19 @@ fn notifications() -> impl Strategy<Value = Vec<Notification>> {
 }
 
 fn firing(number: usize) -> Firing {
-    Firing { alert: AlertId { rule: "r".into(), fingerprint: number.to_string() }, started_at: at(0) }
+    Firing {
+        alert: AlertId { rule: "r".into(), fingerprint: number.to_string() },
+        started_at: at(0),
+        returned_after: None,
+    }
+}
+
+fn record_of(started_at: Time, now: Time) -> AlertRecord {
+    AlertRecord::new(firing(0).alert, started_at, now)
+}
+
+fn name(firing: Option<Firing>) -> Option<Time> {
+    firing.as_ref().map(Firing::counts_from)
 }
 
 proptest! {
@@ -36,11 +49,11 @@ proptest! {
         let (mut names, mut named, mut resolved) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
         for Notification { firing, lag, is_resolved } in notifications {
             let starts_at = at(1000 * firing + lag);
-            let record = record.get_or_insert_with(|| AlertRecord::new(starts_at, now));
+            let record = record.get_or_insert_with(|| record_of(starts_at, now));
             if is_resolved {
                 record.resolve(starts_at, Some(at(1000 * firing + 500)), now);
                 resolved.insert(firing);
-            } else if let Some(name) = record.fire(starts_at, now) && names.insert(name) {
+            } else if let Some(name) = name(record.fire(starts_at, now)) && names.insert(name) {
                 prop_assert!(named.insert(firing), "firing {} has two names", firing);
                 prop_assert!(!resolved.contains(&firing), "firing {} had resolved", firing);
             }
@@ -61,7 +74,7 @@ proptest! {
                     askers.remove(&asker);
                 }
                 _ => {
-                    let has_joined = run.apply(Event::AlsoWanted { by: asker.map(firing) }, at(1)).is_ok();
+                    let has_joined = run.apply(Event::AlsoWanted { by: asker.map(firing), reset_first: None }, at(1)).is_ok();
                     prop_assert_eq!(has_joined, !askers.is_empty());
                     askers.extend(has_joined.then_some(asker));
                 }
@@ -75,18 +88,28 @@ proptest! {
 
 #[test]
 fn an_alert_whose_resolution_was_never_sent_fires_anew_after_six_hours_of_silence() {
-    let mut record = AlertRecord::new(at(0), at(0));
-    assert_eq!(record.fire(at(6 * 3600), at(6 * 3600)), Some(at(0)));
-    assert_eq!(record.fire(at(12 * 3600 + 1), at(13 * 3600)), Some(at(12 * 3600 + 1)));
+    let mut record = record_of(at(0), at(0));
+    assert_eq!(name(record.fire(at(6 * 3600), at(6 * 3600))), Some(at(0)));
+    assert_eq!(name(record.fire(at(12 * 3600 + 1), at(13 * 3600))), Some(at(12 * 3600 + 1)));
 }
 
 #[test]
 fn a_resolution_from_a_clock_that_is_a_little_behind_still_counts() {
     for (ends_at, counts) in [(99, true), (30, false)] {
-        let mut record = AlertRecord::new(at(100), at(100));
+        let mut record = record_of(at(100), at(100));
         record.resolve(at(0), Some(at(ends_at)), at(101));
-        assert_eq!(record.has_resolved(at(100)), counts);
+        assert_eq!(record.has_resolved(&record.latest), counts);
     }
+}
+
+#[test]
+fn a_start_in_the_future_neither_hides_later_firings_nor_keeps_them_from_resolving() {
+    let mut record = record_of(at(999_999), at(0));
+    record.resolve(at(999_999), None, at(0));
+    let firing = record.fire(at(600), at(600)).unwrap();
+    assert!(!record.has_resolved(&firing));
+    record.resolve(at(600), Some(at(700)), at(700));
+    assert!(record.has_resolved(&firing));
 }
 
 #[test]

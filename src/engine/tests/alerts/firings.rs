@@ -69,7 +69,9 @@ async fn an_alert_that_outlasts_its_own_repair_is_recorded_once_as_not_helped() 
     assert_eq!(fire(&daemon, &alert).await, id, "the monitoring has not had its time yet");
     for _ in 0..2 {
         sleep(MINUTE).await;
-        repair(&daemon, &alert).await.is(State::Refused, &format!("the repair did not help: run {id} succeeded"));
+        repair(&daemon, &alert)
+            .await
+            .is(State::Refused, &format!("the repair did not help: run {id} ended as succeeded"));
     }
     assert_eq!((rig.wiped().len(), history(&daemon).await.len()), (1, 2));
 }
@@ -109,6 +111,49 @@ async fn a_run_stops_when_grafana_loses_the_data_of_its_alert() {
     post(&daemon, &[from_grafana(&rig, "Sick", Some("NoData"))]).await;
     daemon.settled(&id).await.is(State::Cancelled, "the monitoring has lost its data");
     assert_eq!((resets(&rig), rig.wiped().len()), (1, 0));
+
+    sleep(15 * MINUTE).await;
+    repair(&daemon, &from_grafana(&rig, "Sick", None)).await.is(State::Succeeded, "fresh install");
+    assert_eq!((resets(&rig), rig.wiped().len()), (2, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_alert_that_lapses_and_comes_back_with_its_old_start_is_repaired_but_not_twice() {
+    let rig = nodes(NO_LIMITS, "");
+    let daemon = rig.daemon();
+    let alert = sick(&rig, "node-1");
+    daemon.set_freeze(true, "tester").await.unwrap();
+    for _ in 0..2 {
+        let id = fire(&daemon, &alert).await;
+        sleep(MINUTE).await;
+        resolve(&rig, &daemon, &alert).await;
+        daemon.settled(&id).await.is(State::Cancelled, "the alert resolved");
+        sleep(6 * MINUTE).await;
+    }
+    daemon.set_freeze(false, "tester").await.unwrap();
+    let id = repair(&daemon, &alert).await.is(State::Succeeded, "fresh install").id.clone();
+    assert_eq!(fire(&daemon, &alert).await, id);
+
+    resolve(&rig, &daemon, &alert).await;
+    sleep(6 * MINUTE).await;
+    repair(&daemon, &alert).await.is(State::Refused, "the alert began before the server was wiped");
+    assert_eq!((rig.wiped().len(), history(&daemon).await.len()), (1, 4));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_alert_whose_server_stayed_busy_is_recorded_as_not_repaired_although_its_rule_has_changed() {
+    let mut rig = nodes(&format!("{ALL_HOOKS}busy_exit_code = 75"), "input = { start_within = '2m' }");
+    rig.make_busy("node-1", 100);
+    let daemon = rig.daemon();
+    let alert = sick(&rig, "node-1");
+    let id = repair(&daemon, &alert).await.is(State::Skipped, "was busy").id.clone();
+    for image in ["debian-12", "debian-13"] {
+        rig.config = rig.config.replace("input = {", &format!("input = {{ image = '{image}' }} #"));
+        daemon.reload(rig.parse_config()).unwrap();
+        sleep(10 * MINUTE).await;
+        repair(&daemon, &alert).await.is(State::Refused, &format!("no repair was made: run {id} ended as skipped"));
+    }
+    assert_eq!((rig.wiped().len(), history(&daemon).await.len()), (0, 2));
 }
 
 #[tokio::test(start_paused = true)]

@@ -114,13 +114,44 @@ async fn a_person_ends_the_wait_by_cancelling_or_by_asking_for_the_wipe() {
     let rig = nodes("", RULE);
     let daemon = rig.daemon();
     let id = after_its_reset(&daemon, &sick(&rig, "node-1")).await.id;
-    daemon.control(&id, Control::Cancel, "tester").await.unwrap().is(State::Cancelled, "cannot be recalled");
+    daemon
+        .control(&id, Control::Cancel, "tester")
+        .await
+        .unwrap()
+        .is(State::Cancelled, "no disk was erased, but node-1 was reset");
 
     let id = after_its_reset(&daemon, &sick(&rig, "node-2")).await.id;
     let run = daemon.perform("server_rebuild", json!({"server_name": "node-2"})).await;
     assert_eq!(run.is(State::Succeeded, "fresh install").id, id);
     assert!(rig.elapsed() < 5 * MINUTE);
     assert_eq!((resets(&rig), rig.wiped()), (2, vec!["node-2".to_owned()]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_wipe_follows_once_the_rule_is_renamed_or_only_watches() {
+    for (from, to) in [("name = 'repair'", "name = 'renamed'"), (RULE, "dry_run = true")] {
+        let mut rig = nodes("", RULE);
+        let daemon = rig.daemon();
+        let id = after_its_reset(&daemon, &sick(&rig, "node-1")).await.id;
+        rig.config = rig.config.replace(from, to);
+        daemon.reload(rig.parse_config()).unwrap();
+        daemon.settled(&id).await.is(State::Cancelled, "has left the config or only watches now");
+        assert_eq!((resets(&rig), rig.wiped().len()), (1, 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_alert_brings_its_reset_to_the_run_that_it_joins() {
+    let mut rig = nodes("", "");
+    let daemon = rig.daemon();
+    daemon.set_freeze(true, "tester").await.unwrap();
+    let id = fire(&daemon, &sick(&rig, "node-1")).await;
+    rig.config += RULE;
+    daemon.reload(rig.parse_config()).unwrap();
+    assert_eq!(fire(&daemon, &firing("Slow", "node-1", rig.clock.now())).await, id);
+    daemon.set_freeze(false, "tester").await.unwrap();
+    daemon.settled(&id).await.is(State::Succeeded, "fresh install");
+    assert_eq!((resets(&rig), rig.wiped().len()), (1, 1));
 }
 
 #[tokio::test(start_paused = true)]
