@@ -8,6 +8,7 @@ mod run;
 mod scope;
 pub mod wire;
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -90,6 +91,8 @@ pub struct Submission {
     pub published_at: Option<DateTime<Utc>>,
     /// A rule's pool: a target outside it is refused.
     pub pool: Option<String>,
+    /// The target is the member of `pool` that has this address. The input's `server_name` only stands in for it.
+    pub server_ip: Option<IpAddr>,
     /// Records the run as skipped, rather than carrying it out.
     pub skip: Option<Skip>,
     /// Stores the run but leaves it for another process to drive.
@@ -114,6 +117,7 @@ impl Submission {
             default_key: None,
             published_at: None,
             pool: None,
+            server_ip: None,
             skip: None,
             detach: false,
             with_diff: false,

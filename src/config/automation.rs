@@ -50,6 +50,7 @@ pub enum WebhookFormat {
 pub enum RuleServer {
     Id(Expression),
     Name(Expression),
+    Ip(Expression),
 }
 
 #[derive(Deserialize)]
@@ -61,6 +62,7 @@ pub(super) struct RuleSection {
     when: Option<Expression>,
     server_id: Option<Expression>,
     server_name: Option<Expression>,
+    server_ip: Option<Expression>,
     max_age: Option<Period>,
     reset_first: Option<Period>,
     pool: Text,
@@ -81,10 +83,11 @@ impl RuleSection {
             (None, Some(format)) => RuleSource::Webhook(format),
             _ => return Err(key.mistake("give exactly one of subject and webhook")),
         };
-        let server = match (self.server_id, self.server_name) {
-            (Some(id), None) => RuleServer::Id(id),
-            (None, Some(name)) => RuleServer::Name(name),
-            _ => return Err(key.mistake("give exactly one of server_id and server_name")),
+        let server = match (self.server_id, self.server_name, self.server_ip) {
+            (Some(id), None, None) => RuleServer::Id(id),
+            (None, Some(name), None) => RuleServer::Name(name),
+            (None, None, Some(ip)) => RuleServer::Ip(ip),
+            _ => return Err(key.mistake("give exactly one of server_id, server_name and server_ip")),
         };
         let (Text(pool), Text(action)) = (self.pool, self.action);
         let mut input = inputs.merge(self.input, &pool, &action, key)?;

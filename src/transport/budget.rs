@@ -1,4 +1,6 @@
 //! One account's request allowance, shared by all of its runs.
+//!
+//! A higher [`Rank`] is served first, and a lower one leaves the last of the allowance to those above it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -7,7 +9,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 use parking_lot::{Mutex, MutexGuard};
-use rekindle_actions::CloudKind;
+use rekindle_actions::{CloudKind, Rank};
 use tokio::time::{Instant, sleep};
 
 use crate::api::Allowance;
@@ -22,8 +24,8 @@ const MOST_SCARCITY: f64 = 12.0;
 
 pub struct Budget {
     state: Mutex<State>,
-    /// Reads and writes each wait their turn, in order.
-    turns: [tokio::sync::Mutex<()>; 2],
+    /// Reads and writes of each rank wait their turn, in order.
+    turns: [[tokio::sync::Mutex<()>; Rank::ALL.len()]; 2],
     daemons: Arc<AtomicUsize>,
 }
 
@@ -37,6 +39,18 @@ enum Limit {
     Hourly { size: f64, left: f64, at: Instant },
     /// So many requests per period, by our own count.
     Counted { reads: Window, writes: Option<Window> },
+}
+
+impl Limit {
+    /// Of an allowance for a minute, a person's run needs a good part: for its checks, and to see its wipe begin.
+    fn part_kept_from(&self, rank: Rank) -> f64 {
+        let from_rules = if matches!(self, Self::Hourly { .. }) { 0.1 } else { 0.5 };
+        match rank {
+            Rank::Rule => from_rules,
+            Rank::Admitted => from_rules / 2.0,
+            Rank::First => 0.0,
+        }
+    }
 }
 
 struct Window {
@@ -76,29 +90,36 @@ impl Budget {
     }
 
     /// Waits until one request fits, and counts it.
-    pub async fn take(&self, write: bool) {
-        let _turn = self.turns[usize::from(write)].lock().await;
-        while let Some(pause) = self.try_take(write) {
+    pub async fn take(&self, write: bool, rank: Rank) {
+        let turns = &self.turns[usize::from(write)];
+        let _turn = turns[rank as usize].lock().await;
+        loop {
+            while let Some(higher) = turns[rank as usize + 1..].iter().find(|turn| turn.try_lock().is_err()) {
+                drop(higher.lock().await);
+            }
+            let Some(pause) = self.try_take(write, rank) else { return };
             sleep(pause.max(Duration::from_millis(1))).await;
         }
     }
 
-    fn try_take(&self, write: bool) -> Option<Duration> {
+    fn try_take(&self, write: bool, rank: Rank) -> Option<Duration> {
         let (mut state, daemons) = (self.state(), self.daemons());
         if state.paused_until > Instant::now() {
             return Some(state.paused_until - Instant::now());
         }
+        let kept_part = state.limit.part_kept_from(rank);
         match &mut state.limit {
-            Limit::Hourly { size, left, .. } if *left < SPARE + 1.0 => {
-                Some(Duration::from_secs_f64((SPARE + 1.0 - *left) * HOUR * daemons as f64 / *size).min(LONGEST_PAUSE))
-            }
-            Limit::Hourly { left, .. } => {
+            Limit::Hourly { size, left, .. } => {
+                let lacking = (*size * kept_part).max(SPARE) + 1.0 - *left;
+                if lacking > 0.0 {
+                    return Some(Duration::from_secs_f64(lacking * HOUR * daemons as f64 / *size).min(LONGEST_PAUSE));
+                }
                 *left -= 1.0;
                 None
             }
             Limit::Counted { reads, writes } => {
                 let window = writes.as_mut().filter(|_| write).unwrap_or(reads);
-                if window.left(daemons) == 0 {
+                if window.left(daemons) <= (window.share(daemons) as f64 * kept_part) as usize {
                     return window.sent.front().map(|oldest| window.period.saturating_sub(oldest.elapsed()));
                 }
                 window.sent.push_back(Instant::now());
@@ -164,7 +185,7 @@ mod tests {
     async fn times_of(budget: &Budget, write: bool, count: usize) -> Vec<Duration> {
         let (began, mut times) = (Instant::now(), Vec::new());
         for _ in 0..count {
-            budget.take(write).await;
+            budget.take(write, Rank::First).await;
             times.push(began.elapsed());
         }
         times
@@ -178,6 +199,28 @@ mod tests {
             assert!(times[per_minute - 1].is_zero());
             assert!(times.windows(per_minute + 1).all(|run| run[per_minute] - run[0] >= Duration::from_secs(60)));
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn each_rank_leaves_the_last_of_an_allowance_to_those_above_it() {
+        for (cloud, expected) in [(CloudKind::Hetzner, [3240, 180, 178]), (CloudKind::Latitude, [30, 15, 15])] {
+            let budget = Budget::new(cloud, Arc::default());
+            let all_there_is = |rank| (0..).take_while(|_| budget.try_take(false, rank).is_none()).count();
+            assert_eq!(Rank::ALL.map(all_there_is), expected);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_higher_rank_is_served_first_although_it_came_last() {
+        let budget = Budget::new(CloudKind::Latitude, Arc::default());
+        times_of(&budget, false, 60).await;
+        let served = Mutex::new(Vec::new());
+        let ask = async |rank| {
+            budget.take(false, rank).await;
+            served.lock().push(rank);
+        };
+        futures::future::join_all(Rank::ALL.into_iter().flat_map(|rank| [rank; 70]).map(ask)).await;
+        assert!(served.lock().iter().rev().is_sorted());
     }
 
     #[tokio::test(start_paused = true)]

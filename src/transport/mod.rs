@@ -4,15 +4,18 @@ mod budget;
 mod service_account;
 mod wire;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderValue, Request};
-use rekindle_actions::{Call, CloudKind, Reply, SendError, Transport};
+use rekindle_actions::{Asker, Call, CloudKind, Reply, SendError, Transport};
 use secrecy::{ExposeSecret, SecretString};
+use tokio::time::timeout;
 
 use self::budget::Budget;
 use self::service_account::ServiceAccount;
@@ -20,6 +23,9 @@ pub use self::wire::{Http, Wire, is_loopback};
 use crate::api::Allowance;
 use crate::config::{self, Credential};
 use crate::metrics::Metrics;
+
+/// A shorter wait for allowance is not worth a word.
+const MOMENT: Duration = Duration::from_secs(1);
 
 enum Bearer {
     Fixed(SecretString),
@@ -106,7 +112,11 @@ impl CloudTransport {
 #[async_trait]
 impl Transport for CloudTransport {
     async fn reserve(&self, write: bool) -> Result<(), SendError> {
-        self.budget.take(write).await;
+        let asker = Asker::current();
+        let mut taken = pin!(asker.at_its_rank(|rank| self.budget.take(write, rank)));
+        if timeout(MOMENT, &mut taken).await.is_err() {
+            asker.waiting(taken).await;
+        }
         match &self.bearer {
             Bearer::Fixed(_) => Ok(()),
             Bearer::Renewed(account) => account.renew_if_due().await,

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::address;
 use crate::api::{Error, Submission, Trigger};
 use crate::config::{Event, Rule, RuleServer};
 
@@ -33,14 +34,22 @@ pub fn apply(
     let (field, expression) = match &rule.server {
         RuleServer::Id(expression) => ("server_id", expression),
         RuleServer::Name(expression) => ("server_name", expression),
+        RuleServer::Ip(expression) => ("server_ip", expression),
     };
-    let server = expression.text(&event).map_err(|error| format!("`{field}` of rule {}: {error}", rule.name))?;
+    let unusable = |error: String| format!("`{field}` of rule {}: {error}", rule.name);
+    let server = expression.text(&event).map_err(|error| unusable(error.to_string()))?;
+    let is_address = matches!(rule.server, RuleServer::Ip(_));
+    let server_ip = is_address.then(|| address::parse(&server)).transpose().map_err(unusable)?;
     let mut input = rule.input.clone();
-    input.insert(field.to_owned(), server.into());
+    match server_ip {
+        Some(address) => input.insert("server_name".into(), address.to_string().into()),
+        None => input.insert(field.to_owned(), server.into()),
+    };
     let trigger = Trigger { name: Some(rule.name.clone()), ..trigger };
     Ok(Some(Submission {
         default_key: key().map(|key| format!("{}:{key}", rule.name)),
         pool: Some(rule.pool.clone()),
+        server_ip,
         ..Submission::new(&rule.action, input.into(), trigger)
     }))
 }

@@ -3,6 +3,7 @@
 //! A trigger only submits. Every promise about wipes is kept by the engine, through the idempotency key that the
 //! trigger derives, so any trigger may submit the same thing again after a crash or beside another daemon.
 
+mod address;
 mod alertmanager;
 mod cloud_event;
 mod event;

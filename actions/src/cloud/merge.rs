@@ -3,6 +3,7 @@
 //! Promise: an answer comes from a request that began after it was asked for, so it is never a cached one.
 //! A read waits only behind a request already in flight, so a lone run never waits for company.
 //! A request for one key that fails or hangs affects that key alone, and a late reply does not hold up the next reads.
+//! Only reads of one [`Rank`] are merged, so none waits behind a request that has less claim to the allowance.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
@@ -17,6 +18,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::Reader;
 use crate::model::CloudError;
+use crate::ports::{Asker, Rank};
 use crate::run::Due;
 
 type ReadMany<K, V> = dyn Fn(Reader, Vec<K>) -> BoxFuture<'static, Result<HashMap<K, V>, CloudError>> + Send + Sync;
@@ -38,9 +40,11 @@ impl Cadence {
 }
 
 pub(crate) struct Merged<K, V> {
-    reads: Arc<Lane<K, V>>,
-    polls: Arc<Lane<K, V>>,
+    reads: Lanes<K, V>,
+    polls: Lanes<K, V>,
 }
+
+type Lanes<K, V> = [Arc<Lane<K, V>>; Rank::ALL.len()];
 
 impl<K, V> Merged<K, V>
 where
@@ -80,25 +84,39 @@ where
     {
         let many: Arc<ReadMany<K, V>> = Arc::new(move |reader, keys| many(reader, keys).boxed());
         let one: Arc<ReadOne<K, V>> = Arc::new(move |reader, key| one(reader, key).boxed());
-        let lane = |cadence| {
+        let lane = |cadence, rank: Rank| {
             Arc::new(Lane {
                 many: many.clone(),
                 one: one.clone(),
                 reader: reader.clone(),
                 cadence,
+                asker: Asker::new(move || rank),
                 queue: Mutex::new(Queue { waiters: Vec::new(), driving: false, last_request: None }),
                 arrived: Notify::new(),
             })
         };
-        Self { reads: lane(Cadence::AS_ASKED), polls: lane(cadence) }
+        let lanes = |cadence| Rank::ALL.map(|rank| lane(cadence, rank));
+        Self { reads: lanes(Cadence::AS_ASKED), polls: lanes(cadence) }
     }
 
     pub(crate) async fn get(&self, key: K) -> Result<Option<V>, CloudError> {
-        self.reads.ask(key, Instant::now()).await
+        Self::ask(&self.reads, key, Instant::now()).await
     }
 
     pub(crate) async fn poll(&self, key: K, due: Due) -> Result<Option<V>, CloudError> {
-        self.polls.ask(key, due.0).await
+        Self::ask(&self.polls, key, due.0).await
+    }
+
+    /// Boxed, so that a run which waits for something else does not carry it.
+    fn ask(lanes: &Lanes<K, V>, key: K, due: Instant) -> BoxFuture<'_, Answer<V>> {
+        Box::pin(async move {
+            let asker = Asker::current();
+            let in_lane = |rank| {
+                let lane = &lanes[rank as usize];
+                asker.behind(&lane.asker, lane.ask(key.clone(), due))
+            };
+            asker.at_its_rank(in_lane).await
+        })
     }
 }
 
@@ -107,6 +125,7 @@ struct Lane<K, V> {
     one: Arc<ReadOne<K, V>>,
     reader: Reader,
     cadence: Cadence,
+    asker: Asker,
     queue: Mutex<Queue<K, V>>,
     arrived: Notify,
 }
@@ -154,7 +173,8 @@ where
                 std::mem::take(&mut queue.waiters)
             };
             let late = Arc::new(Notify::new());
-            let mut answering = self.clone().answer(waiters, self.reader.reporting_to(late.clone())).boxed();
+            let answering = self.clone().answer(waiters, self.reader.reporting_to(late.clone()));
+            let mut answering = self.asker.scope(answering).boxed();
             tokio::select! {
                 biased;
                 () = &mut answering => {}

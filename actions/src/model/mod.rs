@@ -11,6 +11,7 @@ mod selector;
 mod server;
 mod setup;
 mod step_name;
+mod subnet;
 pub(crate) mod url_text;
 mod wanted;
 
@@ -26,4 +27,5 @@ pub(crate) use server::Power;
 pub use server::Server;
 pub use setup::{FieldPair, Setup, WayBack};
 pub(crate) use step_name::{StepName, step};
+pub(crate) use subnet::Subnet;
 pub(crate) use wanted::{Wanted, WantedForServer};

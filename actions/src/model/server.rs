@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::CloudError;
+use super::{CloudError, Subnet};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -34,6 +34,9 @@ pub struct Server {
     pub(crate) ipv4: Option<IpAddr>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) ipv6: Option<IpAddr>,
+    /// Its IPv6 network and further addresses, where the cloud gives them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) subnets: Vec<Subnet>,
     /// The cloud's short name for where it stands, such as `fsn1`. Empty if the cloud does not say.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) location: String,
@@ -61,6 +64,11 @@ impl Server {
     /// How messages name it.
     pub fn title(&self) -> String {
         if self.name.is_empty() { format!("server {}", self.id) } else { format!("{} ({})", self.name, self.id) }
+    }
+
+    pub fn has_address(&self, address: IpAddr) -> bool {
+        [self.ipv4, self.ipv6, self.private_address].contains(&Some(address))
+            || self.subnets.iter().any(|subnet| subnet.contains(address))
     }
 
     pub(crate) fn details<T: DeserializeOwned>(&self) -> Result<T, CloudError> {

@@ -161,6 +161,10 @@ impl Lease {
         self.progress(Progress { message: message.into(), percent: None });
     }
 
+    pub fn shown_progress(&self) -> Option<Progress> {
+        self.shared.active.progress(self.id())
+    }
+
     pub fn clear_progress(&self) {
         self.shared.active.clear_progress(self.id());
     }

@@ -7,6 +7,8 @@
 //! waits does not carry them.
 
 mod admission;
+mod allowance;
+mod finder;
 mod inspect;
 mod lease;
 mod policy;
@@ -25,6 +27,7 @@ use tokio::sync::oneshot;
 use tracing::Instrument;
 
 pub use self::admission::Admitter;
+pub use self::finder::Finder;
 pub use self::inspect::{Inspection, Inspector};
 use self::lease::Lease;
 pub use self::lease::Leases;
@@ -49,6 +52,7 @@ pub struct Driver {
     pub leases: Arc<Leases>,
     pub accounts: Arc<Accounts>,
     pub slots: Arc<Slots>,
+    pub finder: Finder,
     pub servers: Arc<ServerDriver>,
     pub rollouts: RolloutDriver,
     pub previewer: Arc<Previewer>,
@@ -186,8 +190,10 @@ impl Driver {
         request: Option<Request>,
     ) -> (Result<Outcome, Stop>, Journal) {
         let mut journal = lease.read(|run| run.journal.clone());
-        match AssertUnwindSafe(self.carry_out(lease, policy, request, &mut journal).boxed()).catch_unwind().await {
-            Ok(result) => (result, journal),
+        let work = self.carry_out(lease, policy, request, &mut journal).boxed();
+        match AssertUnwindSafe(allowance::asking_as(lease, policy, work)).catch_unwind().await {
+            Ok(Some(result)) => (result, journal),
+            Ok(None) => (Err(Stop::Cancelled), lease.read(|run| run.journal.clone())),
             Err(_) => {
                 let (journal, is_disrupted) = lease.read(|run| (run.journal.clone(), run.disrupted()));
                 let message = "rekindle met a fault of its own; please report it".to_owned();
@@ -207,6 +213,7 @@ impl Driver {
         if let Some(rollout) = request.rollout() {
             return self.rollouts.drive(lease, &request, rollout, &account, journal).boxed().await;
         }
+        self.finder.find(lease, policy.pool(), &account).boxed().await?;
         if request.is_dry_run() {
             return self.previewer.drive(lease, &request, account, journal).await;
         }

@@ -57,6 +57,7 @@ impl Previewer {
         journal: &mut Journal,
     ) -> Result<Outcome, Stop> {
         let host = Arc::new(self.host(lease.snapshot(), Some(lease.clone())));
+        host.placement.lock().server_id = host.run.pinned_id().map(str::to_owned);
         let result = host.execute(request, account, journal).await;
         lease.place(|placement| *placement = host.placement.lock().clone());
         result

@@ -12,6 +12,7 @@ use super::Accounts;
 use crate::api::Error;
 use crate::config::{Config, Members, Pool};
 use crate::engine::live_config::LiveConfig;
+use crate::engine::model::sought::Sought;
 use crate::engine::model::{PoolName, Run, ServerKey};
 use crate::engine::tables::{Pools, Servers, unless_unreadable};
 
@@ -67,6 +68,12 @@ impl Membership {
         let config = self.config.get();
         let (request, title) = (&run.request, server.title());
         let refuse = |reason: String| Err(Error::Conflict(reason));
+        // A run that wipes nothing may itself have taken the address away.
+        if let Some(sought) = Sought::by(request).filter(|_| request.wipes() || !run.changed())
+            && sought.has_left(server)
+        {
+            return refuse(format!("{title} no longer has {sought}, so it was left alone"));
+        }
         let found = self.pools_selecting(&config, &request.account, request.cloud, &request.endpoint, server).await?;
         if let [first, second, ..] = found.as_slice() {
             let (first, second) = (&first.name, &second.name);

@@ -5,6 +5,7 @@ mod changes;
 mod input_order;
 mod membership;
 mod revisions;
+mod roster;
 mod slots;
 
 pub use self::accounts::Accounts;
@@ -12,4 +13,5 @@ pub use self::changes::Changes;
 pub use self::input_order::InputOrder;
 pub use self::membership::Membership;
 pub use self::revisions::Revisions;
+pub use self::roster::{List, Rosters};
 pub use self::slots::Slots;

@@ -66,7 +66,8 @@ impl Joiner {
         let run = self.extend_deadline(run, new).await?;
         // Otherwise a request that came between the two would undo what the later one asks for.
         let is_fresh = new.request.parent.is_none() && new.request.retry_of.is_none();
-        if is_fresh && new.request.is_direct() && *wanted != Build::default() {
+        // A rule's run also takes the place of the one who joins it in the queue for allowance.
+        if is_fresh && new.request.is_direct() && (*wanted != Build::default() || run.is_wanted_by_rules_only()) {
             let asked_at = self.sequence.next(self.clock.now()).await?;
             self.apply(&run.id, Event::AskAgain { asked_at }).await?;
         }

@@ -70,7 +70,11 @@ impl Preparer {
         let pool_now = source.pool_in(&self.config.get());
         let required = source.request.required_pool.as_ref();
         let pool = required.map(|name| pool_now.map_or_else(|| name.to_string(), |pool| pool.name.clone()));
-        self.prepare(request, Submission { pool, ..Submission::new("", Value::Null, source.request.trigger.clone()) })
+        let server_ip = source.request.server_ip.filter(|_| request.server_name().is_some());
+        self.prepare(
+            request,
+            Submission { pool, server_ip, ..Submission::new("", Value::Null, source.request.trigger.clone()) },
+        )
     }
 
     /// `request` stands for the action and the input of `submission`.
@@ -85,10 +89,15 @@ impl Preparer {
         }
         let id = derived_id(&request, submission.default_key.as_deref());
         let (input, secret_input) = request.split_secrets();
+        let fingerprint = match submission.server_ip {
+            // In another pool, the same private address is another server.
+            Some(_) => digest(&[&account.name, request.fingerprint(), required_pool.unwrap_or_default()]),
+            None => digest(&[&account.name, request.fingerprint()]),
+        };
         let stored = StoredRequest {
             action: request.definition.name.to_owned(),
             step_version: request.definition.step_version,
-            fingerprint: digest(&[&account.name, request.fingerprint()]),
+            fingerprint,
             account: account.name,
             cloud: account.kind,
             endpoint,
@@ -99,6 +108,7 @@ impl Preparer {
             trigger: submission.trigger,
             members_only: self.role == Role::Daemon,
             required_pool: required_pool.map(Into::into),
+            server_ip: submission.server_ip,
             parent: None,
             retry_of: None,
             created_at: now,

@@ -16,6 +16,7 @@ pub mod secret_filter;
 pub mod self_approval;
 pub mod server;
 pub mod slot;
+pub mod sought;
 #[cfg(test)]
 mod tests;
 

@@ -27,6 +27,7 @@ mod receiver;
 mod reloads;
 mod replay;
 mod rig;
+mod rules;
 mod runs;
 mod schedules;
 mod servers;

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use crate::engine::driver::{
-    Admitter, BusyWait, Driver, Leases, MemberRuns, PoolHooks, Queue, RolloutDriver, ServerDriver,
+    Admitter, BusyWait, Driver, Finder, Leases, MemberRuns, PoolHooks, Queue, RolloutDriver, ServerDriver,
 };
+use crate::engine::fleet::Rosters;
 
 use super::{Base, Ports, Work};
 
@@ -73,6 +74,11 @@ pub(super) fn driver(base: &Base, work: &Work, ports: &Ports) -> Driver {
         }),
         accounts: base.accounts.clone(),
         slots: base.slots.clone(),
+        finder: Finder {
+            rosters: Rosters::new(base.membership.clone(), config.clone()),
+            servers: tables.servers.clone(),
+            locks: tables.locks.clone(),
+        },
         servers: Arc::new(servers),
         rollouts: RolloutDriver {
             plans: tables.plans.clone(),

@@ -1,5 +1,6 @@
 //! Runs that start with nobody watching: NATS, webhooks and schedules.
 
+mod addresses;
 mod cloud_events;
 mod connection;
 mod events;

@@ -151,6 +151,11 @@ impl From<Server> for model::Server {
         let private_address = private.iter().find_map(|net| net.ip.as_ref()?.parse().ok());
         let ipv4 = public.ipv4.as_ref().and_then(|v4| v4.ip.parse().ok());
         let ipv6 = public.ipv6.as_ref().and_then(|v6| first_host(&v6.ip));
+        let ipv6_network = public.ipv6.as_ref().and_then(|v6| {
+            let (network, prefix) = v6.ip.split_once('/')?;
+            model::Subnet::ipv6(network, prefix.parse().ok()?)
+        });
+        let private_ips = private.iter().flat_map(|net| net.ip.iter().chain(net.alias_ips.iter().flatten()));
         let floating = public.floating_ips.into_iter().flatten().map(|id| format!("floating IP {id}"));
         Self {
             id: server.id.to_string(),
@@ -159,6 +164,7 @@ impl From<Server> for model::Server {
             private_address,
             ipv4,
             ipv6,
+            subnets: private_ips.filter_map(|ip| model::Subnet::single(ip)).chain(ipv6_network).collect(),
             location: server.location.map(|location| location.name).unwrap_or_default(),
             power: match server.status.as_str() {
                 "running" => Power::On,

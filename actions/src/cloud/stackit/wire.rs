@@ -148,6 +148,7 @@ impl Server {
             private_address: private.into_iter().find_map(|address| address.parse().ok()),
             ipv4: self.nics.iter().find_map(|nic| nic.public_ip.as_ref()?.parse().ok()),
             ipv6: self.nics.iter().find_map(|nic| nic.ipv6.as_ref()?.parse().ok()),
+            subnets: addresses.iter().filter_map(|address| model::Subnet::single(address)).collect(),
             location: self.availability_zone.clone().unwrap_or_default(),
             created_at: model::Server::creation_time(self.created_at.as_deref()),
             status: self.status.clone(),

@@ -78,6 +78,8 @@ pub(super) struct Server {
     disk: Option<serde_json::Value>,
     main_ip: Option<String>,
     v6_main_ip: Option<String>,
+    v6_network: Option<String>,
+    v6_network_size: Option<u32>,
     internal_ip: Option<String>,
 }
 
@@ -140,6 +142,7 @@ impl Server {
         };
         let [v4, v6, private] = [self.main_ip, self.v6_main_ip, self.internal_ip]
             .map(|text| text?.parse::<IpAddr>().ok().filter(|address| !address.is_unspecified()));
+        let v6_network = self.v6_network.zip(self.v6_network_size);
         model::Server {
             id: self.id,
             name: self.label.unwrap_or_default(),
@@ -147,6 +150,10 @@ impl Server {
             private_address: private,
             ipv4: v4,
             ipv6: v6,
+            subnets: v6_network
+                .and_then(|(network, prefix)| model::Subnet::ipv6(&network, prefix))
+                .into_iter()
+                .collect(),
             location: self.region.unwrap_or_default(),
             created_at: model::Server::creation_time(self.date_created.as_deref()),
             status: [Some(self.status), power_status, server_status]

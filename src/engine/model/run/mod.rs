@@ -316,6 +316,11 @@ impl Run {
         self.asked_again_at
     }
 
+    /// A rule started the run, and nobody has retried or joined it.
+    pub fn is_wanted_by_rules_only(&self) -> bool {
+        self.request.is_from_rule() && self.request.retry_of.is_none() && self.asked_again_at.is_none()
+    }
+
     pub fn is_approved(&self) -> bool {
         self.approved
     }

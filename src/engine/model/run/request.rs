@@ -2,6 +2,7 @@
 //! is what ties an approval to its input.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use rekindle_actions::CloudKind;
@@ -34,6 +35,9 @@ pub struct StoredRequest {
     /// Submitted to a daemon, so the server must be in a pool whoever drives the run.
     pub members_only: bool,
     pub required_pool: Option<PoolName>,
+    /// The address by which a rule named the server. The input's `server_name` only stands in for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server_ip: Option<IpAddr>,
     pub parent: Option<RunId>,
     pub retry_of: Option<RunId>,
     pub created_at: Time,
@@ -98,7 +102,11 @@ impl StoredRequest {
 
     /// The sender chose the input. A rule or a schedule only repeats what the config file holds.
     pub fn is_direct(&self) -> bool {
-        !matches!(self.trigger.kind, TriggerKind::Rule | TriggerKind::Webhook | TriggerKind::Schedule)
+        !self.is_from_rule() && self.trigger.kind != TriggerKind::Schedule
+    }
+
+    pub fn is_from_rule(&self) -> bool {
+        matches!(self.trigger.kind, TriggerKind::Rule | TriggerKind::Webhook)
     }
 
     /// Events can loop: a rebuild raises an alert that asks for a rebuild. People, retries and schedules cannot.
@@ -132,6 +140,15 @@ impl StoredRequest {
         if let Some(rollback) = &self.rollback {
             self.fingerprint = digest(&["rollback", &rollback.of, &self.fingerprint]);
         }
+    }
+
+    /// The input, with `server_ip` in place of the name that stands in for it.
+    pub(super) fn shown_input(&self) -> Map<String, Value> {
+        let mut input = self.input.clone();
+        if let Some(address) = self.server_ip.and_then(|_| input.shift_remove("server_name")) {
+            input.insert("server_ip".into(), address);
+        }
+        input
     }
 
     pub fn given(&self, field: &str) -> Option<String> {

@@ -49,7 +49,7 @@ impl Run {
             server_name: self.shown_server_name(),
             pool: self.pool.as_ref().map(|pool| pool.name.to_string()),
             trigger: request.trigger.clone(),
-            input: request.input.clone(),
+            input: request.shown_input(),
             reason: request.given("reason"),
             revision: match &self.phase {
                 Phase::Ended(end) => end.revision.clone(),
