@@ -33,8 +33,8 @@ pub use model::{
     Setup, State, Step, Stop, WayBack,
 };
 pub use ports::{
-    Answer, Asker, Call, Findings, GoingBack, Host, Known, Lock, Login, LoginError, Next, NotReady, Probe, Rank, Reply,
-    SendError, Shell, Transport,
+    Answer, Call, Findings, GoingBack, Host, Known, Lock, Login, LoginError, Next, NotReady, Probe, Rank, Reply,
+    Requester, SendError, Shell, Transport,
 };
 pub use server::{GateChoice, HOST_KEYS_CHANGED};
 pub use spelling::nearest;

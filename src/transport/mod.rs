@@ -13,7 +13,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderValue, Request};
-use rekindle_actions::{Asker, Call, CloudKind, Reply, SendError, Transport};
+use rekindle_actions::{Call, CloudKind, Reply, Requester, SendError, Transport};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::timeout;
 
@@ -112,10 +112,10 @@ impl CloudTransport {
 #[async_trait]
 impl Transport for CloudTransport {
     async fn reserve(&self, write: bool) -> Result<(), SendError> {
-        let asker = Asker::current();
-        let mut taken = pin!(asker.at_its_rank(|rank| self.budget.take(write, rank)));
+        let requester = Requester::current();
+        let mut taken = pin!(requester.at_its_rank(|rank| self.budget.take(write, rank)));
         if timeout(MOMENT, &mut taken).await.is_err() {
-            asker.waiting(taken).await;
+            requester.waiting(taken).await;
         }
         match &self.bearer {
             Bearer::Fixed(_) => Ok(()),

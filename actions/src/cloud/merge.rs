@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::Reader;
 use crate::model::CloudError;
-use crate::ports::{Asker, Rank};
+use crate::ports::{Rank, Requester};
 use crate::run::Due;
 
 type ReadMany<K, V> = dyn Fn(Reader, Vec<K>) -> BoxFuture<'static, Result<HashMap<K, V>, CloudError>> + Send + Sync;
@@ -90,7 +90,7 @@ where
                 one: one.clone(),
                 reader: reader.clone(),
                 cadence,
-                asker: Asker::new(move || rank),
+                requester: Requester::new(move || rank),
                 queue: Mutex::new(Queue { waiters: Vec::new(), driving: false, last_request: None }),
                 arrived: Notify::new(),
             })
@@ -110,12 +110,12 @@ where
     /// Boxed, so that a run which waits for something else does not carry it.
     fn ask(lanes: &Lanes<K, V>, key: K, due: Instant) -> BoxFuture<'_, Answer<V>> {
         Box::pin(async move {
-            let asker = Asker::current();
+            let requester = Requester::current();
             let in_lane = |rank| {
                 let lane = &lanes[rank as usize];
-                asker.behind(&lane.asker, lane.ask(key.clone(), due))
+                requester.behind(&lane.requester, lane.ask(key.clone(), due))
             };
-            asker.at_its_rank(in_lane).await
+            requester.at_its_rank(in_lane).await
         })
     }
 }
@@ -125,7 +125,7 @@ struct Lane<K, V> {
     one: Arc<ReadOne<K, V>>,
     reader: Reader,
     cadence: Cadence,
-    asker: Asker,
+    requester: Requester,
     queue: Mutex<Queue<K, V>>,
     arrived: Notify,
 }
@@ -174,7 +174,7 @@ where
             };
             let late = Arc::new(Notify::new());
             let answering = self.clone().answer(waiters, self.reader.reporting_to(late.clone()));
-            let mut answering = self.asker.scope(answering).boxed();
+            let mut answering = self.requester.scope(answering).boxed();
             tokio::select! {
                 biased;
                 () = &mut answering => {}

@@ -45,7 +45,7 @@ impl From<SendError> for CloudError {
 /// One account's connection to its cloud.
 #[async_trait]
 pub trait Transport: Send + Sync {
-    /// Waits until one request may go out: there is budget for its [asker](super::Asker), and the credential is current.
+    /// Waits until one request may go out: there is budget for its [requester](super::Requester), and the credential is current.
     async fn reserve(&self, write: bool) -> Result<(), SendError>;
 
     /// Sends exactly one request, at once, with no retry and no redirect.

@@ -3,21 +3,21 @@
 use std::future::pending;
 use std::sync::Arc;
 
-use rekindle_actions::{Asker, Rank};
+use rekindle_actions::{Rank, Requester};
 
 use super::{Lease, Policy};
 use crate::api::Progress;
 
-/// Does `work` with the run as the asker of its requests. None if the run was cancelled while it waited for allowance.
+/// Does `work` with the run as the requester of its requests. None if the run was cancelled while it waited for allowance.
 pub(super) async fn asking_as<F: Future>(lease: &Arc<Lease>, policy: &Arc<Policy>, work: F) -> Option<F::Output> {
-    let asker = Asker::new({
+    let requester = Requester::new({
         let (lease, policy) = (lease.clone(), policy.clone());
         move || rank(&lease, &policy)
     });
     tokio::select! {
         biased;
-        result = asker.scope(work) => Some(result),
-        () = tell_of_waits(&asker, lease, policy) => None,
+        result = requester.scope(work) => Some(result),
+        () = tell_of_waits(&requester, lease, policy) => None,
     }
 }
 
@@ -32,11 +32,11 @@ fn rank(lease: &Lease, policy: &Policy) -> Rank {
 }
 
 /// Returns only for a cancellation.
-async fn tell_of_waits(asker: &Asker, lease: &Lease, policy: &Policy) {
+async fn tell_of_waits(requester: &Requester, lease: &Lease, policy: &Policy) {
     loop {
-        asker.until_waiting().await;
+        requester.until_waiting().await;
         let account = lease.read(|run| run.request.account.clone());
-        let why = if asker.rank() == Rank::First { "" } else { "; the last of it is kept for people's runs" };
+        let why = if requester.rank() == Rank::First { "" } else { "; the last of it is kept for people's runs" };
         let message = format!("waiting for request allowance of account {account}{why}");
         let before = lease.shown_progress();
         let notice = Progress { message, percent: before.as_ref().and_then(|before| before.percent) };
@@ -48,7 +48,7 @@ async fn tell_of_waits(asker: &Asker, lease: &Lease, policy: &Policy) {
                 pending::<()>().await;
             }
         };
-        tokio::select! { biased; () = asker.until_served() => {}, () = cancelled_in_time => return }
+        tokio::select! { biased; () = requester.until_served() => {}, () = cancelled_in_time => return }
         if lease.shown_progress() == Some(notice) {
             before.map_or_else(|| lease.clear_progress(), |before| lease.progress(before));
         }

@@ -12,7 +12,7 @@ use rekindle_actions::{Account, Server, Stop};
 use super::Lease;
 use crate::api::Error;
 use crate::config::Pool;
-use crate::engine::fleet::{List, Rosters};
+use crate::engine::fleet::{List, MemberLists};
 use crate::engine::model::ServerKey;
 use crate::engine::model::admission::overdue;
 use crate::engine::model::sought::Sought;
@@ -22,7 +22,7 @@ use crate::engine::tables::{Locks, Servers};
 const AFTER_OUTAGE: Duration = Duration::from_secs(30);
 
 pub struct Finder {
-    pub rosters: Rosters,
+    pub lists: MemberLists,
     pub servers: Servers,
     pub locks: Locks,
 }
@@ -46,7 +46,7 @@ impl Finder {
         }
         let is_address = matches!(sought, Sought::Address(_));
         let has_it = |list: Arc<List>| list.members.iter().flatten().any(|member| sought.fits(member));
-        let is_likely = self.rosters.recent(&pool).is_some_and(has_it);
+        let is_likely = self.lists.recent(&pool).is_some_and(has_it);
         if is_likely && !is_address {
             return Ok(());
         }
@@ -85,7 +85,7 @@ impl Finder {
         let mut holdup = format!("waiting for the next list of pool {}'s members", pool.name);
         loop {
             lease.say(&holdup);
-            let list = in_time(lease, &holdup, self.rosters.next(pool, patience)).await?;
+            let list = in_time(lease, &holdup, self.lists.next(pool, patience)).await?;
             let Err(error @ Error::Unavailable(_)) = &list.members else {
                 lease.clear_progress();
                 return Ok(list);

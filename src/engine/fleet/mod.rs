@@ -3,15 +3,15 @@
 mod accounts;
 mod changes;
 mod input_order;
+mod member_lists;
 mod membership;
 mod revisions;
-mod roster;
 mod slots;
 
 pub use self::accounts::Accounts;
 pub use self::changes::Changes;
 pub use self::input_order::InputOrder;
+pub use self::member_lists::{List, MemberLists};
 pub use self::membership::Membership;
 pub use self::revisions::Revisions;
-pub use self::roster::{List, Rosters};
 pub use self::slots::Slots;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::engine::driver::{
     Admitter, BusyWait, Driver, Finder, Leases, MemberRuns, PoolHooks, Queue, RolloutDriver, ServerDriver,
 };
-use crate::engine::fleet::Rosters;
+use crate::engine::fleet::MemberLists;
 
 use super::{Base, Ports, Work};
 
@@ -75,7 +75,7 @@ pub(super) fn driver(base: &Base, work: &Work, ports: &Ports) -> Driver {
         accounts: base.accounts.clone(),
         slots: base.slots.clone(),
         finder: Finder {
-            rosters: Rosters::new(base.membership.clone(), config.clone()),
+            lists: MemberLists::new(base.membership.clone(), config.clone()),
             servers: tables.servers.clone(),
             locks: tables.locks.clone(),
         },

@@ -155,6 +155,20 @@ async fn an_alert_brings_its_reset_to_the_run_that_it_joins() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_server_that_is_named_by_its_address_is_reset_and_wiped_across_a_restart() {
+    let (mut rig, ids) = nodes_on(Cloud::Hetzner, "", RULE);
+    rig.config = rig.config.replace("server_name =", "server_ip =");
+    let alert = sick(&rig, &format!("{}:9100", rig.sim.server(&ids[1]).unwrap().ip));
+    let id = after_its_reset(&rig.daemon(), &alert).await.id;
+    let daemon = rig.daemon();
+    daemon.settled(&id).await.is(State::Succeeded, "fresh install");
+    sleep(11 * MINUTE).await;
+    let told = repair(&daemon, &alert).await;
+    assert_eq!(told.is(State::Refused, "did not help").server_name.as_deref(), Some("node-2"));
+    assert_eq!((resets(&rig), rig.wiped()), (1, vec!["node-2".to_owned()]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_rule_that_only_watches_says_that_it_would_reset_first() {
     let rig = nodes("", &format!("{RULE}\ndry_run = true"));
     repair(&rig.daemon(), &sick(&rig, "node-1"))

@@ -1,6 +1,6 @@
 //! On whose behalf a request goes to a cloud: that decides its place in the queue for allowance, and who hears of the wait.
 //!
-//! The asker belongs to the task, since all runs of an account share the clients through which it would have to pass.
+//! The requester belongs to the task, since all runs of an account share the clients through which it would have to pass.
 
 use std::convert::Infallible;
 use std::future::pending;
@@ -10,11 +10,11 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-/// How soon a request that waits learns that its asker's rank has risen.
+/// How soon a request that waits learns that its requester's rank has risen.
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
 
 tokio::task_local! {
-    static CURRENT: Asker;
+    static CURRENT: Requester;
 }
 
 /// Who goes first while allowance is scarce: the highest.
@@ -33,15 +33,15 @@ impl Rank {
 }
 
 #[derive(Clone)]
-pub struct Asker {
+pub struct Requester {
     rank: Arc<dyn Fn() -> Rank + Send + Sync>,
     /// How many of its requests wait for allowance.
     waits: watch::Sender<usize>,
 }
 
-struct Wait<'a>(&'a Asker);
+struct Wait<'a>(&'a Requester);
 
-impl Asker {
+impl Requester {
     pub fn new(rank: impl Fn() -> Rank + Send + Sync + 'static) -> Self {
         Self { rank: Arc::new(rank), waits: watch::Sender::new(0) }
     }
@@ -51,7 +51,7 @@ impl Asker {
         CURRENT.try_with(Self::clone).unwrap_or_else(|_| Self::new(|| Rank::First))
     }
 
-    /// Makes this the asker of every request that `work` makes.
+    /// Makes this the requester of every request that `work` makes.
     pub fn scope<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
         CURRENT.scope(self.clone(), work)
     }
@@ -60,7 +60,7 @@ impl Asker {
         (self.rank)()
     }
 
-    /// Runs `ask` for the asker's rank, and anew if that rises before the answer.
+    /// Runs `ask` for the requester's rank, and anew if that rises before the answer.
     pub async fn at_its_rank<F: Future>(&self, ask: impl Fn(Rank) -> F) -> F::Output {
         loop {
             let rank = self.rank();
@@ -76,14 +76,14 @@ impl Asker {
         }
     }
 
-    /// The asker counts as waiting for allowance until `wait` is over.
+    /// The requester counts as waiting for allowance until `wait` is over.
     pub async fn waiting<F: Future>(&self, wait: F) -> F::Output {
         self.waits.send_modify(|waits| *waits += 1);
         let _wait = Wait(self);
         wait.await
     }
 
-    /// Until `answer` comes, the asker waits for allowance whenever `shared` does, which asks for it and for others.
+    /// Until `answer` comes, the requester waits for allowance whenever `shared` does, which asks for it and for others.
     pub async fn behind<F: Future>(&self, shared: &Self, answer: F) -> F::Output {
         tokio::select! { biased; answer = answer => answer, never = self.wait_with(shared) => match never {} }
     }

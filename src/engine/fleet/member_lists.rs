@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use parking_lot::Mutex;
-use rekindle_actions::{Asker, Rank, Server};
+use rekindle_actions::{Rank, Requester, Server};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
@@ -31,19 +31,19 @@ const PAGE_SIZE: usize = 50;
 /// Runs that wait for a list count against `max_queued_runs`, and may fill only this part of it.
 const PART_OF_QUEUE: usize = 4;
 
-pub struct Rosters {
+pub struct MemberLists {
     membership: Arc<Membership>,
     config: LiveConfig,
     /// By [`Pool::identity`].
-    pools: Mutex<HashMap<String, Arc<Roster>>>,
+    pools: Mutex<HashMap<String, Arc<PoolLists>>>,
 }
 
-struct Roster {
+struct PoolLists {
     latest: watch::Sender<Option<Arc<List>>>,
     lists_begun: AtomicU64,
     /// Held by the run that reads a list for all.
     reading: tokio::sync::Mutex<()>,
-    asker: Asker,
+    requester: Requester,
 }
 
 pub struct List {
@@ -72,23 +72,23 @@ impl List {
     }
 }
 
-impl Rosters {
+impl MemberLists {
     pub fn new(membership: Arc<Membership>, config: LiveConfig) -> Self {
         Self { membership, config, pools: Mutex::default() }
     }
 
     /// The last list, unless it is so old that a new one can be had at once.
     pub fn recent(&self, pool: &Pool) -> Option<Arc<List>> {
-        let latest = self.roster(pool).latest.borrow().clone();
+        let latest = self.of_pool(pool).latest.borrow().clone();
         latest.filter(|list| list.read_at.elapsed() < list.longest_gap())
     }
 
     /// A list that began after this call. It comes within `patience`, if that leaves a short gap after the last.
     pub async fn next(&self, pool: &Pool, patience: Duration) -> Arc<List> {
-        let roster = self.roster(pool);
-        let begun_before = roster.lists_begun.load(Ordering::SeqCst);
-        let mut lists = roster.latest.subscribe();
-        let is_crowded = roster.latest.receiver_count() > self.config.get().server.max_queued_runs / PART_OF_QUEUE;
+        let shared = self.of_pool(pool);
+        let begun_before = shared.lists_begun.load(Ordering::SeqCst);
+        let mut lists = shared.latest.subscribe();
+        let is_crowded = shared.latest.receiver_count() > self.config.get().server.max_queued_runs / PART_OF_QUEUE;
         let wanted_by = Instant::now() + if is_crowded { Duration::ZERO } else { patience };
         loop {
             let last = lists.borrow_and_update().clone();
@@ -99,43 +99,43 @@ impl Rosters {
                 if let Some(last) = &last {
                     sleep_until(last.next_at(wanted_by)).await;
                 }
-                let _turn = roster.reading.lock().await;
+                let _turn = shared.reading.lock().await;
                 let number = |list: &Option<Arc<List>>| list.as_ref().map(|list| list.number);
-                if number(&roster.latest.borrow()) == number(&last) {
-                    let list = self.read(&roster, pool, last.as_deref()).boxed().await;
-                    roster.latest.send_replace(Some(list.into()));
+                if number(&shared.latest.borrow()) == number(&last) {
+                    let list = self.read(&shared, pool, last.as_deref()).boxed().await;
+                    shared.latest.send_replace(Some(list.into()));
                 }
             };
             let news = async {
                 tokio::select! { biased; _ = lists.changed() => {}, () = read => {} }
             };
-            Asker::current().behind(&roster.asker, news).await;
+            Requester::current().behind(&shared.requester, news).await;
         }
     }
 
-    async fn read(&self, roster: &Roster, pool: &Pool, last: Option<&List>) -> List {
-        let number = roster.lists_begun.fetch_add(1, Ordering::SeqCst) + 1;
+    async fn read(&self, shared: &PoolLists, pool: &Pool, last: Option<&List>) -> List {
+        let number = shared.lists_begun.fetch_add(1, Ordering::SeqCst) + 1;
         let gap = last.map_or(FIRST_GAP, List::gap_after);
-        let found = roster.asker.scope(self.membership.members(pool)).await;
+        let found = shared.requester.scope(self.membership.members(pool)).await;
         let requests = found.as_ref().map_or(1, |(members, missing)| members.len().div_ceil(PAGE_SIZE) + missing.len());
         let requests = u32::try_from(requests.max(1)).unwrap_or(u32::MAX);
         List { members: found.map(|(members, _)| members), number, read_at: Instant::now(), requests, gap }
     }
 
-    fn roster(&self, pool: &Pool) -> Arc<Roster> {
-        let mut rosters = self.pools.lock();
-        if let Some(roster) = rosters.get(&pool.identity) {
-            return roster.clone();
+    fn of_pool(&self, pool: &Pool) -> Arc<PoolLists> {
+        let mut pools = self.pools.lock();
+        if let Some(shared) = pools.get(&pool.identity) {
+            return shared.clone();
         }
         let config = self.config.get();
-        rosters.retain(|identity, _| config.pools.values().any(|pool| pool.identity == *identity));
-        let roster = Arc::new(Roster {
+        pools.retain(|identity, _| config.pools.values().any(|pool| pool.identity == *identity));
+        let shared = Arc::new(PoolLists {
             latest: watch::Sender::new(None),
             lists_begun: AtomicU64::new(0),
             reading: Default::default(),
-            asker: Asker::new(|| Rank::Rule),
+            requester: Requester::new(|| Rank::Rule),
         });
-        rosters.insert(pool.identity.clone(), roster.clone());
-        roster
+        pools.insert(pool.identity.clone(), shared.clone());
+        shared
     }
 }
