@@ -55,7 +55,9 @@ impl Cron {
     /// Where the day and the weekday widen each other, the expression that needs both.
     pub fn narrowed(&self) -> Option<String> {
         let (rest, weekday) = self.text.trim().rsplit_once(char::is_whitespace)?;
-        words::takes_either_day(&self.pattern.pattern).then(|| format!("{rest} +{weekday}"))
+        let narrowed = words::takes_either_day(&self.pattern.pattern).then(|| format!("{rest} +{weekday}"));
+        // Where no date has both, nobody can have meant that.
+        narrowed.filter(|text| Self::parse(text, self.timezone).is_ok())
     }
 
     pub fn as_str(&self) -> &str {
@@ -185,7 +187,9 @@ mod tests {
         assert_eq!(narrowed, "0 1 8-14 * +SUN");
         assert_fires(&narrowed, "01-01T00:00", &["01-11T00:00", "02-08T00:00"]);
         assert!(berlin("0 1 1-31 * SUN").narrowed().is_some());
-        for text in [&narrowed, "0 1 */100,1-7 * SUN", "0 1 1 * *", "0 1 ? * SUN", "0 1 1-31 * 0-6", "@weekly"] {
+        for text in
+            [&narrowed, "0 1 */100,1-7 * SUN", "0 1 1 * *", "0 1 ? * SUN", "0 1 1-31 * 0-6", "0 1 1 * SUN#2", "@weekly"]
+        {
             assert_eq!(berlin(text).narrowed(), None, "{text}");
         }
     }

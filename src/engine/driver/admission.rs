@@ -58,7 +58,6 @@ impl Admitter {
     /// Passes every limit and takes the slot. [`Stop::Recheck`] says that the run's pool has left the config.
     pub(super) async fn admit(&self, applicant: &Applicant<'_>, wanted: &Build) -> Result<Checks, Stop> {
         let began = Instant::now();
-        self.drop_ended_alerts(applicant.lease).await?;
         let history = self.server_history(applicant.lease, wanted).await?;
         let mut checks = self.pass_limits(applicant, &history).await?;
         if applicant.is_starting
@@ -78,6 +77,7 @@ impl Admitter {
         let mut is_starting = applicant.is_starting;
         loop {
             let mut reloads = self.config.reloads();
+            self.drop_ended_alerts(lease).await?;
             match policy.follow_reload(lease) {
                 Reload::None => {}
                 Reload::Followed => checks = Checks::Stale,

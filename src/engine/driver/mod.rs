@@ -192,8 +192,8 @@ impl Driver {
         let mut journal = lease.read(|run| run.journal.clone());
         let work = self.carry_out(lease, policy, request, &mut journal).boxed();
         match AssertUnwindSafe(allowance::asking_as(lease, policy, work)).catch_unwind().await {
-            Ok(Some(result)) => (result, journal),
-            Ok(None) => (Err(Stop::Cancelled), lease.read(|run| run.journal.clone())),
+            Ok(Ok(result)) => (result, journal),
+            Ok(Err(stop)) => (Err(stop), lease.read(|run| run.journal.clone())),
             Err(_) => {
                 let (journal, is_disrupted) = lease.read(|run| (run.journal.clone(), run.disrupted()));
                 let message = "rekindle met a fault of its own; please report it".to_owned();
@@ -213,11 +213,12 @@ impl Driver {
         if let Some(rollout) = request.rollout() {
             return self.rollouts.drive(lease, &request, rollout, &account, journal).boxed().await;
         }
-        self.finder.find(lease, policy.pool(), &account).boxed().await?;
+        let arrival = self.finder.find(lease, policy.pool(), &account).boxed().await?;
         if request.is_dry_run() {
+            drop(arrival);
             return self.previewer.drive(lease, &request, account, journal).await;
         }
-        self.servers.drive(lease, policy, &request, account, journal).await
+        self.servers.drive(lease, policy, &request, account, arrival, journal).await
     }
 
     /// Gives what the run needs to go on, or the reason why it does not.

@@ -17,6 +17,7 @@ use super::Membership;
 use crate::api::Error;
 use crate::config::Pool;
 use crate::engine::live_config::LiveConfig;
+use crate::engine::model::sought::Sought;
 
 /// The gap between two lists begins at this, and grows for as long as runs keep asking.
 const FIRST_GAP: Duration = Duration::from_secs(2);
@@ -77,16 +78,21 @@ impl MemberLists {
         Self { membership, config, pools: Mutex::default() }
     }
 
-    /// The last list, unless it is so old that a new one can be had at once.
-    pub fn recent(&self, pool: &Pool) -> Option<Arc<List>> {
+    /// Whether the last list has the server. None if there is none, or it is so old that a new one can be had at once.
+    pub fn recently_had(&self, pool: &Pool, sought: &Sought) -> Option<bool> {
         let latest = self.of_pool(pool).latest.borrow().clone();
-        latest.filter(|list| list.read_at.elapsed() < list.longest_gap())
+        let list = latest.filter(|list| list.read_at.elapsed() < list.longest_gap())?;
+        Some(list.members.as_ref().ok()?.iter().any(|member| sought.fits(member)))
     }
 
-    /// A list that began after this call. It comes within `patience`, if that leaves a short gap after the last.
-    pub async fn next(&self, pool: &Pool, patience: Duration) -> Arc<List> {
+    /// How many lists of the pool have begun so far.
+    pub fn begun(&self, pool: &Pool) -> u64 {
+        self.of_pool(pool).lists_begun.load(Ordering::SeqCst)
+    }
+
+    /// A list that is not among the first `begun_before`. It comes within `patience`, if that leaves a short gap after the last.
+    pub async fn next(&self, pool: &Pool, begun_before: u64, patience: Duration) -> Arc<List> {
         let shared = self.of_pool(pool);
-        let begun_before = shared.lists_begun.load(Ordering::SeqCst);
         let mut lists = shared.latest.subscribe();
         let is_crowded = shared.latest.receiver_count() > self.config.get().server.max_queued_runs / PART_OF_QUEUE;
         let wanted_by = Instant::now() + if is_crowded { Duration::ZERO } else { patience };

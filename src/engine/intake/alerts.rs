@@ -32,12 +32,16 @@ impl AlertNews {
         }
     }
 
-    /// Ends the alert's firing, if it has one. So it gets a new run once the monitoring has its data again.
+    /// If that stops a run, the firing ends too, so that the alert gets a new run once the monitoring has its data again.
     pub async fn lacks_data(&self, alert: &AlertId) -> Result<(), Error> {
         let Some(firing) = self.alerts.latest_firing(alert).await? else { return Ok(()) };
         // In this order, no driver takes the record for a sign that its server is well.
         self.withdraw(firing.clone(), Withdrawal::MonitoringBroken).await?;
-        self.record_resolution(alert, firing.started_at, None).await.map(drop)
+        let run = self.runs.find(&RunId::of_key(&firing.key())).await?;
+        if run.is_some_and(|run| run.withdrawal() == Some(Withdrawal::MonitoringBroken)) {
+            self.record_resolution(alert, firing.started_at, None).await?;
+        }
+        Ok(())
     }
 
     /// Gives the latest firing, if that is now over.

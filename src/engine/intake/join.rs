@@ -9,8 +9,10 @@ use tokio::time::Instant;
 use crate::api::Error;
 use crate::clock::Clock;
 use crate::engine::control::Controls;
+use crate::engine::fleet::MemberLists;
 use crate::engine::live_config::LiveConfig;
 use crate::engine::model::run::{Event, Rejection};
+use crate::engine::model::sought::Sought;
 use crate::engine::model::{Run, RunId};
 use crate::engine::tables::{Expiry, Joins, Runs, Sequence};
 
@@ -18,6 +20,7 @@ use crate::engine::tables::{Expiry, Joins, Runs, Sequence};
 const SUBMIT_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Joiner {
+    pub member_lists: Arc<MemberLists>,
     pub joins: Joins,
     pub runs: Runs,
     pub expiry: Expiry,
@@ -95,10 +98,9 @@ impl Joiner {
     }
 
     /// A request that joined a run which is about to be cancelled, or refused as too late, would be lost with it.
-    /// True if `other` now certainly does not do what `new` asks for.
+    /// True if `new` needs a run of its own.
     async fn replace_if_doomed(&self, other: &Run, new: &Run) -> Result<bool, Error> {
-        // It may still be undoing its drain, but it wipes nothing.
-        if other.withdrawal().is_some() {
+        if other.withdrawal().is_some() || self.looks_in_wrong_pool(other, new) {
             return Ok(true);
         }
         let config = self.config.get();
@@ -117,6 +119,17 @@ impl Joiner {
             Ok(_) => Ok(true),
             Err(Error::Conflict(_)) => Ok(self.runs.get(&other.id).await?.has_ended()),
             Err(error) => Err(error),
+        }
+    }
+
+    /// A rule's run about a server outside its pool may wait for minutes before it is refused.
+    fn looks_in_wrong_pool(&self, other: &Run, new: &Run) -> bool {
+        let unfound = Sought::by(&other.request).filter(|_| other.pinned_id().is_none());
+        let (Some(sought), Some(pool)) = (unfound, other.pool_in(&self.config.get())) else { return false };
+        match &new.request.required_pool {
+            // A server is in one pool, so at most one of the two runs goes ahead.
+            Some(required) => **required != *pool.name,
+            None => self.member_lists.recently_had(&pool, &sought) == Some(false),
         }
     }
 

@@ -16,9 +16,9 @@ const MOST_FOR_ONE_SERVER: usize = 3;
 #[strum(serialize_all = "kebab-case")]
 pub enum Topic {
     Approval,
-    /// The server passed its checks, and a limit or a hook stopped the run.
-    RefusedRepair,
-    OtherRefusal,
+    Refusal,
+    /// A refusal that came before any server was found.
+    UnknownServer,
 }
 
 /// What a `[[notify]]` table without `on` does about a state of a run.
@@ -39,8 +39,9 @@ pub fn by_default(run: &Run, state: State) -> ByDefault {
         State::Cancelled if run.withdrawal().is_some() && run.disrupted() => ByDefault::Tell,
         State::AwaitingApproval if is_news => ByDefault::TellWithinQuota(Topic::Approval),
         State::Refused if is_news && request.is_unattended() => {
-            let is_repair = run.change().is_some() || request.still_firing_after.is_some();
-            ByDefault::TellWithinQuota(if is_repair { Topic::RefusedRepair } else { Topic::OtherRefusal })
+            let is_unknown =
+                run.target().is_some_and(|target| target.name.is_none()) && request.still_firing_after.is_none();
+            ByDefault::TellWithinQuota(if is_unknown { Topic::UnknownServer } else { Topic::Refusal })
         }
         _ => ByDefault::Silent,
     }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use crate::engine::driver::{
     Admitter, BusyWait, Driver, Finder, Leases, MemberRuns, PoolHooks, Queue, RolloutDriver, ServerDriver,
 };
-use crate::engine::fleet::MemberLists;
 
 use super::{Base, Ports, Work};
 
@@ -75,9 +74,10 @@ pub(super) fn driver(base: &Base, work: &Work, ports: &Ports) -> Driver {
         accounts: base.accounts.clone(),
         slots: base.slots.clone(),
         finder: Finder {
-            lists: MemberLists::new(base.membership.clone(), config.clone()),
+            lists: base.member_lists.clone(),
             servers: tables.servers.clone(),
             locks: tables.locks.clone(),
+            arrivals: Default::default(),
         },
         servers: Arc::new(servers),
         rollouts: RolloutDriver {

@@ -10,7 +10,7 @@ use self::driver::driver;
 use self::views::{Views, views};
 use self::work::{Work, work};
 use super::adoption::Adopter;
-use super::fleet::{Accounts, Changes, InputOrder, Membership, Revisions, Slots};
+use super::fleet::{Accounts, Changes, InputOrder, MemberLists, Membership, Revisions, Slots};
 use super::hooks::Hooks;
 use super::live_config::LiveConfig;
 use super::node::{Active, Lifecycle, Node, Ownership, Peers, Role, Unfinished};
@@ -58,6 +58,7 @@ pub struct Base {
     pub ownership: Arc<Ownership>,
     pub unfinished: Arc<Unfinished>,
     pub membership: Arc<Membership>,
+    pub member_lists: Arc<MemberLists>,
     pub slots: Arc<Slots>,
     pub input_order: InputOrder,
     pub changes: Changes,
@@ -134,6 +135,7 @@ fn base(config: Config, role: Role, ports: &Ports, tables: Tables, lifecycle: Li
         config.clone(),
         is_daemon,
     ));
+    let member_lists = Arc::new(MemberLists::new(membership.clone(), config.clone()));
     Base {
         unfinished: Arc::new(unfinished),
         slots: Arc::new(Slots {
@@ -163,6 +165,7 @@ fn base(config: Config, role: Role, ports: &Ports, tables: Tables, lifecycle: Li
         peers,
         accounts,
         ownership,
+        member_lists,
         membership,
     }
 }

@@ -71,6 +71,7 @@ pub(super) fn work(base: &Base, ports: &Ports) -> Work {
         secrets: tables.secrets.clone(),
         sequence: tables.sequence.clone(),
         joiner: Joiner {
+            member_lists: base.member_lists.clone(),
             joins: tables.joins.clone(),
             runs: tables.runs.clone(),
             expiry: tables.expiry.clone(),

@@ -72,12 +72,13 @@ impl ServerDriver {
         policy: &Arc<Policy>,
         request: &Request,
         account: Account,
+        arrival: Option<KeyedGuard>,
         journal: &mut Journal,
     ) -> Result<Outcome, Stop> {
         let target = format!("{} {:?} {:?}", account.name, request.server_id(), request.server_name());
-        let arrival = match lease.read(|run| run.pinned_id().is_none()) {
-            true => Some(self.arrivals.lock(&target).await),
-            false => None,
+        let arrival = match arrival {
+            None if lease.read(|run| run.pinned_id().is_none()) => Some(self.arrivals.lock(&target).await),
+            of_a_rule => of_a_rule,
         };
         let host = ServerHost {
             driver: self.clone(),

@@ -159,7 +159,9 @@ impl Run {
             (_, Phase::Ended(_)) => return Err(Rejection::Ended(state)),
             (Event::AlsoWanted { by, reset_first }, _) => {
                 self.wanted_by.add(by);
-                self.reset = self.reset.take().or(reset_first.map(|wait| Box::new(Reset::new(wait))));
+                if self.reset.is_none() && !self.has_begun() {
+                    self.reset = reset_first.map(|wait| Box::new(Reset::new(wait)));
+                }
             }
             (Event::Withdraw { firing, why }, _) => self.wanted_by.remove(&firing, why),
             (Event::AskAgain { asked_at }, _) => self.asked_again_at = self.asked_again_at.max(Some(asked_at)),

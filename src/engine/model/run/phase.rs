@@ -50,7 +50,7 @@ pub enum Reason {
     },
     /// For the time to ask the `before` hook again.
     Busy,
-    /// An earlier release stored only its sentence.
+    /// Only its sentence is known: an earlier release stored no more, or the wait is not one that is stored.
     Unrecorded {
         message: String,
     },

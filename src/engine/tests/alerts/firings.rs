@@ -171,3 +171,16 @@ async fn an_alert_is_forgotten_a_week_or_two_after_it_last_fired() {
         assert_eq!(rig.keys("alert.").await.len(), usize::from(is_kept), "after {days} more days");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_gap_in_grafanas_data_does_not_undo_a_persons_cancellation() {
+    let rig = nodes("", "reset_first = '5m'");
+    let daemon = rig.daemon();
+    let id = fire(&daemon, &from_grafana(&rig, "Sick", None)).await;
+    sleep(MINUTE).await;
+    daemon.control(&id, Control::Cancel, "tester").await.unwrap();
+    post(&daemon, &[from_grafana(&rig, "Sick", Some("NoData"))]).await;
+    sleep(15 * MINUTE).await;
+    repair(&daemon, &from_grafana(&rig, "Sick", None)).await.is(State::Refused, "no repair was made");
+    assert_eq!((resets(&rig), rig.wiped().len()), (1, 0));
+}

@@ -64,6 +64,13 @@ async fn a_storm_is_ten_notifications_an_hour_and_hides_neither_a_refused_repair
 
     repair(&daemon, &sick(&rig, "stranger-99")).await;
     assert_eq!(messages(&receiver).await.len(), 13);
+
+    post(&daemon, &strangers(40)).await;
+    sleep(5 * MINUTE).await;
+    let member = rig.sim.servers(Cloud::Hetzner).into_iter().find(|server| server.name == "node-2").unwrap();
+    rig.sim.change_server(&member.id, |server| server.protected = true);
+    repair(&daemon, &sick(&rig, "node-2")).await.is(State::Refused, "protect");
+    assert!(messages(&receiver).await.last().unwrap().contains("protect"));
     assert_eq!(rig.wiped(), NONE);
 }
 

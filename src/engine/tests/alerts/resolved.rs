@@ -193,3 +193,15 @@ async fn a_run_that_is_stored_just_after_its_alert_resolved_wipes_nothing() {
     run.is(State::Cancelled, CANCELLED);
     assert_eq!(rig.sim.ledger().writes().len(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_waits_for_approval_ends_when_its_rule_leaves_the_config() {
+    let mut rig = nodes("approval = true", "");
+    let daemon = rig.daemon();
+    let id = fire(&daemon, &sick(&rig, "node-1")).await;
+    daemon.until(&id, |run| run.state == State::AwaitingApproval).await;
+    rig.config.truncate(rig.config.find("[[rules]]").unwrap());
+    daemon.reload(rig.parse_config()).unwrap();
+    daemon.settled(&id).await.is(State::Cancelled, "has left the config");
+    assert_eq!(rig.sim.ledger().writes().len(), 0);
+}

@@ -110,3 +110,22 @@ async fn a_run_says_that_it_waits_for_allowance_whoever_asked_and_whatever_for()
     let sent = daemon.until(&persons, |run| run.changed).await;
     assert!(!sent.message.contains(WAITING), "{}", sent.message);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rule_that_waits_for_allowance_holds_up_no_person_and_keeps_to_its_deadline() {
+    let (rig, _) = nodes(Cloud::Hetzner, 1, "");
+    let daemon = rig.daemon();
+    outcome(&daemon, event(Cloud::Hetzner, "server_name", "stranger")).await;
+    leave(&rig, &daemon, 100).await;
+    let mut hasty = event(Cloud::Hetzner, "server_name", "node-0");
+    hasty.input["start_within"] = "30s".into();
+    let (id, began) = (send(&daemon, hasty).await, rig.elapsed());
+    sleep(Duration::from_secs(2)).await;
+
+    let reboot = json!({"server_name": "node-0", "operation": "reboot"});
+    daemon.perform("server_power", reboot).await.is(State::Succeeded, "reboot");
+    daemon.run(&id).await.unwrap().is(State::Queued, WAITING);
+    daemon.settled(&id).await.is(State::Refused, WAITING);
+    assert!(rig.elapsed() - began < Duration::from_secs(35));
+    assert_eq!(rig.sim.ledger().wipes().len(), 0);
+}

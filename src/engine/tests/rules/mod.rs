@@ -2,6 +2,7 @@
 
 mod addresses;
 mod allowance;
+mod order;
 mod storms;
 
 use rekindle_sim::{Cloud, Options, Server};
