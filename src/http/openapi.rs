@@ -7,6 +7,7 @@ use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
+use super::auth::WEBHOOKS;
 use super::routes::{self, Access, Route};
 use crate::api::wire::Problem;
 
@@ -93,6 +94,13 @@ fn parameters(route: &Route, generator: &mut SchemaGenerator) -> Vec<Value> {
             "in": "header",
             "description": "A request that repeats this key gets the first one's run. A key in the input comes first.",
             "schema": {"type": "string", "minLength": 1},
+        }));
+    }
+    if route.path.starts_with(WEBHOOKS) {
+        parameters.extend(["ce-source", "ce-id"].map(|name| {
+            let description =
+                "For a rule that takes JSON: the two together are the key of a CloudEvent in binary mode.";
+            json!({"name": name, "in": "header", "description": description, "schema": {"type": "string"}})
         }));
     }
     parameters
