@@ -39,6 +39,11 @@ impl Run {
             started_at: step.started_at,
             finished_at: step.finished_at,
         };
+        let mut steps: Vec<_> = journals().flat_map(|it| &it.steps).map(step).collect();
+        if self.reset.is_some() {
+            // The checks of the wipe come before the reset, and are made again after it.
+            steps.sort_by_key(|step| step.started_at);
+        }
         api::Run {
             id: self.id.to_string(),
             action: request.action.clone(),
@@ -67,7 +72,7 @@ impl Run {
                 .cloned()
                 .collect(),
             evidence: journals().flat_map(|it| &it.evidence).cloned().collect(),
-            steps: journals().flat_map(|it| &it.steps).map(step).collect(),
+            steps,
             output: journal.output.clone(),
             changed: self.changed_or_reset(),
             busy: self.is_busy(),
