@@ -42,7 +42,7 @@ fn reload(world: &World, daemon: &Process, from: &str, to: &str) {
 
 #[test]
 fn the_guide_watches_first_then_resets_and_wipes_only_what_stays_sick() {
-    let world = in_example(World::new(), "alertmanager");
+    let world = in_example(World::new().on_every_cloud(), "alertmanager");
     change_config(&world, "127.0.0.1:7420", "127.0.0.1:0");
     change_config(&world, ":9100/", &format!(":{}/", world.guest_port));
     change(&world, "alertmanager.yml", "group_interval: 30s", "group_interval: 1s");

@@ -70,6 +70,11 @@ impl World {
         self
     }
 
+    /// With a credential for each cloud, as after exporting all that `rekindle sim` prints.
+    pub fn on_every_cloud(self) -> Self {
+        [Cloud::Latitude, Cloud::Vultr, Cloud::Stackit, Cloud::Hetzner].into_iter().fold(self, Self::on)
+    }
+
     pub fn set_env(&mut self, name: &str, value: impl ToString) {
         self.env.insert(name.to_owned(), value.to_string());
     }

@@ -57,7 +57,7 @@ fn assert_runs(world: &World, server_id: &str, image: &str, user_data: &str) {
 
 #[test]
 fn the_nats_example_rebuilds_on_a_request_and_on_an_event_and_only_once() {
-    let (mut world, nats) = (World::new(), NatsServer::single(NEW));
+    let (mut world, nats) = (World::new().on_every_cloud(), NatsServer::single(NEW));
     world.set_env("REKINDLE_TOKEN", TOKEN);
     copy(
         &world,
@@ -80,7 +80,7 @@ fn the_nats_example_rebuilds_on_a_request_and_on_an_event_and_only_once() {
 
 #[test]
 fn the_nightly_example_rebuilds_every_runner_once() {
-    let mut world = World::new();
+    let mut world = World::new().on_every_cloud();
     world.set_env("REKINDLE_TOKEN", TOKEN);
     let gate = ("ready_cloud_init = true", &*format!("ready_tcp_port = {}", world.guest_port));
     copy(&world, "nightly", "rekindle.toml", &[ANY_PORT, ("Europe/Berlin", &zone_at(3)), gate]);
