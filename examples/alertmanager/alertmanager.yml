@@ -3,7 +3,7 @@ route:
   routes:
     - matchers: ['repair="rebuild"']
       receiver: rekindle
-      group_by: [alertname]
+      group_by: [alertname, nodename]
       group_wait: 1s
       group_interval: 30s
       repeat_interval: 15m
