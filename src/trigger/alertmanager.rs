@@ -94,7 +94,7 @@ async fn receive_one(
 
 async fn submit(engine: &Engine, key: &str, submission: Submission) -> Result<Submitted, Error> {
     match engine.submit(Submission { default_key: Some(key.to_owned()), ..submission }).await {
-        // The rule's input has changed since the alert got its run. It is the same alert all the same.
+        // The rule's input has changed since the alert got its run. It still gets no second one.
         Err(conflict @ Error::Conflict(_)) => match engine.run_with_key(key).await {
             Ok(run) => Ok(Submitted { run, created: false, skipped: None }),
             Err(_) => Err(conflict),

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::*;
+use crate::manual::{blocks, page};
 
 const JSON_RULE: &str = "
 [[rules]]
@@ -65,6 +66,21 @@ fn a_notification_that_was_only_partly_stored_is_asked_for_again() {
     });
     finished(&daemon, 3);
     assert_wiped(&world, &[("47", 1), ("48", 1), ("49", 1)]);
+}
+
+#[test]
+fn the_manuals_notification_from_grafana_wipes_only_without_its_reason() {
+    let (world, manual) = (World::new(), page("docs/webhooks.md"));
+    let rule = blocks(&manual, "toml").next().unwrap().replace("input = { ready_cloud_init = true }", "");
+    let daemon = Daemon::start(&world, &(rule + WORKERS));
+    let mut body: Value = serde_json::from_str(blocks(&manual, "json").next().unwrap()).unwrap();
+    assert_eq!(runs_in(daemon.post("/hooks/broken-disk", body.clone()).is(200).json()), 0);
+    assert!(daemon.runs().is_empty());
+
+    body["alerts"][0]["annotations"] = json!({});
+    daemon.post("/hooks/broken-disk", body).is(201);
+    assert_all(&finished(&daemon, 1), "succeeded");
+    assert_wiped(&world, &[("47", 1)]);
 }
 
 #[test]
