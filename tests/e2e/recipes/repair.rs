@@ -82,12 +82,16 @@ fn the_guide_watches_first_then_resets_and_wipes_only_what_stays_sick() {
     assert_eq!(spared["trigger"]["name"], "broken-disk");
 
     reload(&world, &daemon, "reset_first = \"15m\"", "reset_first = \"1s\"");
-    let fire = section("A reset that does not help", "sh").remove(0);
-    follow(&fire);
+    let keep_firing = section("A reset that does not help", "sh").remove(0);
+    // As Prometheus does, the test sends the alert again and again.
+    eventually("the wipe", || {
+        follow(&keep_firing);
+        !world.sim.ledger().wipes().is_empty()
+    });
     run_on(&world, "worker-3", "fresh install");
 
     // Another alert, from before the wipe.
-    follow(&format!("{} mountpoint=/var --start 2026-01-01T00:00:00Z", fire.trim()));
+    follow(&format!("{} mountpoint=/var --start 2026-01-01T00:00:00Z", fire.trim().replace("worker-2", "worker-3")));
     let told = slack.first().1["text"].as_str().unwrap().to_owned();
     assert!(told.contains("the repair did not help") && told.contains("alert: RootFilesystemReadOnly"), "{told}");
 
