@@ -28,6 +28,7 @@ const FILES: &[(&str, &str, &str)] = &[
     asset!("controls.js", SCRIPT),
     asset!("diff.js", SCRIPT),
     asset!("dom.js", SCRIPT),
+    asset!("filters.js", SCRIPT),
     asset!("fleet.js", SCRIPT),
     asset!("format.js", SCRIPT),
     asset!("frame.js", SCRIPT),

@@ -4,8 +4,9 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
+import { pager } from "./filters.js";
 import { fullTime, pageLink, plural } from "./format.js";
-import { empty, meta, nameList, pager, reasonLine, when } from "./parts.js";
+import { empty, meta, nameList, reasonLine, when } from "./parts.js";
 
 /** @type {Record<string, string>} */
 const DEEDS = {

@@ -4,8 +4,9 @@
 
 import { cached, get } from "./api.js";
 import { h } from "./dom.js";
+import { filterChoice, filterForm, pager } from "./filters.js";
 import { pageLink, STATES, TRIGGERS } from "./format.js";
-import { empty, filterChoice, filterForm, pager, runTable } from "./parts.js";
+import { empty, runTable } from "./parts.js";
 
 const FILTERS = ["server", "pool", "state", "trigger"];
 

@@ -3,8 +3,9 @@
 /** @import {Page, Server, Session, Status} from "./types.js" */
 
 import { h } from "./dom.js";
+import { filterChoice, filterForm } from "./filters.js";
 import { pageLink, plural, runLink } from "./format.js";
-import { badge, empty, filterChoice, filterForm, meta, prose, table, when } from "./parts.js";
+import { badge, empty, meta, prose, table, when } from "./parts.js";
 import { askClouds, fleetChanged, knownFleet, liveRead, STANDINGS } from "./standings.js";
 
 /** @param {string | null} revision */
