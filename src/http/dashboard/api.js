@@ -3,15 +3,19 @@
 const TOKEN_KEY = "rekindle.token";
 const READ_TIMEOUT_MS = 15_000;
 const SLOW_TIMEOUT_MS = 60_000;
+// What a proxy says when it gets no answer from the daemon, which may have the request all the same.
+const GATEWAY_FAILURES = [502, 503, 504];
 
 export class ApiError extends Error {
   /**
    * @param {number} status 0 when the daemon did not answer.
    * @param {string} message
+   * @param {boolean} [mayHaveArrived] Whether the daemon may have acted on the request despite this error.
    */
-  constructor(status, message) {
+  constructor(status, message, mayHaveArrived = status === 0 || GATEWAY_FAILURES.includes(status)) {
     super(message);
     this.status = status;
+    this.mayHaveArrived = mayHaveArrived;
   }
 }
 
