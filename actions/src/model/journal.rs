@@ -1,5 +1,7 @@
 //! What a run has learnt and done. Users store journals, so every later release must read this format.
 
+mod resolve;
+
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
@@ -113,6 +115,9 @@ pub struct Step {
     /// A person has resolved this call. It stays the one to resolve even if the repeat is never sent.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     reopened: bool,
+    /// A wait whose time ran out after a wipe. What it waited for may still come.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) overdue: bool,
     /// Since when the attempts of an unfinished step count against its time limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) trying_since: Option<DateTime<Utc>>,
@@ -270,35 +275,6 @@ impl Journal {
         self.output.insert("would_change".into(), would_change.into());
     }
 
-    /// A person says that the latest call took effect. False if the run made none.
-    pub fn vouch(&mut self) -> bool {
-        self.reopen_latest_call(Status::Vouched)
-    }
-
-    /// A person asks for the latest call to be sent once more. False if the run made none.
-    pub fn ask_to_resend(&mut self) -> bool {
-        self.reopen_latest_call(Status::Resend)
-    }
-
-    fn reopen_latest_call(&mut self, status: Status) -> bool {
-        let was_called = |step: &Step| step.kind == Kind::Once && (step.intent.is_some() || step.reopened);
-        let Some(call) = self.steps.iter().rposition(was_called) else { return false };
-        self.earlier_effects = self.effects().collect::<std::collections::BTreeSet<_>>().into_iter().collect();
-        self.steps.truncate(call + 1);
-        self.boot = None;
-        let step = &mut self.steps[call];
-        if status == Status::Resend && step.status == Status::Done {
-            // The call is known to have been accepted, so finding it again would prove nothing.
-            (step.status, step.intent) = (Status::Running, None);
-        } else {
-            step.status = status;
-        }
-        step.finished_at = None;
-        step.reopened = true;
-        step.trying_since = None;
-        true
-    }
-
     /// Records a finished phase of a run that has no handler, such as a rollout.
     pub fn log(&mut self, name: &str, started_at: DateTime<Utc>, finished_at: DateTime<Utc>) {
         let name = StepName { id: old_labels::id_of(name), label: name.to_owned() };
@@ -321,6 +297,7 @@ impl Journal {
                 note: None,
                 intent: None,
                 reopened: false,
+                overdue: false,
                 trying_since: None,
                 is_new: true,
                 value: Json::default(),

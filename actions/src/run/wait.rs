@@ -95,7 +95,7 @@ impl Context {
         }
         *self.checked_at.lock() = None;
         let journaled = self.with_step(name, Kind::Wait, |step| {
-            step.attempts = 1;
+            (step.attempts, step.overdue) = (1, false);
             step.value.clone()
         });
         let mut state: S = if journaled.is_null() { S::default() } else { decode(name, &journaled)? };
@@ -129,7 +129,7 @@ impl Context {
             }
             if Instant::now() >= deadline {
                 let limit = humantime::format_duration(limit);
-                return Err(self.gave_up(format!("the {name} timed out after {limit}; last seen: {last}")));
+                return Err(self.ran_out(name, format!("the {name} timed out after {limit}; last seen: {last}")));
             }
             self.save_beginning(name, Kind::Wait).await?;
             own_polls += u32::from(Instant::now() >= due);
@@ -138,6 +138,13 @@ impl Context {
                 sleep(SHORTEST_GAP).await;
             }
         }
+    }
+
+    /// How the run ends when the time of this wait is up.
+    fn ran_out(&self, name: &StepName, reason: String) -> Stop {
+        let stop = self.gave_up(reason);
+        self.with_step(name, Kind::Wait, |step| step.overdue = matches!(stop, Stop::Attention(_)));
+        stop
     }
 
     /// Reads the server until `holds` is true, and returns that reading. The first reading is taken at once.

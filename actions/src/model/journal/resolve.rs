@@ -1,0 +1,51 @@
+//! What a person's answer to a run in doubt does to its journal.
+
+use super::{Journal, Kind, Status, Step};
+
+impl Journal {
+    /// Whether the run stopped because its wait for a call that the cloud has accepted ran out of time.
+    pub fn can_keep_waiting(&self) -> bool {
+        self.unfinished_wait().is_some_and(|wait| wait.overdue)
+    }
+
+    /// A person gives that wait its whole time again. Nothing is sent for it.
+    pub fn keep_waiting(&mut self) {
+        // A wait's time counts from when its step began, in every release that may replay the run.
+        if self.can_keep_waiting() {
+            self.steps.pop();
+        }
+    }
+
+    fn unfinished_wait(&self) -> Option<&Step> {
+        self.steps.last().filter(|step| step.kind == Kind::Wait && step.status == Status::Running)
+    }
+
+    /// A person says that the latest call took effect. False if the run made none.
+    pub fn vouch(&mut self) -> bool {
+        self.reopen_latest_call(Status::Vouched)
+    }
+
+    /// A person asks for the latest call to be sent once more. False if the run made none.
+    pub fn ask_to_resend(&mut self) -> bool {
+        self.reopen_latest_call(Status::Resend)
+    }
+
+    fn reopen_latest_call(&mut self, status: Status) -> bool {
+        let was_called = |step: &Step| step.kind == Kind::Once && (step.intent.is_some() || step.reopened);
+        let Some(call) = self.steps.iter().rposition(was_called) else { return false };
+        self.earlier_effects = self.effects().collect::<std::collections::BTreeSet<_>>().into_iter().collect();
+        self.steps.truncate(call + 1);
+        self.boot = None;
+        let step = &mut self.steps[call];
+        if status == Status::Resend && step.status == Status::Done {
+            // The call is known to have been accepted, so finding it again would prove nothing.
+            (step.status, step.intent) = (Status::Running, None);
+        } else {
+            step.status = status;
+        }
+        step.finished_at = None;
+        step.reopened = true;
+        step.trying_since = None;
+        true
+    }
+}
