@@ -32,11 +32,15 @@ pub struct StatusQuery {
     /// Also ask the clouds whether each server still runs what the store says. This costs requests for each server.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub live: bool,
+    /// For a client that asks every few seconds. The store is read anew, but a cloud's list of servers may be 2 minutes
+    /// old, and no cloud is waited for longer than 3 seconds. `live` overrides it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cached: bool,
 }
 
 impl StatusQuery {
     pub fn of(pool: &str) -> Self {
-        Self { pool: Some(pool.to_owned()), live: false }
+        Self { pool: Some(pool.to_owned()), ..Self::default() }
     }
 }
 
@@ -46,6 +50,9 @@ pub struct Status {
     /// What a cloud did not answer. The servers that it concerns are missing from `servers`.
     #[serde(default)]
     pub errors: Vec<StatusError>,
+    /// When the oldest of the pools' lists of members was read from its cloud. Left out if no member is shown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub listed_at: Option<DateTime<Utc>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -137,6 +144,9 @@ pub struct PoolStatus {
     /// True also for a pool without a window.
     pub window_open: bool,
     pub window_opens_at: Option<DateTime<Utc>>,
+    /// How long a busy server is left before it is asked again. Left out unless the pool has a `busy_exit_code`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub busy_retry_seconds: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -9,7 +9,7 @@ use crate::api::{Freeze, PoolStatus, ServerStatus, Standing, Status, StatusError
 use crate::connect::local_user;
 
 pub async fn status(session: &mut Session, query: StatusQuery, must_be_current: bool) -> Outcome {
-    let Status { servers, errors } = session.call(async |service| service.status(query).await).await?;
+    let Status { servers, errors, .. } = session.call(async |service| service.status(query).await).await?;
     let is_all_missing = servers.is_empty() && !errors.is_empty();
     session.output.result(&servers, || if is_all_missing { Vec::new() } else { status_table(&servers) })?;
     for StatusError { pool, message } in &errors {

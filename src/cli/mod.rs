@@ -71,7 +71,7 @@ async fn execute(Cli { config, command }: Cli, matches: &ArgMatches, output: Out
             connected(options(), output, async |session| runs::execute(session, command).await).await
         }
         Command::Status { pool, live, exit_code, .. } => {
-            let query = StatusQuery { pool, live };
+            let query = StatusQuery { pool, live, cached: false };
             connected(options(), output, async |session| fleet::status(session, query, exit_code).await).await
         }
         Command::Adopt(flags) => {

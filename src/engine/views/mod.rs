@@ -1,5 +1,6 @@
 //! What users are shown of the store. Apart from noting since when a pool has wanted its input, these only read.
 
+mod answers;
 mod diff;
 mod drift;
 mod gauges;

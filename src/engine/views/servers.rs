@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use rekindle_actions::{Build, Server};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
+use super::listings::Need;
 use super::{DriftCheck, Listings};
 use crate::api::{Error, ServerStatus, Standing, Status, StatusError, StatusQuery};
 use crate::clock::Clock;
@@ -22,8 +23,6 @@ use crate::engine::tables::{Locks, Pools, Servers, unless_unreadable};
 
 /// Stands for the name of a server that a pool lists by its id, and that neither the cloud nor the store knows.
 const NOT_AT_THE_CLOUD: &str = "(not at the cloud)";
-/// For a cloud to list its servers.
-const CLOUD_PATIENCE: Duration = Duration::from_secs(40);
 /// For a daemon's whole answer, since its client waits little longer. A command takes as long as `live` needs.
 const DAEMON_PATIENCE: Duration = Duration::from_secs(80);
 /// A viewer may ask for `live`, so it stops at the last quarter of an allowance.
@@ -50,11 +49,13 @@ struct Row {
     pool: Option<Arc<Pool>>,
     /// None if the cloud does not have it, or was not asked.
     server: Option<Server>,
+    /// When the cloud was asked for its pool's members.
+    listed_at: Option<Time>,
 }
 
 impl ServerViews {
     /// The members of one pool; or those of all, and then every other server that the store knows.
-    pub async fn status(&self, StatusQuery { pool: only, live }: StatusQuery) -> Result<Status, Error> {
+    pub async fn status(&self, StatusQuery { pool: only, live, cached }: StatusQuery) -> Result<Status, Error> {
         let began = Instant::now();
         let pools = match &only {
             Some(name) => vec![self.config.pool(name)?],
@@ -62,7 +63,8 @@ impl ServerViews {
         };
         self.listings.forget_old(live);
         let mut records = self.servers.all().await?;
-        let answers = join_all(pools.iter().map(|pool| in_time(self.members(pool, &records)))).await;
+        let need = if cached && !live { self.listings.cached(&pools, &records) } else { Need::Fresh };
+        let answers = join_all(pools.iter().map(|pool| self.members(pool, &records, &need))).await;
         if let (Some(Err(error)), true) = (answers.first(), answers.iter().all(Result::is_err)) {
             return Err(error.clone());
         }
@@ -85,14 +87,15 @@ impl ServerViews {
         let mut others: Vec<_> =
             records.into_iter().filter(|(_, it)| only.is_none() && it.moved_to.is_none()).collect();
         others.sort_by(|(_, a), (_, b)| (&a.account, &a.name, &a.id).cmp(&(&b.account, &b.name, &b.id)));
-        let others = others.into_iter().map(|(key, record)| in_time(self.other(key, record, !pools.is_empty(), live)));
+        let others = others.into_iter().map(|(key, record)| self.other(key, record, !pools.is_empty(), live, &need));
         for answer in join_all(others).await {
             rows.extend(answer.inspect_err(|error| note(&mut errors, None, error)));
         }
         if live {
             rows = self.look_at_each(rows, began, &mut errors).await;
         }
-        Ok(Status { servers: rows.into_iter().map(|row| row.status).collect(), errors })
+        let listed_at = rows.iter().filter_map(|row| row.listed_at).min();
+        Ok(Status { servers: rows.into_iter().map(|row| row.status).collect(), errors, listed_at })
     }
 
     pub async fn note_wanted_revisions(&self) -> Result<(), Error> {
@@ -102,10 +105,10 @@ impl ServerViews {
         Ok(())
     }
 
-    async fn members(&self, pool: &Arc<Pool>, records: &Records) -> Result<Vec<Row>, Error> {
+    async fn members(&self, pool: &Arc<Pool>, records: &Records, need: &Need) -> Result<Vec<Row>, Error> {
         let wanted = self.wanted_by(pool).await?;
-        let listed = self.listings.members(pool).await?;
-        let (present, missing) = &*listed;
+        let listed = self.listings.members(pool, need).await;
+        let (present, missing) = &*listed.value?;
         let present = present.iter().map(|server| (server.id.clone(), Some(server.clone())));
         let members: Vec<_> = present.chain(missing.iter().map(|id| (id.clone(), None))).collect();
         let mut rows = Vec::new();
@@ -119,20 +122,28 @@ impl ServerViews {
             if server.is_none() {
                 status.standing = self.standing_if_missing(&key, status.standing).await?;
             }
-            rows.push(Row { status, record, pool: Some(pool.clone()), server });
+            rows.push(Row { status, record, pool: Some(pool.clone()), server, listed_at: Some(listed.asked_at) });
         }
         Ok(rows)
     }
 
     /// Without pools or `live`, the status needs no cloud and no credential.
-    async fn other(&self, key: ServerKey, record: ServerRecord, has_pools: bool, live: bool) -> Result<Row, Error> {
-        let mut row = Row { status: record.clone().status(None, None), record, pool: None, server: None };
+    async fn other(
+        &self,
+        key: ServerKey,
+        record: ServerRecord,
+        has_pools: bool,
+        live: bool,
+        need: &Need,
+    ) -> Result<Row, Error> {
+        let mut row =
+            Row { status: record.clone().status(None, None), record, pool: None, server: None, listed_at: None };
         if has_pools && row.status.standing != Standing::InDoubt {
             row.status.standing = Standing::NoPool;
         }
         let account = self.accounts.get(Some(&row.record.account));
         if live || (has_pools && account.is_ok()) {
-            row.server = self.listings.server(&account?, &key).await?;
+            row.server = self.listings.server(&account?, &key, need).await.value?;
             if row.server.is_none() {
                 row.status.standing = self.standing_if_missing(&key, row.status.standing).await?;
             }
@@ -190,11 +201,6 @@ impl ServerViews {
             since => Ok(Some((build, since?))),
         }
     }
-}
-
-async fn in_time<T>(answer: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    let late = format!("the cloud did not answer within {}; ask again", humantime::format_duration(CLOUD_PATIENCE));
-    timeout(CLOUD_PATIENCE, answer).await.unwrap_or(Err(Error::Unavailable(late)))
 }
 
 /// A thousand servers that fail alike make one error.

@@ -34,7 +34,7 @@ pub(super) fn views(base: &Base, work: &Work) -> Views {
         pools: tables.pools.clone(),
         locks: tables.locks.clone(),
         accounts: base.accounts.clone(),
-        listings: Listings::new(base.membership.clone()),
+        listings: Listings::new(base.membership.clone(), *clock),
         role: base.node.role,
         drift: DriftCheck(work.inspector.clone()),
         config: config.clone(),

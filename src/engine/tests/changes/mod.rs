@@ -1,6 +1,7 @@
 //! Seeing a change, going back after it, and keeping a pool converged.
 
 mod age;
+mod cached_status;
 mod diff;
 mod kept;
 mod rollback;

@@ -10,7 +10,7 @@ fn pool_of(image: &str, word: &str) -> String {
 }
 
 async fn standings(rig: &Rig, live: bool) -> Vec<Standing> {
-    let status = rig.command().status(StatusQuery { pool: None, live }).await.unwrap();
+    let status = rig.command().status(StatusQuery { live, ..Default::default() }).await.unwrap();
     assert_eq!(status.errors, []);
     status.servers.iter().map(|server| server.standing).collect()
 }
@@ -85,7 +85,7 @@ async fn drifted_gone_and_no_pool_are_not_current() {
 
     assert_eq!(standings(&rig, false).await, [Current, Current, Gone, NoPool]);
     assert_eq!(standings(&rig, true).await, [Current, Drifted, Gone, NoPool]);
-    let by_daemon = rig.daemon().status(StatusQuery { pool: None, live: true }).await.unwrap();
+    let by_daemon = rig.daemon().status(StatusQuery { live: true, ..Default::default() }).await.unwrap();
     assert_eq!((by_daemon.servers.len(), rig.dump("server.").await), (4, stored));
 
     converge(&rig).await.is(State::Succeeded, "1 unchanged");
@@ -230,7 +230,7 @@ async fn a_daemon_keeps_the_last_requests_from_a_live_status() {
     converge(&rig).await;
     rig.sim.spend_hetzner_allowance(3000);
     let requests = rig.sim.ledger().requests.len();
-    let status = rig.daemon().status(StatusQuery { pool: None, live: true }).await.unwrap();
+    let status = rig.daemon().status(StatusQuery { live: true, ..Default::default() }).await.unwrap();
     assert!(status.servers.is_empty() && status.errors[0].message.contains("kept for runs"), "{status:?}");
     assert_eq!(rig.sim.ledger().requests.len(), requests + 1);
 }
