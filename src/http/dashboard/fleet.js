@@ -1,35 +1,50 @@
 // The overview's side column: pools, schedules and accounts.
 
 /** @import {Fleet} from "./standings.js" */
-/** @import {Account, Pool, Run, Schedule, Session} from "./types.js" */
+/** @import {Account, Pool, Run, Schedule, Session, Slot} from "./types.js" */
 
 import { resetControl } from "./controls.js";
 import { h } from "./dom.js";
-import { CLOUDS, pageLink, plural, relative, runLink, shortTime } from "./format.js";
+import { CLOUDS, HELD, isHeld, pageLink, plural, relative, runLink, shortTime } from "./format.js";
 import { badge, bar, card, empty, meta, prose, when } from "./parts.js";
-import { STANDINGS } from "./standings.js";
+import { ageLine, STANDINGS } from "./standings.js";
+
+/** The standings that keep a pool from being healthy, the worst first. */
+const TROUBLES = { in_doubt: "unrepaired", gone: "gone", drifted: "drifted" };
 
 /**
  * @param {Pool} pool
- * @param {Run[]} waiting
+ * @param {Run[]} open
  * @param {Fleet} fleet
  */
-function health(pool, waiting, { errors }) {
+function health(pool, open, { servers, errors, outdated }) {
   if (pool.breaker_tripped) return badge("failed", "Breaker tripped");
-  if (waiting.some((run) => run.pool === pool.name && run.state === "needs_attention")) {
+  if (open.some((run) => run.pool === pool.name && run.state === "needs_attention")) {
     return badge("needs_attention", "Needs attention");
   }
   if (pool.unavailable.some((slot) => slot.broken)) return badge("needs_attention", "Degraded");
-  if (errors?.some((error) => error.pool === pool.name)) return badge("unknown", "Not read");
-  return pool.unavailable.length > 0 ? badge("running", "Changing") : badge("succeeded", "Healthy");
+  if (!servers || outdated || errors?.some((error) => error.pool === pool.name)) return badge("unknown", "Not read");
+  const members = servers.filter((server) => server.pool === pool.name);
+  // A reset frees a broken server's slot and repairs nothing. One that has a slot here is in a run's hands.
+  const atRest = members.filter((server) => !pool.unavailable.some((slot) => slot.server_id === server.server_id));
+  for (const [standing, word] of Object.entries(TROUBLES)) {
+    const count = atRest.filter((server) => server.standing === standing).length;
+    if (count > 0) return badge(standing, `${count} ${word}`);
+  }
+  const isFrozen = (/** @type {Slot} */ slot) => open.some((run) => run.id === slot.run_id && isHeld(run));
+  if (pool.unavailable.length > 0 && pool.unavailable.every(isFrozen)) return badge("held", HELD);
+  if (atRest.some(({ standing }) => standing === "changing") || pool.unavailable.length > 0) {
+    return badge("running", "Changing");
+  }
+  return members.length > 0 ? badge("succeeded", "Healthy") : badge("unknown", "Empty");
 }
 
 /**
  * @param {Pool} pool
  * @param {Fleet} fleet
  */
-function standings(pool, { servers, errors, problem }) {
-  if (!servers) return [h("p", { class: "note" }, problem ?? "Reading its servers…")];
+function standings(pool, { servers, errors, problem, outdated }) {
+  if (!servers) return [h("p", { class: "note" }, prose(problem ?? "Reading its servers…"))];
   const members = servers.filter((server) => server.pool === pool.name);
   const error = errors?.find((error) => error.pool === pool.name);
   const failure = error && h("p", { class: "note problem" }, prose(error.message));
@@ -44,16 +59,17 @@ function standings(pool, { servers, errors, problem }) {
   const links = groups.map(({ state, text }) =>
     h("a", { href: pageLink("servers", { pool: pool.name, standing: state }), "data-state": state }, text),
   );
-  return [bar(groups), h("p", { class: "legend" }, links.length > 0 ? links : "It has no server."), failure];
+  const legend = h("p", { class: "legend" }, links.length > 0 ? links : "It has no server.");
+  return [h("div", { class: outdated ? "standings outdated" : "standings" }, bar(groups), legend), failure];
 }
 
 /**
  * @param {Pool} pool
- * @param {Run[]} waiting
+ * @param {Run[]} open
  * @param {Fleet} fleet
  * @param {Session} session
  */
-function poolItem(pool, waiting, fleet, session) {
+function poolItem(pool, open, fleet, session) {
   const nameOf = (/** @type {string} */ id) =>
     fleet.servers?.find((server) => server.pool === pool.name && server.server_id === id)?.server_name ?? id;
   const broken = pool.unavailable
@@ -76,7 +92,7 @@ function poolItem(pool, waiting, fleet, session) {
       "div",
       { class: "line" },
       h("a", { class: "target", href: pageLink("history", { pool: pool.name }) }, pool.name),
-      health(pool, waiting, fleet),
+      health(pool, open, fleet),
     ),
     standings(pool, fleet),
     h(
@@ -90,18 +106,19 @@ function poolItem(pool, waiting, fleet, session) {
 
 /**
  * @param {Pool[]} pools
- * @param {Run[]} waiting The runs that wait for a person.
+ * @param {Run[]} open The unfinished runs.
  * @param {Fleet} fleet
  * @param {Session} session
  */
-export function poolsCard(pools, waiting, fleet, session) {
-  const items = pools.map((pool) => poolItem(pool, waiting, fleet, session));
+export function poolsCard(pools, open, fleet, session) {
+  const items = pools.map((pool) => poolItem(pool, open, fleet, session));
   return card(
     "pools",
     { title: "Pools" },
     items.length > 0
       ? h("ul", { class: "items" }, items)
       : empty("No pool is configured, so this daemon acts on no server."),
+    items.length > 0 && fleet.readAt && h("footer", {}, ageLine(fleet)),
   );
 }
 

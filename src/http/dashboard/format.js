@@ -15,6 +15,13 @@ export const STATES = {
   cancelled: "Cancelled",
 };
 
+/** @type {State[]} Most urgent first. */
+export const UNFINISHED = ["needs_attention", "awaiting_approval", "running", "queued"];
+
+export const HELD = "Held by the freeze";
+
+export const ABSENCES = { certain: "Deleted, not replaced", possible: "May be deleted" };
+
 /** @type {Record<string, string>} */
 export const TRIGGERS = {
   cli: "CLI",
@@ -42,6 +49,14 @@ export function sentence(text) {
   return text.charAt(0).toUpperCase() + text.slice(1);
 }
 
+/**
+ * For a value that a newer daemon has added, and that has no words here yet.
+ * @param {string} name
+ */
+export function inWords(name) {
+  return sentence(name.replaceAll("_", " "));
+}
+
 /** @param {number} ms */
 export function duration(ms) {
   if (ms < 1000) return `${Math.max(0, Math.round(ms))} ms`;
@@ -49,6 +64,7 @@ export function duration(ms) {
   const seconds = Math.round(ms / 1000);
   if (seconds < 60) return `${seconds} s`;
   const minutes = Math.floor(seconds / 60);
+  if (minutes < 60 && seconds % 60 === 0) return `${minutes} min`;
   return minutes < 60 ? `${minutes} min ${seconds % 60} s` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
@@ -102,6 +118,32 @@ export function isRollout(run) {
   return run.action === "server_rollout";
 }
 
+/** @param {State} state */
+export function isUnfinished(state) {
+  return UNFINISHED.includes(state);
+}
+
+/** @param {Run} run */
+export function needsPerson({ state }) {
+  return state === "needs_attention" || state === "awaiting_approval";
+}
+
+/**
+ * Whether only the freeze keeps it from going on.
+ * @param {Run} run
+ */
+export function isHeld(run) {
+  return Boolean(run.held_until) && !run.finished_at && !needsPerson(run);
+}
+
+/**
+ * @param {Run} run
+ * @param {string} what
+ */
+export function decision(run, what) {
+  return run.decisions.find((decision) => decision.what === what);
+}
+
 /**
  * The action that a run, or each member of a rollout, applies.
  * @param {Run} run
@@ -142,8 +184,7 @@ export function targetOf(run) {
  */
 export function statusLine(run) {
   if (run.finished_at) return run.message;
-  // The buttons beside it stand for these commands.
-  const line = run.message.replace(/(:|\. Look at the server, then run) `rekindle runs (approve|resolve) .*/, "");
+  const line = run.brief ?? run.message;
   return run.cancel_requested ? `Cancelling. ${line}` : line;
 }
 

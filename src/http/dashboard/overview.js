@@ -9,7 +9,11 @@ import { accountsCard, poolsCard, schedulesCard } from "./fleet.js";
 import {
   actionOf,
   between,
+  decision,
+  HELD,
+  isHeld,
   isRollout,
+  needsPerson,
   pageLink,
   runLink,
   runPath,
@@ -17,13 +21,14 @@ import {
   statusLine,
   targetOf,
   triggerText,
+  UNFINISHED,
   wipeNote,
 } from "./format.js";
-import { bar, card, empty, memberGrid, meta, prose, reasonLine, runTable, stateBadge, when } from "./parts.js";
-import { fleetChanged, knownFleet } from "./standings.js";
+import { memberGrid } from "./members.js";
+import { alertLine, busyLine, holdLine, relatedRuns } from "./notes.js";
+import { absenceBadge, bar, card, empty, meta, prose, reasonLine, runTable, stateBadge, when } from "./parts.js";
+import { knownFleet } from "./standings.js";
 
-/** @type {State[]} Most urgent first. */
-const UNFINISHED = ["needs_attention", "awaiting_approval", "running", "queued"];
 const LISTED = 12;
 const ROLLOUT_LINGERS_MS = 15 * 60_000;
 const SLOW_MS = 10_000;
@@ -57,18 +62,28 @@ async function past() {
 
 /**
  * @param {Run} run
+ * @param {Pool[]} pools
  * @param {Session} session
  */
-function runItem(run, session) {
-  const percent = run.state === "running" ? run.progress?.percent : null;
+function runItem(run, pools, session) {
+  const percent = run.state === "running" && !isHeld(run) ? run.progress?.percent : null;
   return h(
     "li",
     { "data-key": run.id, class: "run" },
     h(
       "div",
       { class: "about" },
-      h("div", { class: "title" }, h("a", { class: "target", href: runLink(run.id) }, targetOf(run)), stateBadge(run)),
+      h(
+        "div",
+        { class: "title" },
+        h("a", { class: "target", href: runLink(run.id) }, targetOf(run)),
+        stateBadge(run),
+        absenceBadge(run),
+      ),
       h("p", { class: "status" }, prose(statusLine(run))),
+      holdLine(run),
+      busyLine(run, pools),
+      run.halted && h("p", { class: "note" }, "It stays here until it is retried, rolled back or dismissed."),
       meta(
         h("code", {}, actionOf(run)),
         wipeNote(run, session),
@@ -78,6 +93,8 @@ function runItem(run, session) {
         run.state === "awaiting_approval" && ["expires ", when(run.start_by)],
       ),
       reasonLine(run),
+      alertLine(run),
+      relatedRuns(run),
       percent != null && bar([{ state: "running", from: 0, size: percent / 100 }]),
     ),
     runControls(run, session),
@@ -87,20 +104,24 @@ function runItem(run, session) {
 
 /**
  * @param {Run[]} all
+ * @param {Pool[]} pools
  * @param {Session} session
  */
-function runList(all, session) {
-  const urgency = (/** @type {Run} */ run) => (run.finished_at ? UNFINISHED.length : UNFINISHED.indexOf(run.state));
+function runList(all, pools, session) {
+  const urgency = (/** @type {Run} */ run) =>
+    run.finished_at ? UNFINISHED.length + (run.halted ? 0 : 1) : UNFINISHED.indexOf(run.state);
   const sorted = all.toSorted((a, b) => urgency(a) - urgency(b) || between(b.created_at, a.created_at));
-  const first = sorted[LISTED];
+  // No number of newer runs pushes a halted rollout off the page.
+  const shown = sorted.filter((run, index) => index < LISTED || run.halted);
+  const first = sorted.find((run) => !shown.includes(run));
+  const more = `${all.length - shown.length} more`;
   return [
     h(
       "ul",
       { class: "items" },
-      sorted.slice(0, LISTED).map((run) => runItem(run, session)),
+      shown.map((run) => runItem(run, pools, session)),
     ),
-    first &&
-      h("footer", {}, h("a", { href: pageLink("history", { state: first.state }) }, `${all.length - LISTED} more`)),
+    first && h("footer", {}, h("a", { href: pageLink("history", { state: first.state }) }, more)),
   ];
 }
 
@@ -109,18 +130,44 @@ function runList(all, session) {
  * @param {State[]} overflowing
  */
 function counters(open, overflowing) {
+  const held = open.filter(isHeld);
+  /** @type {(count: number, states: State[], label: string) => HTMLElement[]} */
+  const figure = (count, states, label) => [
+    h("strong", {}, count, states.some((state) => overflowing.includes(state)) && "+"),
+    h("span", {}, label),
+  ];
   return h(
     "nav",
     { class: "counters", "aria-label": "Unfinished runs" },
     UNFINISHED.map((state) => {
-      const count = open.filter((run) => run.state === state).length;
+      const count = open.filter((run) => run.state === state && !isHeld(run)).length;
       return h(
         "a",
         { class: "counter", href: pageLink("history", { state }), "data-state": count > 0 ? state : "waiting" },
-        h("strong", {}, count, overflowing.includes(state) && "+"),
-        h("span", {}, STATES[state]),
+        figure(count, [state], STATES[state]),
       );
     }),
+    held.length > 0 && h("p", { class: "counter", "data-state": "held" }, figure(held.length, ["queued"], HELD)),
+  );
+}
+
+/**
+ * @param {Run[]} active The runs on one server that need no person.
+ * @param {Pool[]} pools
+ * @param {Session} session
+ */
+function activeCard(active, pools, session) {
+  const atWork = active.filter((run) => run.state === "running" && !isHeld(run));
+  const waiting = active.filter((run) => !atWork.includes(run));
+  return h(
+    "div",
+    { class: "stack", id: "active", "data-key": "active" },
+    card(
+      "at-work",
+      { title: "In progress" },
+      atWork.length > 0 ? runList(atWork, pools, session) : empty("No run is at work on a server."),
+    ),
+    waiting.length > 0 && card("queued", { title: "Waiting to go on" }, runList(waiting, pools, session)),
   );
 }
 
@@ -135,35 +182,35 @@ export function overviewPage(session) {
   let openBefore = "";
 
   return async () => {
-    const [{ open, overflowing }, { pools }, [{ schedules }, { accounts }]] = await Promise.all([
+    const [{ open, overflowing }, { runs: halted }, { pools }, [{ schedules }, { accounts }]] = await Promise.all([
       unfinished(),
+      /** @type {Promise<{runs: Run[]}>} */ (Promise.resolve({ runs: [] })),
       /** @type {Promise<{pools: Pool[]}>} */ (get("pools")),
       readSlow(SLOW_MS),
     ]);
-    const openNow = open.map((run) => run.id + run.state).join();
+    const openNow = [...open, ...halted].map((run) => run.id + run.state).join();
     const changed = openNow !== openBefore;
-    if (changed) fleetChanged();
     const { latest, latestRollouts } = await readPast(changed ? 0 : SLOW_MS);
     openBefore = openNow;
 
     const ended = (/** @type {Run} */ run) => run.finished_at && !open.some(({ id }) => id === run.id);
-    const needsPerson = (/** @type {Run} */ run) => ["needs_attention", "awaiting_approval"].includes(run.state);
+    const lingers = (/** @type {Run} */ run) =>
+      ended(run) && between(run.finished_at ?? "", null) < ROLLOUT_LINGERS_MS && !decision(run, "dismissed");
     const waiting = open.filter(needsPerson);
-    const rollouts = [
+    // Of two readings of one rollout, the later in this list is the newer.
+    const readings = [
+      ...latestRollouts.filter(lingers),
       ...open.filter((run) => isRollout(run) && !needsPerson(run)),
-      ...latestRollouts.filter((run) => ended(run) && between(run.finished_at ?? "", null) < ROLLOUT_LINGERS_MS),
+      ...halted,
     ];
+    const rollouts = [...new Map(readings.map((run) => [run.id, run])).values()];
     const active = open.filter((run) => !isRollout(run) && !needsPerson(run));
     const recent = latest.filter(ended).slice(0, 6);
 
     const main = [
-      waiting.length > 0 && card("waiting", { title: "Waiting for a decision" }, runList(waiting, session)),
-      rollouts.length > 0 && card("rollouts", { title: "Rollouts" }, runList(rollouts, session)),
-      card(
-        "active",
-        { title: "In progress" },
-        active.length > 0 ? runList(active, session) : empty("No server is being changed."),
-      ),
+      waiting.length > 0 && card("waiting", { title: "Waiting for a decision" }, runList(waiting, pools, session)),
+      rollouts.length > 0 && card("rollouts", { title: "Rollouts" }, runList(rollouts, pools, session)),
+      activeCard(active, pools, session),
       card(
         "recent",
         { title: "Recently finished", aside: h("a", { href: "#/history" }, "All runs") },
@@ -171,7 +218,7 @@ export function overviewPage(session) {
       ),
     ];
     const side = [
-      poolsCard(pools, waiting, knownFleet(session), session),
+      poolsCard(pools, open, knownFleet(session), session),
       schedulesCard(schedules),
       accountsCard(accounts),
     ];
@@ -182,8 +229,9 @@ export function overviewPage(session) {
       counters(open, overflowing),
       h("div", { class: "columns" }, h("div", { class: "stack" }, main), h("div", { class: "stack" }, side)),
     );
+    const toDo = waiting.length + halted.length;
     return {
-      title: waiting.length > 0 ? `(${waiting.length}) Overview` : "Overview",
+      title: toDo > 0 ? `(${toDo}) Overview` : "Overview",
       content,
       moving: open.length > 0,
     };

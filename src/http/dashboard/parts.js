@@ -1,14 +1,19 @@
 // Pieces that several pages show.
 
 /** @import {Child} from "./dom.js" */
-/** @import {Member, Run} from "./types.js" */
+/** @import {Run} from "./types.js" */
 
+import { pieces } from "./commands.js";
 import { h, svg } from "./dom.js";
 import {
+  ABSENCES,
   actionOf,
   between,
+  decision,
   duration,
   fullTime,
+  HELD,
+  isHeld,
   plural,
   relative,
   runLink,
@@ -28,10 +33,34 @@ export function badge(state, label) {
   return h("span", { class: "badge", "data-state": state }, label);
 }
 
+/**
+ * A run's colour and label. They are its state's, unless that would mislead.
+ * @param {Run} run
+ * @returns {[string, string]}
+ */
+export function stateLook(run) {
+  if (isHeld(run)) return ["held", HELD];
+  // These two end in a good state, which would hide that work is left.
+  if (run.window_closed) return ["behind", "Window closed"];
+  if (run.busy && run.state === "skipped") return ["busy", "Skipped as busy"];
+  if (run.busy && run.state === "queued") return ["busy", "Busy"];
+  if (run.state === "cancelled" && decision(run, "skipped")) return ["skipped", "Skipped"];
+  return [run.state, STATES[run.state]];
+}
+
 /** @param {Run} run */
 export function stateBadge(run) {
-  // Its state is a good one, which would hide that work is left.
-  return run.window_closed ? badge("behind", "Window closed") : badge(run.state, STATES[run.state]);
+  return badge(...stateLook(run));
+}
+
+/**
+ * For a run or rollout that has left a server deleted. A recreate that is still running has not.
+ * @param {Run} run
+ */
+export function absenceBadge(run) {
+  const left = [run, ...run.members].filter((it) => it.absence && it.state !== "running" && !it.repaired_by);
+  if (left.length === 0) return null;
+  return badge("absent", ABSENCES[left.some(({ absence }) => absence === "certain") ? "certain" : "possible"]);
 }
 
 /**
@@ -74,11 +103,14 @@ export function nameList(names) {
 }
 
 /**
- * A message from the daemon, which sets commands and keys in backticks.
+ * A message from the daemon.
  * @param {string} message
  */
 export function prose(message) {
-  return message.split(/`([^`]+)`/).map((part, index) => (index % 2 === 1 ? h("code", {}, part) : part));
+  return pieces(message).map(({ kind, text, href }) => {
+    if (kind === "text") return text;
+    return kind === "code" ? h("code", {}, text) : h(href ? "a" : "span", { class: "named", href }, text);
+  });
 }
 
 /** @param {string} time */
@@ -155,7 +187,7 @@ export function runTable(runs) {
   const rows = runs.map((run) => ({
     key: run.id,
     cells: [
-      stateBadge(run),
+      [stateBadge(run), absenceBadge(run)],
       [
         h("a", { class: "target", href: runLink(run.id) }, targetOf(run)),
         h("p", { class: "note clamp" }, prose(statusLine(run))),
@@ -168,53 +200,4 @@ export function runTable(runs) {
     ],
   }));
   return table("runs", ["State", "Target", "Action", "Trigger", "Started", "Took"], rows);
-}
-
-/**
- * What to call the members that a rollout has not started.
- * @param {Run} rollout
- */
-function unreached(rollout) {
-  if (rollout.window_closed) return "Left for later";
-  return rollout.finished_at ? "Not touched" : "Waiting";
-}
-
-/**
- * @param {Member} member
- * @param {Run} rollout
- */
-function tile({ server_id, server_name, run_id, state, message, busy }, rollout) {
-  const label = state ? STATES[state] : unreached(rollout);
-  const content = [h("strong", {}, server_name || server_id), h("span", {}, busy ? `${label}: busy` : label)];
-  const title = [server_name, message].filter(Boolean).join(": ");
-  const attributes = { class: "tile", "data-state": state ?? "waiting", title };
-  return h(
-    "li",
-    { "data-key": server_id },
-    run_id ? h("a", { ...attributes, href: runLink(run_id) }, content) : h("div", attributes, content),
-  );
-}
-
-/**
- * A rollout's servers, in the order it takes them.
- * @param {Run} rollout
- */
-export function memberGrid(rollout) {
-  const { members } = rollout;
-  if (members.length === 0) return null;
-  const counts = Object.entries(STATES)
-    .map(([state, label]) => ({ label, count: members.filter((member) => member.state === state).length }))
-    .filter(({ count }) => count > 0)
-    .map(({ label, count }) => `${count} ${label.toLowerCase()}`);
-  const left = members.filter((member) => !member.state).length;
-  return h(
-    "div",
-    { class: "members", "data-key": "members" },
-    h(
-      "ol",
-      { class: "grid" },
-      members.map((member) => tile(member, rollout)),
-    ),
-    meta(...counts, left > 0 && `${left} ${rollout.finished_at ? unreached(rollout).toLowerCase() : "to go"}`),
-  );
 }

@@ -1,7 +1,7 @@
 // One run: what it did, who asked, and why it ended as it did.
 
 /** @import {Child} from "./dom.js" */
-/** @import {Page, Run, Session, Step} from "./types.js" */
+/** @import {Page, Pool, Run, Session, Step} from "./types.js" */
 
 import { get } from "./api.js";
 import { runControls } from "./controls.js";
@@ -10,18 +10,35 @@ import {
   actionOf,
   between,
   CLOUDS,
+  decision,
   duration,
   fullTime,
+  inWords,
+  isHeld,
+  isRollout,
   pageLink,
   runLink,
   runPath,
-  sentence,
   statusLine,
   targetOf,
   triggerText,
   wipeNote,
 } from "./format.js";
-import { badge, bar, card, empty, memberGrid, meta, prose, reasonLine, stateBadge, when } from "./parts.js";
+import { memberGrid } from "./members.js";
+import { alertLine, busyLine, holdLine, laterRuns, relatedRuns, waitsForBusy } from "./notes.js";
+import {
+  absenceBadge,
+  badge,
+  bar,
+  card,
+  empty,
+  meta,
+  prose,
+  reasonLine,
+  stateBadge,
+  stateLook,
+  when,
+} from "./parts.js";
 
 const PROOFS = {
   cloud_init: "the server itself showed how cloud-init fared",
@@ -35,6 +52,21 @@ const DECISIONS = {
   applied: "Resolved as applied",
   resend: "Told to resend",
   abandon: "Abandoned",
+  wait: "Told to keep waiting",
+};
+
+/** @type {Record<string, string>} A step that is done needs no label. */
+const STEP_STATES = { running: "In progress", failed: "Failed", in_doubt: "Outcome unknown" };
+
+/** @type {Record<string, [string, string]>} The colour and the words for how far cloud-init got. */
+const BOOTS = {
+  unknown: ["unknown", "The server has not answered"],
+  missing: ["failed", "The image has no cloud-init"],
+  disabled: ["failed", "cloud-init is disabled"],
+  not_started: ["unknown", "cloud-init had not started"],
+  running: ["running", "cloud-init had not finished"],
+  done: ["succeeded", "cloud-init finished"],
+  error: ["failed", "cloud-init failed"],
 };
 
 /**
@@ -53,13 +85,17 @@ function stepItem(step, run) {
     h(
       "div",
       {},
-      h("strong", { title: fullTime(step.started_at) }, step.name),
+      h(
+        "div",
+        { class: "title" },
+        h("strong", { title: fullTime(step.started_at) }, step.name),
+        step.state !== "done" && badge(step.state, STEP_STATES[step.state] ?? inWords(step.state)),
+      ),
       meta(
-        step.state !== "done" && step.state.replace("_", " "),
         step.kind === "once" && "never resent on doubt",
         retries > 0 && `${retries} ${retries === 1 ? "retry" : "retries"}`,
       ),
-      step.note && h("p", { class: "note" }, step.note),
+      step.note && h("p", { class: "note" }, prose(step.note)),
     ),
     bar([{ state: step.state, from, size: Math.max(0.01, took / whole) }]),
     h("span", { class: "took" }, duration(took)),
@@ -84,7 +120,7 @@ function evidence(run) {
   if (lines.length === 0) return null;
   return card(
     "evidence",
-    { title: "Evidence", aside: run.proof && h("span", { class: "note" }, "proof: ", h("code", {}, run.proof)) },
+    { title: "Evidence" },
     h(
       "ul",
       { class: "bullets" },
@@ -94,10 +130,12 @@ function evidence(run) {
 }
 
 /** @param {Run} run */
-function boot({ boot }) {
+function boot(run) {
+  const { boot } = run;
   if (!boot) return null;
   const said = (/** @type {string} */ title, /** @type {string} */ text) =>
-    text && h("li", {}, h("div", { class: "line" }, h("strong", {}, title)), h("pre", {}, text));
+    text &&
+    h("li", {}, h("div", { class: "line" }, h("strong", {}, title)), h("pre", { class: "log", tabindex: 0 }, text));
   const parts = [
     said("Errors", boot.errors.join("\n")),
     said("Recoverable errors", boot.warnings.join("\n")),
@@ -105,7 +143,10 @@ function boot({ boot }) {
   ].filter(Boolean);
   return card(
     "boot",
-    { title: "Boot", aside: h("span", { class: "note" }, "cloud-init: ", h("code", {}, boot.status)) },
+    {
+      title: isRollout(run) ? "Boot of the server that halted it" : "Boot",
+      aside: badge(...(BOOTS[boot.status] ?? ["unknown", inWords(boot.status)])),
+    },
     parts.length > 0 ? h("ul", { class: "items" }, parts) : empty("No error is recorded."),
   );
 }
@@ -147,7 +188,7 @@ function details(run) {
     value && h("a", { href: pageLink("history", { [filter]: value }) }, value);
   /** @type {[string, Child][]} */
   const decisions = run.decisions.map(({ what, by, at }) => [
-    DECISIONS[what] ?? sentence(what),
+    DECISIONS[what] ?? inWords(what),
     [`by ${by}, `, when(at)],
   ]);
   return card(
@@ -190,6 +231,39 @@ function fieldsCard(title, fields, note) {
 }
 
 /**
+ * @param {Run} run
+ * @param {Pool[]} pools
+ */
+function verdict(run, pools) {
+  const percent = run.state === "running" && !isHeld(run) ? run.progress?.percent : null;
+  const skipped = decision(run, "skipped");
+  return h(
+    "div",
+    { class: "verdict", id: "verdict", "data-state": absenceBadge(run) ? "absent" : stateLook(run)[0] },
+    h("p", {}, prose(statusLine(run))),
+    holdLine(run),
+    busyLine(run, pools),
+    skipped && h("p", { class: "note" }, `Skipped by ${skipped.by}. That does not halt its rollout.`),
+    run.orphaned && h("p", { class: "note" }, "No live process drives this run, and this daemon lacks its account."),
+    percent != null && bar([{ state: "running", from: 0, size: percent / 100 }]),
+  );
+}
+
+/**
+ * What the page says of other things than the run. A later run that cannot be read is still linked.
+ * @param {Run} run
+ * @returns {Promise<{later: Run[], pools: Pool[]}>}
+ */
+async function surroundings(run) {
+  /** @type {[PromiseSettledResult<Run>[], {pools: Pool[]}]} */
+  const [read, { pools }] = await Promise.all([
+    Promise.allSettled(laterRuns(run).map(({ id }) => /** @type {Promise<Run>} */ (get(runPath(id))))),
+    waitsForBusy(run) ? /** @type {Promise<{pools: Pool[]}>} */ (get("pools")) : { pools: [] },
+  ]);
+  return { later: read.flatMap((result) => (result.status === "fulfilled" ? result.value : [])), pools };
+}
+
+/**
  * @param {Session} session
  * @param {string} id
  * @returns {Page}
@@ -198,14 +272,14 @@ export function runPage(session, id) {
   return async () => {
     /** @type {Run} */
     const run = await get(runPath(id));
-    const percent = run.state === "running" ? run.progress?.percent : null;
+    const { later, pools } = await surroundings(run);
     const heading = h(
       "div",
       { class: "run heading" },
       h(
         "div",
         { class: "about" },
-        h("div", { class: "title" }, h("h1", {}, targetOf(run)), stateBadge(run)),
+        h("div", { class: "title" }, h("h1", {}, targetOf(run)), stateBadge(run), absenceBadge(run)),
         meta(
           h("code", {}, actionOf(run)),
           run.input.dry_run === true && "dry run",
@@ -213,18 +287,12 @@ export function runPage(session, id) {
           triggerText(run.trigger),
           when(run.created_at),
           run.finished_at && `took ${duration(between(run.created_at, run.finished_at))}`,
-          run.rollback_of && h("a", { href: runLink(run.rollback_of) }, "undoes an earlier run"),
         ),
         reasonLine(run),
+        alertLine(run),
+        relatedRuns(run, later),
       ),
       runControls(run, session, h("a", { class: "button", href: runLink(run.id, "diff") }, "Show diff")),
-    );
-    const verdict = h(
-      "div",
-      { class: "verdict", id: "verdict", "data-state": run.state },
-      h("p", {}, prose(statusLine(run))),
-      run.orphaned && h("p", { class: "note" }, "No live process drives this run, and this daemon lacks its account."),
-      percent != null && bar([{ state: "running", from: 0, size: percent / 100 }]),
     );
     const warnings = run.warnings.map((warning) => h("li", {}, prose(warning)));
     const main = [
@@ -244,7 +312,7 @@ export function runPage(session, id) {
       "div",
       { class: "page" },
       heading,
-      verdict,
+      verdict(run, pools),
       h("div", { class: "columns" }, h("div", { class: "stack" }, main), h("div", { class: "stack" }, side)),
     );
     return { title: targetOf(run), content, moving: !run.finished_at };

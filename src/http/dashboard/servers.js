@@ -6,7 +6,14 @@ import { h } from "./dom.js";
 import { filterChoice, filterForm } from "./filters.js";
 import { pageLink, plural, runLink } from "./format.js";
 import { badge, empty, meta, prose, table, when } from "./parts.js";
-import { askClouds, fleetChanged, knownFleet, liveRead, STANDINGS } from "./standings.js";
+import { ageLine, askClouds, knownFleet, liveRead, STANDINGS } from "./standings.js";
+
+/** @type {Partial<Record<Server["standing"], string>>} For those that call for a person. */
+const MEANINGS = {
+  drifted: "Someone else has changed it.",
+  in_doubt: "Unrepaired: a change began, and no wipe has succeeded since.",
+  gone: "It was deleted at the cloud.",
+};
 
 /** @param {string | null} revision */
 function short(revision) {
@@ -23,6 +30,7 @@ function row(server) {
       [
         h("a", { class: "target", href: pageLink("history", { server: server.server_id }) }, server.server_name),
         meta(server.account, `id ${server.server_id}`),
+        MEANINGS[server.standing] && h("p", { class: "note" }, MEANINGS[server.standing]),
       ],
       server.pool,
       short(server.reached),
@@ -71,10 +79,9 @@ function errorList(errors) {
  * @returns {Page}
  */
 export function serversPage(session, { pool, standing }) {
-  fleetChanged();
   return async () => {
-    const { servers, errors = [], problem } = knownFleet(session);
-    if (servers?.some((server) => server.standing === "changing")) fleetChanged();
+    const fleet = knownFleet(session);
+    const { servers, errors = [], problem, outdated } = fleet;
     const pools = Object.fromEntries(
       [...(servers ?? []), ...errors].flatMap(({ pool }) => (pool ? [[pool, pool]] : [])),
     );
@@ -98,12 +105,13 @@ export function serversPage(session, { pool, standing }) {
       ),
       liveControl(session),
       errorList(errors.filter((error) => !pool || error.pool === pool)),
+      ageLine(fleet),
       h(
         "section",
-        { class: "card" },
+        { class: outdated ? "card outdated" : "card" },
         shown?.length
           ? table("servers", columns, shown.map(row))
-          : empty(problem ?? (shown ? "No server matches." : "Reading the clouds…")),
+          : empty(shown ? "No server matches." : prose(problem ?? "Reading the clouds…")),
       ),
     );
     return { title: "Servers", content, moving: false };

@@ -4,12 +4,14 @@
  * @typedef {"queued" | "awaiting_approval" | "running" | "needs_attention"
  *   | "succeeded" | "skipped" | "refused" | "failed" | "cancelled"} State
  * @typedef {{kind: string, name?: string, by?: string, alert?: Alert}} Trigger
- * @typedef {{name: string | null, fingerprint: string, started_at: string}} Alert
+ * @typedef {{name: string | null, fingerprint: string, started_at: string, returned_after?: string}} Alert
  * @typedef {{name: string, kind: string, state: string, attempts: number, note: string | null,
  *   started_at: string, finished_at: string | null}} Step
  * @typedef {{status: string, errors: string[], warnings: string[], log: string}} Boot
  * @typedef {{server_id: string, server_name: string, run_id: string | null, state: State | null,
- *   changed: boolean, message: string | null, busy?: boolean}} Member
+ *   changed: boolean, message: string | null, busy?: boolean, absence?: Absence, held_until?: string,
+ *   repaired_by?: string, skipped_by?: string, stopped_by_rollout?: boolean}} Member
+ * @typedef {"certain" | "possible"} Absence
  */
 
 /**
@@ -34,6 +36,13 @@
  * @property {{message: string, percent: number | null} | null} progress
  * @property {boolean} changed
  * @property {boolean} [busy]
+ * @property {Absence} [absence]
+ * @property {string} [brief]
+ * @property {string} [held_until]
+ * @property {string} [retried_by]
+ * @property {string} [rolled_back_by]
+ * @property {string} [repaired_by]
+ * @property {boolean} [halted]
  * @property {boolean} orphaned
  * @property {boolean} cancel_requested
  * @property {Member[]} members
@@ -55,13 +64,13 @@
  * @typedef {{server_id: string, run_id: string, broken: boolean, since: string}} Slot
  * @typedef {{name: string, account: string, max_unavailable: number, unavailable: Slot[], waiting: number,
  *   recent_failures: number, breaker_failures: number, breaker_tripped: boolean, approval: boolean,
- *   window_open: boolean, window_opens_at: string | null}} Pool
+ *   window_open: boolean, window_opens_at: string | null, busy_retry_seconds?: number}} Pool
  * @typedef {"current" | "behind" | "unknown" | "in_doubt" | "drifted" | "gone" | "no_pool"
  *   | "changing"} Standing The last is our own.
  * @typedef {{pool: string | null, account: string, server_id: string, server_name: string, standing: Standing,
  *   reached: string | null, reached_at: string | null, wanted: string | null, behind_since: string | null,
  *   run_id: string | null, adopted_by?: string}} Server
- * @typedef {{servers: Server[], errors: {pool: string | null, message: string}[]}} Status
+ * @typedef {{servers: Server[], errors: {pool: string | null, message: string}[], listed_at?: string}} Status
  * @typedef {{at: string, by: string, what: string, pool: string | null, server_ids: string[],
  *   reason: string | null}} AuditEntry
  * @typedef {{name: string, pool: string, action: string, cron: string, timezone: string, next: string[],

@@ -159,7 +159,7 @@ fn a_pool_shows_its_broken_server_until_an_operator_resets_it() {
     browser.click("#pools button", "Reset");
     browser.click("dialog button", "Reset");
     daemon.wait_for_state(&next, "succeeded");
-    browser.sees("#pools", "Healthy");
+    browser.sees("#pools .badge", "1 unrepaired");
     assert_no_errors(&browser);
 }
 

@@ -1,11 +1,13 @@
 //! The dashboard on servers that are not as their pool wants them, and on the audit log.
 
+use std::time::Instant;
+
 use chrono::TimeDelta;
 use rekindle_sim::{Cloud, Fault, FaultKind};
 use serde_json::json;
 
 use super::dashboard::{assert_fits, assert_no_errors, signed_in};
-use super::{GATE, WORKERS, text};
+use super::{GATE, WORKERS, broken_rebuild, rebuild, text};
 use crate::support::browser::Browser;
 use crate::support::{Daemon, OPERATOR, Run, World, eventually, window};
 use crate::triggers::{go_down, zone_at};
@@ -15,6 +17,86 @@ const IMAGE: &str = "input = { image = 'debian-12' }\n";
 #[track_caller]
 fn sees_standing(browser: &Browser, server_id: &str, standing: &str) {
     browser.sees(&format!("tr[data-key='prod {server_id}'] .badge"), standing);
+}
+
+#[test]
+fn standings_follow_runs_and_new_input_within_15_seconds_at_no_cost_and_never_pass_for_fresh() {
+    let world = World::new();
+    let mut daemon = Daemon::start(&world, &format!("{WORKERS}{IMAGE}"));
+    let began = Instant::now();
+    let browser = signed_in(&world, &daemon, OPERATOR);
+    browser.click("nav a", "Servers");
+    sees_standing(&browser, "47", "Unknown");
+    // From here on the page's clock moves only when it is told to.
+    browser.eval("void (window.time = Date.now(), Date.now = () => window.time)");
+    let let_pass = |seconds: u32| {
+        browser.eval(&format!("window.time += {seconds}000, document.dispatchEvent(new Event('visibilitychange'))"));
+    };
+    let lists = || world.sim.ledger().requests.iter().filter(|request| request.path.ends_with("/servers")).count();
+    let before = lists();
+
+    for server_id in ["47", "48"] {
+        daemon.wait_for_state(&rebuild(&daemon, server_id), "succeeded");
+        let_pass(10);
+        sees_standing(&browser, server_id, "Current");
+    }
+    browser.sees(".age", "Standings read just now, members listed");
+    assert!((lists() - before) as u64 <= began.elapsed().as_secs() / 120, "the cloud was asked for each refresh");
+
+    daemon.config = format!("{WORKERS}input = {{ image = 'debian-13' }}");
+    daemon.restart(&world);
+    daemon.wait_until_ready();
+    let_pass(10);
+    sees_standing(&browser, "47", "Behind");
+    browser.click("nav a", "Overview");
+    browser.sees("#pools", "2 behind");
+    browser.sees("#pools .badge", "Healthy");
+
+    browser.hold("cached=true");
+    let_pass(20);
+    browser.sees("#pools .age", "Out of date: these standings were read 20 s ago");
+    assert_eq!(browser.texts("#pools .badge"), ["Not read"]);
+    browser.release();
+    browser.wait_until("the figures to be fresh", || {
+        let_pass(3);
+        browser.texts("#pools .badge") == ["Healthy"]
+    });
+    browser.click("nav a", "Servers");
+    browser.block(&["*/status*"]);
+    let_pass(3);
+    browser.sees(".age.problem", "Out of date");
+    browser.sees(".outdated", "worker-1");
+    assert_fits(&browser, "outdated");
+    assert_no_errors(&browser);
+}
+
+#[test]
+fn a_pool_that_was_reset_is_healthy_only_once_its_servers_are_repaired_and_none_is_gone() {
+    let world = World::new();
+    let pool =
+        format!("[pools.workers]\naccount = 'prod'\nserver_ids = ['47', '48', '49']\nmax_unavailable = 2\n{IMAGE}");
+    let daemon = Daemon::start(&world, &pool);
+    for server_id in ["47", "48"] {
+        broken_rebuild(&world, &daemon, server_id);
+    }
+    eventually("both slots", || daemon.get("/v1/pools")["pools"][0]["recent_failures"] == 2);
+    daemon.post("/v1/pools/workers/reset", json!({})).is(200);
+    let browser = signed_in(&world, &daemon, OPERATOR);
+    browser.sees("#pools .badge", "2 unrepaired");
+    assert_fits(&browser, "unrepaired");
+
+    for (server_id, health) in [("47", "1 unrepaired"), ("48", "Healthy")] {
+        daemon.wait_for_state(&rebuild(&daemon, server_id), "succeeded");
+        browser.sees("#pools .badge", health);
+    }
+    world.sim.delete_server("49");
+    daemon.get("/v1/status?live=true");
+    browser.sees("#pools .badge", "1 gone");
+
+    browser.block(&["*/status*"]);
+    browser.reload();
+    browser.sees("#pools .badge", "Not read");
+    assert_no_errors(&browser);
 }
 
 #[test]
@@ -53,14 +135,15 @@ fn only_a_press_asks_the_clouds_and_a_cloud_that_fails_hides_no_other_pool() {
     browser.sees("#live .problem", "edge");
     assert_fits(&browser, "standings");
 
-    // An ordinary read follows once the figures are old. It knows of the new server, and nothing of the drift.
-    let age_figures = || browser.eval("void (now => Date.now = () => now() + 130_000)(Date.now)");
+    browser.click("nav a", "Overview");
+    browser.sees("#pools [data-key=workers] .badge", "1 drifted");
+    browser.click("nav a", "Servers");
+
+    // An ordinary read knows of the new server, and nothing of the drift.
     rebuild("43");
-    age_figures();
     sees_standing(&browser, "43", "Current");
     sees_standing(&browser, "47", "Drifted");
     rebuild("47");
-    age_figures();
     sees_standing(&browser, "47", "Current");
     assert_eq!(browser.eval(live_reads), 1);
     assert_no_errors(&browser);

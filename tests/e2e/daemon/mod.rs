@@ -6,6 +6,7 @@ mod crashes;
 mod dashboard;
 mod dashboard_changes;
 mod dashboard_standings;
+mod dashboard_verdicts;
 mod hooks;
 mod lifecycle;
 mod limits;
