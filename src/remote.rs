@@ -16,7 +16,9 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 use url::Url;
 
-use crate::api::wire::{self, Client, PreviewQuery, Problem, ResolveRequest, RollbackRequest, RunRequest};
+use crate::api::wire::{
+    self, Answer, Client, PreviewQuery, Problem, ResolveRequest, RetryRequest, RollbackRequest, RunRequest,
+};
 use crate::api::{
     AccountStatus, AdoptRequest, Adoption, AuditPage, AuditQuery, Control, Diff, Error, Freeze, PoolStatus, Run,
     RunPage, RunQuery, RunStream, ScheduleStatus, Service, Status, StatusQuery, Submission, Submitted, Trigger,
@@ -234,13 +236,16 @@ impl Service for Remote {
         Ok(updates.boxed())
     }
 
-    async fn control(&self, id: &str, control: Control, _by: &str) -> Result<Run, Error> {
+    async fn answer(&self, id: &str, control: Control, question: Option<&str>, from: Trigger) -> Result<Run, Error> {
         let post = |verb| self.request(Method::POST, &["runs", id, verb]);
+        let (question, trigger) = (question.map(str::to_owned), Client::of(from.kind));
         let request = match control {
             Control::Cancel => post("cancel")?,
-            Control::Approve => post("approve")?,
-            Control::Retry => post("retry")?,
-            Control::Resolve(resolution) => post("resolve")?.json(&ResolveRequest { resolution }),
+            Control::Skip => post("skip")?,
+            Control::Dismiss => post("dismiss")?,
+            Control::Approve => post("approve")?.json(&Answer { question }),
+            Control::Retry => post("retry")?.json(&RetryRequest { answer: Answer { question }, trigger }),
+            Control::Resolve(resolution) => post("resolve")?.json(&ResolveRequest { resolution, question }),
         };
         Ok(self.exchange(request).await?.1)
     }

@@ -147,6 +147,9 @@ pub struct PoolStatus {
     /// How long a busy server is left before it is asked again. Left out unless the pool has a `busy_exit_code`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub busy_retry_seconds: Option<u64>,
+    /// Names what a reset would clear. Send it with the reset, which is then refused if that has changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub question: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -183,4 +186,7 @@ pub struct Freeze {
     pub frozen: bool,
     pub by: Option<String>,
     pub since: Option<DateTime<Utc>>,
+    /// Names this freeze. Send it when you unfreeze, which is then refused if another freeze has taken its place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub question: Option<String>,
 }

@@ -26,7 +26,7 @@ pub use fleet::{
 };
 pub use history::{RunPage, RunQuery};
 pub use rekindle_actions::{Boot, Member, Progress, Proof, State};
-pub use run::{Alert, Decision, HookOutput, Run, Step, Trigger, TriggerKind, output_text};
+pub use run::{Alert, Decision, HookOutput, Run, Step, Trigger, TriggerKind, WaitsFor, output_text};
 pub use scope::Scope;
 
 /// Why a call had no effect. Each message names the cause and the way out.
@@ -160,6 +160,8 @@ pub enum Resolution {
     Applied,
     /// The call did not take effect: send it once more.
     Resend,
+    /// The cloud's job is still going: give it `timeout` once more.
+    Wait,
     /// End the run as failed.
     Abandon,
 }
@@ -167,6 +169,10 @@ pub enum Resolution {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Control {
     Cancel,
+    /// Cancels a member that has not begun, and lets its rollout go on.
+    Skip,
+    /// Says that a rollout which halted needs no more attention.
+    Dismiss,
     Approve,
     /// Starts a new run with the same input; for a rollout, over its unfinished members.
     Retry,
@@ -192,8 +198,14 @@ pub trait Service: Send + Sync {
     /// The run as it is now and after each change. Ends with its first settled state. Following drives nothing.
     async fn follow(&self, id: &str) -> Result<RunStream, Error>;
 
-    /// Returns the run to follow, which after a retry is the new one.
-    async fn control(&self, id: &str, control: Control, by: &str) -> Result<Run, Error>;
+    /// Returns the run to follow, which after a retry is the new one. With the `question` that the person saw, it is a
+    /// [`Error::Conflict`] if the run has moved on since. A retry gets `from` as its trigger.
+    async fn answer(&self, id: &str, control: Control, question: Option<&str>, from: Trigger) -> Result<Run, Error>;
+
+    /// For a command's decision that holds whatever the run has come to.
+    async fn control(&self, id: &str, control: Control, by: &str) -> Result<Run, Error> {
+        self.answer(id, control, None, Trigger { by: Some(by.to_owned()), ..Trigger::new(TriggerKind::Cli) }).await
+    }
 
     /// Drives one unfinished run, or all, as soon as no live process does. Returns them.
     async fn resume(&self, id: Option<&str>) -> Result<Vec<Run>, Error>;

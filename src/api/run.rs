@@ -33,6 +33,25 @@ pub struct Run {
     pub proof: Option<Proof>,
     /// The verdict, or what the run is doing or waiting for.
     pub message: String,
+    /// For a run that waits for a person: `message` without the commands that it advises. Left out otherwise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub brief: Option<String>,
+    /// Names what the run now asks of a person. Send it with an approval, a resolution or a retry, which is then
+    /// refused if the run has moved on. Left out if the run asks nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub question: Option<String>,
+    /// It needs attention only because the cloud's job outlasted `timeout`, so `wait` resolves it. Left out if false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub can_keep_waiting: bool,
+    /// Those who asked for a run that awaits approval, if its pool has `self_approval = false`. Left out if empty.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub may_not_approve: Vec<String>,
+    /// What holds up a queued run. Left out if nothing does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waits_for: Option<WaitsFor>,
+    /// The freeze holds the run, or members of the rollout, and it is given up at this time. Left out otherwise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_until: Option<DateTime<Utc>>,
     /// `message` as everyone may see it, where that differs.
     #[serde(skip)]
     pub public_message: Option<String>,
@@ -54,6 +73,9 @@ pub struct Run {
     /// Its `before` hook said "not now": it waits to ask again, or was skipped for that. Left out if false.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub busy: bool,
+    /// When a busy server is next asked. Left out unless the run waits for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ask_again_at: Option<DateTime<Utc>>,
     /// Scheduled work that was left undone, since its pool's window closed. The next tick takes it up. Left out if false.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub window_closed: bool,
@@ -68,6 +90,18 @@ pub struct Run {
     /// The run that this one undoes. Left out unless it is a rollback, or a member or a retry of one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollback_of: Option<String>,
+    /// This run's own retry, which may have one in turn. Left out if there is none, and in lists of runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retried_by: Option<String>,
+    /// The rollout that undoes this run. Left out if there is none, and in lists of runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rolled_back_by: Option<String>,
+    /// A later run that has done the work of this one, so that no retry is needed. Left out in lists of runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repaired_by: Option<String>,
+    /// A rollout that halted, and that nobody has dealt with. Left out if false, and in lists of runs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub halted: bool,
     /// Only in a preview that asked for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub diff: Option<Diff>,
@@ -102,6 +136,22 @@ impl Run {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum WaitsFor {
+    Freeze,
+    Breaker,
+    Slot,
+    /// Another run on the same server.
+    Lock,
+    Window,
+    /// The time to ask a busy server again.
+    Busy,
+    /// Something that only a newer release knows.
+    #[serde(other)]
+    Other,
+}
+
 /// A value of a run's `output`, for people. In a list of texts, such as host keys, each begins a new line.
 pub fn output_text(value: &Value) -> String {
     match value {
@@ -129,7 +179,7 @@ pub enum TriggerKind {
     Schedule,
 }
 
-/// What started a run. A rollout's members carry their rollout's trigger.
+/// What started a run. A rollout's members carry their rollout's trigger, and a retry that of whoever retried.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Trigger {
     pub kind: TriggerKind,
@@ -195,7 +245,7 @@ pub struct HookOutput {
 /// Something a person did to a run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Decision {
-    /// `approved`, `cancelled`, `applied`, `resend` or `abandon`.
+    /// `approved`, `cancelled`, `skipped`, `applied`, `resend`, `wait`, `abandon` or `dismissed`.
     pub what: String,
     pub by: String,
     pub at: DateTime<Utc>,

@@ -63,6 +63,25 @@ impl Client {
 pub struct ResolveRequest {
     #[serde(rename = "as")]
     pub resolution: Resolution,
+    /// The run's `question` as you saw it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub question: Option<String>,
+}
+
+/// What a decision answers. Its routes have always taken any body or query, so other fields are no error.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+pub struct Answer {
+    /// The `question` of the run, the pool or the freeze as you saw it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub question: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+pub struct RetryRequest {
+    #[serde(flatten)]
+    pub answer: Answer,
+    /// What the new run's record names as its trigger. Default: `http`.
+    pub trigger: Option<Client>,
 }
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]

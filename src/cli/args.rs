@@ -221,6 +221,9 @@ pub enum Runs {
     /// Stop a run before its next call. A call that was sent cannot be recalled
     #[command(after_help = examples(&["rekindle runs cancel ID"]))]
     Cancel(Id),
+    /// Cancel a rollout's member that has not begun, and let the rollout go on
+    #[command(after_help = examples(&["rekindle runs skip ID"]))]
+    Skip(Id),
     /// Let a run that awaits approval start
     #[command(after_help = examples(&["rekindle runs approve ID"]))]
     Approve(Id),
@@ -282,6 +285,9 @@ pub struct Finding {
     /// The call did not take effect: send it once more
     #[arg(long)]
     resend: bool,
+    /// The cloud's job has outlasted `timeout` and is still going: wait that long again
+    #[arg(long)]
+    wait: bool,
     /// End the run as failed
     #[arg(long)]
     abandon: bool,
@@ -292,6 +298,7 @@ impl From<Finding> for Resolution {
         match finding {
             Finding { applied: true, .. } => Self::Applied,
             Finding { resend: true, .. } => Self::Resend,
+            Finding { wait: true, .. } => Self::Wait,
             Finding { .. } => Self::Abandon,
         }
     }

@@ -6,7 +6,6 @@ use super::session::{Part, Session, trigger};
 use super::text::Line;
 use super::{confirm, diff, show};
 use crate::api::{Control, Error, Resolution, Run, State};
-use crate::connect::local_user;
 
 pub async fn execute(session: &mut Session, command: Runs) -> Outcome {
     match command {
@@ -42,23 +41,10 @@ pub async fn execute(session: &mut Session, command: Runs) -> Outcome {
             session.see_through(run, Part::Watches).await
         }
         Runs::Cancel(Id { id }) => decide(session, &id, Control::Cancel).await,
+        Runs::Skip(Id { id }) => decide(session, &id, Control::Skip).await,
         Runs::Approve(Id { id }) => decide(session, &id, Control::Approve).await,
-        Runs::Retry { run: Id { id }, yes } => {
-            confirm_wipe(session, &id, yes, |state| state.is_final()).await?;
-            let run = session.start(async |service| service.control(&id, Control::Retry, &local_user()).await).await?;
-            session.see_through(run, Part::Started).await
-        }
-        Runs::Resolve { run: Id { id }, finding, yes } => {
-            let resolution = Resolution::from(finding);
-            confirm_wipe(session, &id, yes || resolution != Resolution::Resend, |state| state == State::NeedsAttention)
-                .await?;
-            if resolution == Resolution::Abandon && !yes && confirm::can_ask() {
-                confirm_abandon(session, &id).await?;
-            }
-            let resolve = Control::Resolve(resolution);
-            let run = session.start(async |service| service.control(&id, resolve, &local_user()).await).await?;
-            session.see_through(run, Part::Joined).await
-        }
+        Runs::Retry { run: Id { id }, yes } => retry(session, &id, yes).await,
+        Runs::Resolve { run: Id { id }, finding, yes } => resolve(session, &id, finding.into(), yes).await,
         Runs::Resume { id: Some(id) } => {
             session.call(async |service| service.resume(Some(&id)).await).await?;
             let run = read(session, &id).await?;
@@ -90,10 +76,46 @@ async fn roll_back(session: &mut Session, id: &str, reason: Option<String>, yes:
     session.see_through(run, Part::Started).await
 }
 
+/// Retries the latest try, unless that is unfinished or has left nothing to do.
+async fn retry(session: &mut Session, id: &str, yes: bool) -> Outcome {
+    let mut run = read(session, id).await?;
+    while let Some(later) = &run.retried_by {
+        note(format!("Run {} has been retried already, by run {later}.", run.id));
+        run = read(session, later).await?;
+        if run.question.is_none() || !run.state.is_final() {
+            session.start(async |service| service.resume(Some(&run.id)).await).await?;
+            return session.see_through(run, Part::Joined).await;
+        }
+    }
+    if !yes && run.state.is_final() {
+        confirm_wipe(session, &run).await?;
+    }
+    let retry = answer(session, &run, Control::Retry).await?;
+    session.see_through(retry, Part::Started).await
+}
+
+async fn resolve(session: &mut Session, id: &str, resolution: Resolution, yes: bool) -> Outcome {
+    let run = read(session, id).await?;
+    match resolution {
+        Resolution::Resend if !yes && run.state == State::NeedsAttention => confirm_wipe(session, &run).await?,
+        Resolution::Abandon if !yes => confirm_abandon(session, &run).await?,
+        _ => {}
+    }
+    let resolved = answer(session, &run, Control::Resolve(resolution)).await?;
+    session.see_through(resolved, Part::Joined).await
+}
+
+/// Decides about the run as it was `seen`, however long the person took to confirm.
+async fn answer(session: &mut Session, seen: &Run, control: Control) -> Result<Run, Failure> {
+    session.start(async |service| service.answer(&seen.id, control, seen.question.as_deref(), trigger()).await).await
+}
+
 /// The command's job is the decision, so it exits 0 once that is recorded, whatever becomes of the run.
 async fn decide(session: &mut Session, id: &str, control: Control) -> Outcome {
-    let run = session.call(async |service| service.control(id, control, &local_user()).await).await?;
+    let question = if control == Control::Approve { read(session, id).await?.question } else { None };
+    let run = session.call(async |service| service.answer(id, control, question.as_deref(), trigger()).await).await?;
     let said = match control {
+        Control::Skip => format!("Run {id} is skipped, and its rollout goes on without this server."),
         Control::Cancel if run.state.is_final() => format!("Run {id} is {}.", run.state),
         Control::Cancel if run.absence.is_some() => {
             format!("{}. Run {id} goes on until a server is back.", run.message)
@@ -101,34 +123,38 @@ async fn decide(session: &mut Session, id: &str, control: Control) -> Outcome {
         Control::Cancel => format!("Run {id} will stop before its next call. A call that was sent cannot be recalled."),
         _ => format!("Run {id} is approved."),
     };
+    let rollout = run.parent.as_ref().filter(|_| control == Control::Cancel && !run.changed && !run.busy);
+    let rollout = rollout.map(|id| {
+        Line::from(format!(
+            "That counts against `max_failures` of rollout {id}, and may halt it. `rekindle runs skip` would not."
+        ))
+    });
     let hint = if run.orphaned { show::next_steps(&run) } else { Vec::new() };
-    session.output.result(&run, || [vec![Line::from(said)], hint].concat())?;
+    session.output.result(&run, || [Line::from(said)].into_iter().chain(rollout).chain(hint).collect())?;
     Ok(Exit::Done)
 }
 
-/// Naming a run is itself a decision about it, so only a terminal asks again. A state that `fits` rules out is left
-/// for the service to refuse.
-async fn confirm_wipe(session: &mut Session, id: &str, yes: bool, fits: impl Fn(State) -> bool) -> Result<(), Failure> {
-    if yes || !confirm::can_ask() {
-        return Ok(());
-    }
-    let mut run = read(session, id).await?;
+/// Naming a run is itself a decision about it, so only a terminal asks again.
+async fn confirm_wipe(session: &mut Session, run: &Run) -> Result<(), Failure> {
     let action = run.input.get("action").and_then(|name| name.as_str()).unwrap_or(&run.action);
     let harmless = rekindle_actions::find(action).is_ok_and(|action| !action.wipes);
-    if harmless || !fits(run.state) || run.input.get("dry_run").is_some_and(|dry| dry == true) {
+    if !confirm::can_ask() || harmless || run.input.get("dry_run").is_some_and(|dry| dry == true) {
         return Ok(());
     }
-    run.members.retain(|member| !member.is_done());
-    if run.is_done() && run.members.is_empty() {
+    let mut left = run.clone();
+    left.members.retain(|member| !member.is_done() && member.repaired_by.is_none());
+    let has_nothing_left =
+        if run.members.is_empty() { run.is_done() || run.repaired_by.is_some() } else { left.members.is_empty() };
+    // The service says why there is nothing to do.
+    if has_nothing_left {
         return Ok(());
     }
-    confirm::erase(session, &run, &confirm::servers(&run)).await
+    confirm::erase(session, &left, &confirm::servers(&left)).await
 }
 
 /// The run of a deleted server holds the only record of it.
-async fn confirm_abandon(session: &mut Session, id: &str) -> Result<(), Failure> {
-    let run = read(session, id).await?;
-    if run.absence.is_none() {
+async fn confirm_abandon(session: &mut Session, run: &Run) -> Result<(), Failure> {
+    if run.absence.is_none() || !confirm::can_ask() {
         return Ok(());
     }
     note(&run.message);

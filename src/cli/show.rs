@@ -78,6 +78,11 @@ pub fn next_steps(run: &Run) -> Vec<Line> {
             ("To make the server:", format!("rekindle runs resolve {id} --resend")),
             ("If the last call took effect:", format!("rekindle runs resolve {id} --applied")),
         ],
+        State::NeedsAttention if run.can_keep_waiting => vec![
+            ("To give the cloud more time:", format!("rekindle runs resolve {id} --wait")),
+            ("If it has taken effect:", format!("rekindle runs resolve {id} --applied")),
+            ("To give up:", format!("rekindle runs resolve {id} --abandon")),
+        ],
         State::NeedsAttention => vec![
             ("If it took effect:", format!("rekindle runs resolve {id} --applied")),
             ("If it did not:", format!("rekindle runs resolve {id} --resend")),
@@ -164,7 +169,10 @@ fn facts(run: &Run) -> Vec<Line> {
         ("reason", run.reason.clone()),
         ("rollout", run.parent.clone()),
         ("retry of", run.retry_of.clone()),
+        ("retried by", run.retried_by.clone()),
+        ("repaired by", run.repaired_by.clone()),
         ("rollback of", run.rollback_of.clone()),
+        ("rolled back by", run.rolled_back_by.clone()),
         ("revision", run.revision.clone()),
         ("proof", run.proof.map(text::word)),
         ("created", Some(text::time(run.created_at))),
@@ -180,7 +188,9 @@ fn member_row(one: &Member) -> Vec<Line> {
         (None, Some(false)) => Line::new(Tone::Faint, "unchanged"),
         (None, None) => Line::new(Tone::Faint, "untouched"),
     };
-    vec![member(one).into(), state, or_dash(one.run_id.as_ref()), one.message.as_deref().unwrap_or_default().into()]
+    let note =
+        one.repaired_by.as_ref().map(|by| format!("repaired since, by run {by}")).or_else(|| one.message.clone());
+    vec![member(one).into(), state, or_dash(one.run_id.as_ref()), note.unwrap_or_default().into()]
 }
 
 fn step_row(step: &Step) -> Vec<Line> {

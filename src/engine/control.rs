@@ -8,7 +8,7 @@ use futures::StreamExt;
 use super::cleanup::Cleanup;
 use super::follow::Follower;
 use super::live_config::LiveConfig;
-use super::model::run::{Event, Rejection};
+use super::model::run::{Event, Rejection, decisions};
 use super::model::self_approval::forbidding_pool;
 use super::model::{Run, RunId, Time};
 use super::node::{Active, Ownership};
@@ -31,7 +31,7 @@ pub struct Controls {
 }
 
 impl Controls {
-    pub async fn approve(&self, run: &Run, by: &str) -> Result<Run, Error> {
+    pub async fn approve(&self, run: &Run, question: Option<&str>, by: &str) -> Result<Run, Error> {
         let (id, config) = (&run.id, self.config.get());
         let registry = self.pools.registry().await;
         // Only a process that has the run's pool can do without the registry.
@@ -44,12 +44,24 @@ impl Controls {
             ))),
             None => run.apply(Event::Approve { by: by.to_owned() }, self.clock.now()).map_err(|why| conflict(id, &why)),
         };
-        self.record(id, "approved", by, approve).await
+        self.record(id, "approved", question, by, approve).await
     }
 
     /// With `only_if_waiting`, a run that is at work is left to finish, and that is a [`Error::Conflict`].
     pub async fn cancel(&self, id: &RunId, by: &str, only_if_waiting: bool) -> Result<Run, Error> {
-        let run = self.decide(id, "cancelled", by, Event::Cancel { by: by.to_owned(), only_if_waiting }).await?;
+        self.stop(id, "cancelled", by, Event::Cancel { by: by.to_owned(), only_if_waiting }).await
+    }
+
+    pub async fn skip(&self, id: &RunId, by: &str) -> Result<Run, Error> {
+        self.stop(id, "skipped", by, Event::Skip { by: by.to_owned() }).await
+    }
+
+    pub async fn dismiss(&self, id: &RunId, by: &str) -> Result<Run, Error> {
+        self.decide(id, "dismissed", None, by, Event::Dismiss { by: by.to_owned() }).await
+    }
+
+    async fn stop(&self, id: &RunId, decision: &str, by: &str, event: Event) -> Result<Run, Error> {
+        let run = self.decide(id, decision, None, by, event).await?;
         if !run.changed() {
             // Without its account this process cannot end a rollout, but the request stands.
             self.ownership.want(&run).await.ok();
@@ -57,14 +69,20 @@ impl Controls {
         Ok(run)
     }
 
-    pub async fn resolve(&self, run: &Run, resolution: Resolution, by: &str) -> Result<Run, Error> {
+    pub async fn resolve(
+        &self,
+        run: &Run,
+        resolution: Resolution,
+        question: Option<&str>,
+        by: &str,
+    ) -> Result<Run, Error> {
         let settings = self.ownership.require_settings(run);
         if resolution != Resolution::Abandon && run.state() == State::NeedsAttention {
             settings.clone()?;
         }
         let stranded = settings.is_err() && self.ownership.is_left_alone(run).await;
-        let run =
-            self.decide(&run.id, "resolved", by, Event::Resolve { by: by.to_owned(), resolution, stranded }).await?;
+        let resolve = Event::Resolve { by: by.to_owned(), resolution, stranded };
+        let run = self.decide(&run.id, "resolved", question, by, resolve).await?;
         self.ownership.want(&run).await?;
         Ok(run)
     }
@@ -114,19 +132,29 @@ impl Controls {
         self.open_runs.nudge(id).await
     }
 
-    async fn decide(&self, id: &RunId, decision: &str, by: &str, event: Event) -> Result<Run, Error> {
+    async fn decide(
+        &self,
+        id: &RunId,
+        decision: &str,
+        question: Option<&str>,
+        by: &str,
+        event: Event,
+    ) -> Result<Run, Error> {
         let apply = |run: &mut Run| run.apply(event.clone(), self.clock.now()).map_err(|why| conflict(id, &why));
-        self.record(id, decision, by, apply).await
+        self.record(id, decision, question, by, apply).await
     }
 
     async fn record(
         &self,
         id: &RunId,
         decision: &str,
+        question: Option<&str>,
         by: &str,
-        apply: impl FnMut(&mut Run) -> Result<(), Error>,
+        mut apply: impl FnMut(&mut Run) -> Result<(), Error>,
     ) -> Result<Run, Error> {
-        let run = self.runs.update(id, apply).await??;
+        // Within the write, so that no other decision comes between the check and this one.
+        let run =
+            self.runs.update(id, |run| decisions::refuse_stale(run, question).and_then(|()| apply(run))).await??;
         tracing::info!(run_id = &**id, by, decision, "decision recorded");
         self.nudge(id).await?;
         Ok(run)

@@ -31,6 +31,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
+use futures::future::try_join_all;
 use rekindle_actions::Account;
 use secrecy::ExposeSecret;
 use tokio::sync::{broadcast, watch};
@@ -199,6 +200,34 @@ impl Engine {
         self.0.overrides.forget_server(id, by).await
     }
 
+    /// The rollouts that halted and that nobody has dealt with, newest first.
+    pub async fn halted(&self) -> Result<Vec<Run>, Error> {
+        let failed =
+            RunQuery { action: Some("server_rollout".into()), state: Some(State::Failed), ..RunQuery::default() };
+        let (mut ids, mut cursor) = (Vec::new(), None);
+        loop {
+            let page = self.0.views.runs.page(RunQuery { cursor, ..failed.clone() }).await?;
+            ids.extend(page.runs.iter().map(|run| run.id.as_str().into()));
+            cursor = page.next;
+            if cursor.is_none() {
+                return self.0.views.run.halted(ids).await;
+            }
+        }
+    }
+
+    /// With the `question` of the freeze that the person saw, no other is lifted.
+    pub async fn unfreeze_as_seen(&self, question: Option<&str>, by: &str) -> Result<Freeze, Error> {
+        self.scope().require_fleet("the freeze")?;
+        self.0.overrides.unfreeze(question, by).await
+    }
+
+    /// With the `question` of the pool as the person saw it, no failure is cleared unseen.
+    pub async fn reset_pool_as_seen(&self, name: &str, question: Option<&str>, by: &str) -> Result<PoolStatus, Error> {
+        self.0.overrides.reset(&*self.pool_to_act_on(name)?, question, by).await?;
+        let status = self.pools().await?.into_iter().find(|pool| pool.name == name);
+        status.ok_or_else(|| Error::NotFound(format!("pool {name} has just left the config")))
+    }
+
     /// Carries out a dry run without storing it.
     async fn check(&self, new: NewRun, with_diff: bool) -> Result<Run, Error> {
         let NewRun { run, request, .. } = new;
@@ -268,25 +297,30 @@ impl Service for Engine {
     }
 
     async fn run(&self, id: &str) -> Result<Run, Error> {
-        Ok(self.0.base.ownership.view(&self.0.base.tables.runs.get(&id.into()).await?).await)
+        self.0.views.run.whole(&id.into()).await
     }
 
     async fn runs(&self, query: RunQuery) -> Result<RunPage, Error> {
-        self.0.views.runs.page(query).await
+        let page = self.0.views.runs.page(query).await?;
+        let runs = try_join_all(page.runs.into_iter().map(|run| self.0.views.run.listed(run))).await?;
+        Ok(RunPage { runs, ..page })
     }
 
     async fn follow(&self, id: &str) -> Result<RunStream, Error> {
         self.0.work.follower.views(&id.into()).await
     }
 
-    async fn control(&self, id: &str, control: Control, by: &str) -> Result<Run, Error> {
+    async fn answer(&self, id: &str, control: Control, question: Option<&str>, from: Trigger) -> Result<Run, Error> {
         let controls = &self.0.work.controls;
         let run = self.run_to_act_on(id).await?;
+        let by = &from.by.clone().unwrap_or_default();
         let run = match control {
-            Control::Retry => self.0.work.retries.retry(run, by, self.scope()).await?,
-            Control::Approve => controls.approve(&run, by).await?,
+            Control::Retry => self.0.work.retries.retry(run, question, from, self.scope()).await?,
+            Control::Approve => controls.approve(&run, question, by).await?,
             Control::Cancel => controls.cancel(&run.id, by, false).await?,
-            Control::Resolve(resolution) => controls.resolve(&run, resolution, by).await?,
+            Control::Skip => controls.skip(&run.id, by).await?,
+            Control::Dismiss => controls.dismiss(&run.id, by).await?,
+            Control::Resolve(resolution) => controls.resolve(&run, resolution, question, by).await?,
         };
         controls.reply(run).await
     }
@@ -337,9 +371,7 @@ impl Service for Engine {
     }
 
     async fn reset_pool(&self, name: &str, by: &str) -> Result<PoolStatus, Error> {
-        self.0.overrides.reset(&*self.pool_to_act_on(name)?, by).await?;
-        let status = self.pools().await?.into_iter().find(|pool| pool.name == name);
-        status.ok_or_else(|| Error::NotFound(format!("pool {name} has just left the config")))
+        self.reset_pool_as_seen(name, None, by).await
     }
 
     async fn schedules(&self) -> Result<Vec<ScheduleStatus>, Error> {
@@ -356,7 +388,7 @@ impl Service for Engine {
 
     async fn set_freeze(&self, frozen: bool, by: &str) -> Result<Freeze, Error> {
         self.scope().require_fleet("the freeze")?;
-        if frozen { self.0.overrides.freeze(by).await } else { self.0.overrides.unfreeze(by).await }
+        if frozen { self.0.overrides.freeze(by).await } else { self.0.overrides.unfreeze(None, by).await }
     }
 
     async fn close(&self) {

@@ -31,15 +31,29 @@ impl Overrides {
         Ok(freeze)
     }
 
-    pub async fn unfreeze(&self, by: &str) -> Result<Freeze, Error> {
+    /// `question` is the freeze's, as the person saw it.
+    pub async fn unfreeze(&self, question: Option<&str>, by: &str) -> Result<Freeze, Error> {
+        if question.is_some() && question != self.freeze.get().await?.question.as_deref() {
+            return Err(Error::Conflict(
+                "the freeze that you saw has been lifted since, so nothing was done; look again".into(),
+            ));
+        }
         let entry = self.entry(Act::Unfreeze, by);
         self.audit.add(&entry).await?;
         self.freeze.set(false, by, entry.at).await
     }
 
-    pub async fn reset(&self, pool: &Pool, by: &str) -> Result<(), Error> {
-        let slots = self.slots.state(pool).await?.slots;
-        let server_ids = slots.into_iter().filter(|(_, slot)| slot.condition != Condition::Held).map(|(id, _)| id);
+    /// `question` is the pool's, as the person saw it.
+    pub async fn reset(&self, pool: &Pool, question: Option<&str>, by: &str) -> Result<(), Error> {
+        let state = self.slots.state(pool).await?;
+        if question.is_some_and(|question| question != state.question()) {
+            return Err(Error::Conflict(format!(
+                "the failures of pool {} have changed since you looked, so nothing was reset; look again",
+                pool.name
+            )));
+        }
+        let server_ids =
+            state.slots.into_iter().filter(|(_, slot)| slot.condition != Condition::Held).map(|(id, _)| id);
         let entry = self.entry(Act::Reset, by);
         self.audit
             .add(&AuditEntry { pool: Some(pool.name.clone()), server_ids: server_ids.collect(), ..entry })

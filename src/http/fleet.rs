@@ -13,8 +13,9 @@ use serde_json::Value;
 
 use super::App;
 use super::auth::Caller;
-use super::problem::{self, Reply, parse_if_given};
-use crate::api::wire::{Accounts, Pools, Problem, Schedules};
+use super::problem::{self, Reply, parse_if_given, parse_if_object};
+use super::runs::ANSWER;
+use crate::api::wire::{Accounts, Answer, Pools, Problem, Schedules};
 use crate::api::{AdoptRequest, Adoption, AuditPage, AuditQuery, Freeze, PoolStatus, Service, Status, StatusQuery};
 
 pub const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -78,8 +79,14 @@ pub async fn pools(app: App) -> Reply<Pools> {
     Ok(Json(Pools { pools: app.engine.pools().await? }))
 }
 
-pub async fn reset_pool(app: App, Extension(caller): Extension<Caller>, Path(name): Path<String>) -> Reply<PoolStatus> {
-    Ok(Json(app.engine.reset_pool(&name, &caller.name).await?))
+pub async fn reset_pool(
+    app: App,
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<String>,
+    body: Bytes,
+) -> Reply<PoolStatus> {
+    let Answer { question } = parse_if_object(&body, ANSWER)?;
+    Ok(Json(app.engine.reset_pool_as_seen(&name, question.as_deref(), &caller.name).await?))
 }
 
 pub async fn schedules(app: App) -> Reply<Schedules> {
@@ -98,8 +105,12 @@ pub async fn freeze(app: App, Extension(caller): Extension<Caller>) -> Reply<Fre
     Ok(Json(app.engine.set_freeze(true, &caller.name).await?))
 }
 
-pub async fn unfreeze(app: App, Extension(caller): Extension<Caller>) -> Reply<Freeze> {
-    Ok(Json(app.engine.set_freeze(false, &caller.name).await?))
+pub async fn unfreeze(
+    app: App,
+    Extension(caller): Extension<Caller>,
+    query: Result<Query<Answer>, QueryRejection>,
+) -> Reply<Freeze> {
+    Ok(Json(app.engine.unfreeze_as_seen(problem::query(query)?.question.as_deref(), &caller.name).await?))
 }
 
 pub async fn alive() -> Json<Health> {

@@ -43,6 +43,11 @@ pub fn parse_if_given<T: DeserializeOwned + Default>(body: &[u8], shape: &str) -
     if body.trim_ascii().is_empty() { Ok(T::default()) } else { parse(body, shape) }
 }
 
+/// For a route that took any body before it had a use for one. Only a JSON object is read.
+pub fn parse_if_object<T: DeserializeOwned + Default>(body: &[u8], shape: &str) -> Result<T, Problem> {
+    if body.trim_ascii_start().starts_with(b"{") { parse(body, shape) } else { Ok(T::default()) }
+}
+
 pub fn query<T>(query: Result<Query<T>, QueryRejection>) -> Result<T, Problem> {
     query.map(|Query(query)| query).map_err(|rejection| bad_request(rejection.body_text()))
 }

@@ -11,8 +11,8 @@ use super::auth::{Caller, WEBHOOKS, needs_token};
 use super::fleet::{self, Actions, Health};
 use super::{App, openapi, runs};
 use crate::api::wire::{
-    Accounts, LARGEST_BODY_WITH_SERVERS, Pools, PreviewQuery, ResolveRequest, RollbackRequest, RunRequest, Runs,
-    Schedules,
+    Accounts, Answer, LARGEST_BODY_WITH_SERVERS, Pools, PreviewQuery, ResolveRequest, RetryRequest, RollbackRequest,
+    RunRequest, Runs, Schedules,
 };
 use crate::api::{
     AdoptRequest, Adoption, AuditPage, AuditQuery, Diff, Freeze, PoolStatus, Run, RunPage, RunQuery, Status,
@@ -30,6 +30,9 @@ pub fn all() -> Vec<Route> {
             .named("listRuns", "List runs, newest first")
             .filters::<RunQuery>()
             .gives::<RunPage>(),
+        Route::get("/v1/halted", runs::halted)
+            .named("listHaltedRollouts", "List the rollouts that halted and that nobody has dealt with, newest first")
+            .gives::<Runs>(),
         Route::get("/v1/runs/{id}", runs::show).named("getRun", "Show a run").gives::<Run>(),
         Route::get("/v1/runs/{id}/events", runs::events)
             .named("followRun", "Stream a run as `run` events until it is final or needs attention")
@@ -40,11 +43,19 @@ pub fn all() -> Vec<Route> {
         Route::post("/v1/runs/{id}/cancel", runs::cancel)
             .named("cancelRun", "Stop a run before its next call to the cloud")
             .gives::<Run>(),
+        Route::post("/v1/runs/{id}/skip", runs::skip)
+            .named("skipMember", "Cancel a member that has not begun, and let its rollout go on")
+            .gives::<Run>(),
+        Route::post("/v1/runs/{id}/dismiss", runs::dismiss)
+            .named("dismissRollout", "Say that a rollout which halted needs no more attention")
+            .gives::<Run>(),
         Route::post("/v1/runs/{id}/approve", runs::approve)
             .named("approveRun", "Let a run that awaits approval start")
+            .may_take::<Answer>()
             .gives::<Run>(),
         Route::post("/v1/runs/{id}/retry", runs::retry)
             .named("retryRun", "Start a new run with the same input, and give that run")
+            .may_take::<RetryRequest>()
             .gives::<Run>(),
         Route::post("/v1/runs/{id}/rollback/preview", runs::rollback_diff)
             .named("previewRollback", "Show what a rollback would change, or why there can be none")
@@ -79,6 +90,7 @@ pub fn all() -> Vec<Route> {
         Route::get("/v1/pools", fleet::pools).named("listPools", "Show each pool's limits in use").gives::<Pools>(),
         Route::post("/v1/pools/{name}/reset", fleet::reset_pool)
             .named("resetPool", "Clear a pool's breaker and the slots of its broken servers")
+            .may_take::<Answer>()
             .gives::<PoolStatus>(),
         Route::post("/v1/pools/{name}/adopt", fleet::adopt)
             .named("adoptServers", "Record that a pool's members already run its input")
@@ -96,7 +108,10 @@ pub fn all() -> Vec<Route> {
             .gives::<Accounts>(),
         Route::get("/v1/freeze", fleet::frozen).named("getFreeze", "Show whether wipes are frozen").gives::<Freeze>(),
         Route::put("/v1/freeze", fleet::freeze).named("freeze", "Stop all new wipes").gives::<Freeze>(),
-        Route::delete("/v1/freeze", fleet::unfreeze).named("unfreeze", "Allow wipes again").gives::<Freeze>(),
+        Route::delete("/v1/freeze", fleet::unfreeze)
+            .named("unfreeze", "Allow wipes again")
+            .filters::<Answer>()
+            .gives::<Freeze>(),
         Route::get("/v1/actions", fleet::actions)
             .named("listActions", "List the actions, each with the schema of its input")
             .gives::<Actions>(),

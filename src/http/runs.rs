@@ -14,15 +14,17 @@ use serde_json::json;
 
 use super::App;
 use super::auth::Caller;
-use super::problem::{self, Reply, bad_request, parse, parse_if_given};
+use super::problem::{self, Reply, bad_request, parse, parse_if_given, parse_if_object};
 use crate::api::wire::{
-    Client, IDEMPOTENCY_KEY, LARGEST_BODY, PreviewQuery, Problem, ResolveRequest, RollbackRequest, RunRequest, Runs,
-    TOO_LARGE,
+    Answer, Client, IDEMPOTENCY_KEY, LARGEST_BODY, PreviewQuery, Problem, ResolveRequest, RetryRequest,
+    RollbackRequest, RunRequest, Runs, TOO_LARGE,
 };
 use crate::api::{Control, Diff, Run, RunPage, RunQuery, Service, Submission, Submitted, Trigger};
 use crate::trigger::webhook;
 
 type Who = Extension<Caller>;
+
+pub const ANSWER: &str = r#"nothing, or {"question": "TEXT"}"#;
 
 fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, Problem> {
     let Some(key) = headers.get(IDEMPOTENCY_KEY) else { return Ok(None) };
@@ -90,6 +92,10 @@ pub async fn list(app: App, Extension(caller): Who, query: Result<Query<RunQuery
     Ok(Json(RunPage { runs: runs.into_iter().map(|run| caller.view(run)).collect(), next, unreadable }))
 }
 
+pub async fn halted(app: App, Extension(caller): Who) -> Reply<Runs> {
+    Ok(Json(Runs { runs: app.engine.halted().await?.into_iter().map(|run| caller.view(run)).collect() }))
+}
+
 pub async fn show(app: App, Extension(caller): Who, Path(id): Path<String>) -> Reply<Run> {
     Ok(Json(caller.view(app.engine.run(&id).await?)))
 }
@@ -121,12 +127,23 @@ pub async fn cancel(app: App, Extension(caller): Who, Path(id): Path<String>) ->
     Ok(Json(app.engine.control(&id, Control::Cancel, &caller.name).await?))
 }
 
-pub async fn approve(app: App, Extension(caller): Who, Path(id): Path<String>) -> Reply<Run> {
-    Ok(Json(app.engine.control(&id, Control::Approve, &caller.name).await?))
+pub async fn skip(app: App, Extension(caller): Who, Path(id): Path<String>) -> Reply<Run> {
+    Ok(Json(app.engine.control(&id, Control::Skip, &caller.name).await?))
 }
 
-pub async fn retry(app: App, Extension(caller): Who, Path(id): Path<String>) -> Reply<Run> {
-    Ok(Json(caller.view(app.engine.control(&id, Control::Retry, &caller.name).await?)))
+pub async fn dismiss(app: App, Extension(caller): Who, Path(id): Path<String>) -> Reply<Run> {
+    Ok(Json(app.engine.control(&id, Control::Dismiss, &caller.name).await?))
+}
+
+pub async fn approve(app: App, Extension(caller): Who, Path(id): Path<String>, body: Bytes) -> Reply<Run> {
+    let Answer { question } = parse_if_object(&body, ANSWER)?;
+    Ok(Json(app.engine.answer(&id, Control::Approve, question.as_deref(), trigger_of(&caller, None)).await?))
+}
+
+pub async fn retry(app: App, Extension(caller): Who, Path(id): Path<String>, body: Bytes) -> Reply<Run> {
+    let RetryRequest { answer, trigger } = parse_if_object(&body, ANSWER)?;
+    let run = app.engine.answer(&id, Control::Retry, answer.question.as_deref(), trigger_of(&caller, trigger)).await?;
+    Ok(Json(caller.view(run)))
 }
 
 pub async fn diff(app: App, Path(id): Path<String>) -> Reply<Diff> {
@@ -143,8 +160,10 @@ pub async fn rollback(app: App, Extension(caller): Who, Path(id): Path<String>, 
 }
 
 pub async fn resolve(app: App, Extension(caller): Who, Path(id): Path<String>, body: Bytes) -> Reply<Run> {
-    let ResolveRequest { resolution } = parse(&body, r#"{"as": "applied"}, {"as": "resend"} or {"as": "abandon"}"#)?;
-    Ok(Json(app.engine.control(&id, Control::Resolve(resolution), &caller.name).await?))
+    let shape = r#"{"as": "applied"}, {"as": "resend"}, {"as": "wait"} or {"as": "abandon"}, and at most a "question""#;
+    let ResolveRequest { resolution, question } = parse(&body, shape)?;
+    let resolve = Control::Resolve(resolution);
+    Ok(Json(app.engine.answer(&id, resolve, question.as_deref(), trigger_of(&caller, None)).await?))
 }
 
 pub async fn resume_one(app: App, Path(id): Path<String>) -> Reply<Runs> {

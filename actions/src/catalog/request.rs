@@ -163,6 +163,11 @@ impl Request {
         &self.given.wanted.build
     }
 
+    /// As [`Self::build`], but a rollout may give each server its own.
+    pub fn build_of(&self, server_id: &str) -> &Build {
+        self.rollout().map_or(self.build(), |rollout| rollout.build_of(server_id))
+    }
+
     /// What the request gives a server to run.
     pub fn setup(&self) -> Setup {
         let digests = self.secrets_to_keep().into_iter().map(|(field, (digest, _))| (field, digest));

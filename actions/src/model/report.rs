@@ -1,5 +1,6 @@
 //! What a run tells the people who watch it.
 
+use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumCount, IntoStaticStr, VariantArray};
@@ -131,6 +132,18 @@ pub struct Member {
     /// Left out unless the member's run has deleted the server, or may have, and has seen none run in its place.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub absence: Option<Absence>,
+    /// The freeze holds the member, which is given up at this time. It stays once that has happened. Left out otherwise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_until: Option<DateTime<Utc>>,
+    /// Who cancelled the member and let the rollout go on without it. Left out otherwise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skipped_by: Option<String>,
+    /// It was cancelled before it began, only because its rollout stopped. Left out if false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stopped_by_rollout: bool,
+    /// A later run that has done this member's work, so that a retry spares the server. Left out in lists of runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repaired_by: Option<String>,
     /// In a dry run: whether the real run would write.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub would_change: Option<bool>,

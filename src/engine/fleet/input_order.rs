@@ -44,7 +44,7 @@ impl InputOrder {
 
     /// A run of an earlier release has no place in the sequence, so its clock's time stands in. A retry's input is as
     /// old as the run that it repeats, and a member's as old as its rollout.
-    async fn asked_at(&self, run: &Run) -> Result<Time, Error> {
+    pub(super) async fn asked_at(&self, run: &Run) -> Result<Time, Error> {
         if let Some(asked_at) = run.request.asked_at {
             return Ok(asked_at);
         }

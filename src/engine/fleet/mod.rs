@@ -3,6 +3,7 @@
 mod accounts;
 mod changes;
 mod input_order;
+mod later_runs;
 mod member_lists;
 mod membership;
 mod revisions;
@@ -11,6 +12,7 @@ mod slots;
 pub use self::accounts::Accounts;
 pub use self::changes::Changes;
 pub use self::input_order::InputOrder;
+pub use self::later_runs::{LaterRuns, Rebuild};
 pub use self::member_lists::{List, MemberLists};
 pub use self::membership::Membership;
 pub use self::revisions::Revisions;

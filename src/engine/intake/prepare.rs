@@ -111,6 +111,7 @@ impl Preparer {
             server_ip: submission.server_ip,
             parent: None,
             retry_of: None,
+            first_trigger: None,
             created_at: now,
             published_at: submission.published_at.map_or(now, |published| published.min(now)),
             start_within: request.start_within(),

@@ -3,12 +3,13 @@
 
 use std::sync::Arc;
 
-use super::{Intake, Preparer};
+use rekindle_actions::Request;
 use serde_json::{Map, Value};
 
-use crate::api::{Error, Scope, State};
-use crate::engine::fleet::InputOrder;
-use crate::engine::model::run::Rollback;
+use super::{Intake, Preparer};
+use crate::api::{Error, Member, Scope, State, Trigger};
+use crate::engine::fleet::{InputOrder, LaterRuns};
+use crate::engine::model::run::{Rollback, decisions};
 use crate::engine::model::{Run, RunId, ServerKey};
 use crate::engine::node::Ownership;
 use crate::engine::tables::{Runs, Secrets, Servers};
@@ -18,28 +19,44 @@ pub struct Retries {
     pub secrets: Secrets,
     pub servers: Servers,
     pub input_order: InputOrder,
+    pub later_runs: LaterRuns,
     pub ownership: Arc<Ownership>,
     pub preparer: Preparer,
     pub intake: Arc<Intake>,
 }
 
 impl Retries {
-    pub async fn retry(&self, mut run: Run, by: &str, scope: &Scope) -> Result<Run, Error> {
-        while let Some(later) = self.runs.find(&run.id.retry()).await? {
+    /// `question` is the run's, as whoever retries saw it.
+    pub async fn retry(
+        &self,
+        mut run: Run,
+        question: Option<&str>,
+        from: Trigger,
+        scope: &Scope,
+    ) -> Result<Run, Error> {
+        for later in self.later_runs.retries(&run.id).await? {
+            if question.is_some() {
+                return Err(Error::Conflict(format!(
+                    "run {} has been retried already, by run {}, so nothing was started",
+                    run.id, later.id
+                )));
+            }
             if !later.has_ended() || !later.has_work_left() {
-                return self.intake.ask_again(later, Some(by), scope).await;
+                return self.intake.ask_again(later, from.by.as_deref(), scope).await;
             }
             run = later.within(scope, &self.intake.config.get())?;
         }
         refuse_unless_retryable(&run)?;
+        decisions::refuse_stale(&run, question)?;
         self.ownership.require_settings(&run)?;
 
         let mut input = self.secrets.whole_input(&run).await?;
         input.remove("idempotency_key");
         input.insert("account".into(), run.request.account.as_str().into());
+        let action = rekindle_actions::find(&run.request.action)?;
         let mut servers = Vec::new();
         if !run.members().is_empty() {
-            let unfinished = self.unfinished_members(&run).await?;
+            let unfinished = self.unfinished_members(&run, &action.parse(input.clone().into())?).await?;
             narrow(&mut input, &unfinished);
             servers = unfinished.into_iter().map(|(_, server)| server).collect();
         } else if let Some(server) = run.server() {
@@ -49,16 +66,24 @@ impl Retries {
             input.insert("server_id".into(), server.id.as_str().into());
             servers.push(server);
         }
-        let request = rekindle_actions::find(&run.request.action)?.parse(input.into())?;
+        let request = action.parse(input.into())?;
+        if let Some(server) = run.server()
+            && let Some(by) = self.later_runs.repair(&run, &request, &server).await?
+        {
+            return Err(Error::Conflict(format!(
+                "run {by} has given {} this input since, so nothing is left to retry",
+                run.shown_server_name().unwrap_or(server.id)
+            )));
+        }
         // Admission checks again, under the lock. This only spares the person a run that is bound to be refused.
         for server in &servers {
-            let wanted = request.rollout().map_or(request.build(), |rollout| rollout.build_of(&server.id));
-            if let Some(overtaken) = self.input_order.overtaken(&run, server, wanted).await? {
+            if let Some(overtaken) = self.input_order.overtaken(&run, server, request.build_of(&server.id)).await? {
                 return Err(Error::Conflict(overtaken.to_string()));
             }
         }
         let mut new = self.preparer.derived(request, &run)?.with_id(run.id.retry());
-        new.run.request.trigger.by = Some(by.to_owned());
+        new.run.request.trigger = from;
+        new.run.request.first_trigger = Some(run.request.origin());
         new.run = new.run.with_askers_of(&run);
         new.run.request.asked_at = run.request.asked_at;
         new.run.request.rollback = self.with_present_ids(&run).await?;
@@ -77,14 +102,14 @@ impl Retries {
         Ok(Some(rollback))
     }
 
-    /// By the members' own runs, since a person may have resolved or retried one after the rollout ended.
-    /// Each with the id that it had then, and the one that it has now.
-    async fn unfinished_members(&self, rollout: &Run) -> Result<Vec<(String, ServerKey)>, Error> {
+    /// By the members' own runs and servers, since a person may have resolved, retried or repaired one after the rollout
+    /// ended. Each with the id that it had then, and the one that it has now.
+    async fn unfinished_members(&self, rollout: &Run, request: &Request) -> Result<Vec<(String, ServerKey)>, Error> {
         let mut unfinished = Vec::new();
         for member in rollout.members().iter().filter(|member| !member.is_done()) {
-            if !self.came_good(member.run_id.as_deref().map(RunId::from), &member.server_name).await? {
-                let (now, _) = self.servers.current(&ServerKey::new(rollout.request.cloud, &member.server_id)).await?;
-                unfinished.push((member.server_id.clone(), now));
+            let server = ServerKey::new(rollout.request.cloud, &member.server_id);
+            if !self.came_good(member).await? && self.later_runs.repair(rollout, request, &server).await?.is_none() {
+                unfinished.push((member.server_id.clone(), self.servers.current(&server).await?.0));
             }
         }
         if unfinished.is_empty() {
@@ -97,21 +122,25 @@ impl Retries {
     }
 
     /// Whether a member's run, or a retry of it, has succeeded.
-    async fn came_good(&self, mut next: Option<RunId>, server_name: &str) -> Result<bool, Error> {
-        while let Some(id) = next
-            && let Some(run) = self.runs.find(&id).await?
-        {
-            let (id, state) = (&run.id, run.state());
+    async fn came_good(&self, member: &Member) -> Result<bool, Error> {
+        let Some(id) = member.run_id.as_deref().map(RunId::from) else { return Ok(false) };
+        for run in self.runs.find(&id).await?.into_iter().chain(self.later_runs.retries(&id).await?) {
+            let (id, name) = (&run.id, &member.server_name);
             // It could still succeed before the retry reaches it, and would then be wiped twice.
-            if !state.is_final() {
-                return Err(Error::Conflict(format!(
-                    "run {id} of {server_name} is {state}; let it end, or use `rekindle runs resolve {id}`, before you retry"
-                )));
+            match run.state() {
+                State::NeedsAttention => {
+                    return Err(Error::Conflict(format!(
+                        "run {id} of {name} needs attention; use `rekindle runs resolve {id}` before you retry"
+                    )));
+                }
+                state if !state.is_final() => {
+                    return Err(Error::Conflict(format!(
+                        "run {id} of {name} is unfinished; let it end before you retry"
+                    )));
+                }
+                _ if run.is_done() => return Ok(true),
+                _ => {}
             }
-            if run.is_done() {
-                return Ok(true);
-            }
-            next = Some(id.retry());
         }
         Ok(false)
     }

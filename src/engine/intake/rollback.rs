@@ -10,11 +10,11 @@ use super::{Intake, NewRun, Preparer};
 use crate::api::{Error, Member, Scope, State, Submission, Trigger, TriggerKind};
 use crate::clock::Clock;
 use crate::config::{Pool, Schedule};
-use crate::engine::fleet::Changes;
+use crate::engine::fleet::{Changes, LaterRuns};
 use crate::engine::live_config::LiveConfig;
 use crate::engine::model::change::{Change, Earlier, Undo};
 use crate::engine::model::run::Rollback;
-use crate::engine::model::{Run, RunId, ServerKey};
+use crate::engine::model::{Run, ServerKey};
 use crate::engine::node::Ownership;
 use crate::engine::tables::{Kept, Runs, Secrets, Servers};
 
@@ -30,6 +30,7 @@ pub struct Rollbacks {
     pub servers: Servers,
     pub kept: Kept,
     pub changes: Changes,
+    pub later_runs: LaterRuns,
     pub ownership: Arc<Ownership>,
     pub preparer: Preparer,
     pub intake: Arc<Intake>,
@@ -53,7 +54,7 @@ impl Rollbacks {
         reason: Option<String>,
         scope: &Scope,
     ) -> Result<Run, Error> {
-        let (existing, free_id) = self.find(source).await?;
+        let (existing, free_id) = self.later_runs.rollback(&source.id).await?;
         if let Some(run) = existing {
             self.refuse_if_undone_again(source, &run).await?;
             return self.intake.ask_again(run, trigger.by.as_deref(), scope).await;
@@ -64,7 +65,7 @@ impl Rollbacks {
 
     /// A dry run of what [`Self::start`] would start. It is not to be stored.
     pub async fn dry_run(&self, source: &Run) -> Result<NewRun, Error> {
-        let Some(run) = self.find(source).await?.0 else {
+        let Some(run) = self.later_runs.rollback(&source.id).await?.0 else {
             return self.prepare(source, Trigger::new(TriggerKind::Cli), json!({"dry_run": true})).await;
         };
         let (id, state) = (&run.id, run.state());
@@ -76,16 +77,6 @@ impl Rollbacks {
             "run {} has a rollback already: run {id}, whose state is {state}{rest}",
             source.id
         )))
-    }
-
-    /// The latest try, and the id for another. One that ended with nothing changed, as under a freeze, does not count.
-    async fn find(&self, source: &Run) -> Result<(Option<Run>, RunId), Error> {
-        let (mut latest, mut id) = (None, source.id.rollback());
-        while let Some(run) = self.runs.find(&id).await? {
-            latest = Some(run).filter(|run| !run.has_ended() || run.changed()).or(latest);
-            id = id.retry();
-        }
-        Ok((latest, id))
     }
 
     /// To answer with an old success would say that the servers are back.
@@ -246,7 +237,7 @@ impl Rollbacks {
                 pool.name
             )
         }));
-        warnings.extend((source.request.trigger.kind == TriggerKind::Terraform).then(|| TERRAFORM_IS_BEHIND.into()));
+        warnings.extend((source.request.origin() == TriggerKind::Terraform).then(|| TERRAFORM_IS_BEHIND.into()));
         Ok(warnings)
     }
 

@@ -12,7 +12,7 @@ use rekindle_actions::Effect;
 use super::run::Reason;
 use super::server::{DAY, Overtaken};
 use super::{PoolName, Run, Time, age, to_the_second};
-use crate::api::TriggerKind;
+use crate::api::{State, TriggerKind};
 use crate::config::Pool;
 use crate::plain::count;
 
@@ -59,13 +59,18 @@ pub fn decide(facts: &Facts) -> Admission {
     if let Some(refusal) = late_start(facts).or_else(|| overtaken(facts)).or_else(|| too_frequent(facts)) {
         return Admission::Refuse(refusal);
     }
-    if let Some(reason) = emergency_stop(facts) {
-        return match facts.run.request.is_watched() {
-            true => Admission::Refuse(Refusal::WouldWait(reason)),
-            false => Admission::Wait(reason),
-        };
+    let stop = emergency_stop(facts);
+    if let Some(reason) = stop.clone().filter(|reason| is_refused_for(reason, facts.run)) {
+        return Admission::Refuse(Refusal::WouldWait(reason));
     }
-    approval(facts).or_else(|| closed_window(facts)).map_or(Admission::Go, Admission::Wait)
+    // The approval comes first, so that a run does not leave the list of those that wait for a person.
+    approval(facts).or(stop).or_else(|| closed_window(facts)).map_or(Admission::Go, Admission::Wait)
+}
+
+/// A freeze pauses a rollout that has begun, and loses no approval that was asked for or given.
+fn is_refused_for(stop: &Reason, run: &Run) -> bool {
+    let is_under_way = run.request.parent.is_some() || run.is_approved() || run.state() == State::AwaitingApproval;
+    run.request.is_watched() && !(is_under_way && matches!(stop, Reason::Freeze { .. }))
 }
 
 /// A run waits for nothing beyond its deadline.
@@ -76,7 +81,7 @@ pub fn overdue(run: &Run, waited_for: Option<&Reason>, now: Time) -> Option<Refu
 
 fn late_start(facts: &Facts) -> Option<Refusal> {
     // A person's resolution is a new go-ahead, and a lesser change that has begun is not left half done.
-    let goes_on = facts.run.was_resolved() || (facts.effect < Effect::Disrupt && facts.run.changed());
+    let goes_on = facts.run.decisions().has_resolution() || (facts.effect < Effect::Disrupt && facts.run.changed());
     overdue(facts.run, None, facts.now).filter(|_| facts.is_starting && !goes_on)
 }
 

@@ -6,6 +6,7 @@ pub mod change;
 mod ids;
 pub mod kept;
 pub mod lock;
+pub mod member;
 pub mod pace;
 pub mod quota;
 pub mod recovery;

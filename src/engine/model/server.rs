@@ -123,6 +123,12 @@ impl ServerRecord {
         self.reached.as_ref().filter(|_| !self.is_unsettled())
     }
 
+    /// The run whose wipe made what the server runs now, and when it began.
+    pub fn present_wipe(&self) -> Option<(&RunId, Time)> {
+        let present = self.present()?;
+        self.wipes.iter().find(|wipe| wipe.run == present.run).map(|wipe| (&wipe.run, wipe.at))
+    }
+
     /// The latest run that began to change the server, if none has succeeded since. It may still be at work.
     pub fn failed_run(&self) -> Option<&RunId> {
         self.attempts.last().map(|attempt| &attempt.run)

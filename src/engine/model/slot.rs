@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::run::Drain;
-use super::{Run, RunId, Time, age};
+use super::{Run, RunId, Time, age, digest};
 use crate::api::State;
 use crate::config::{Breaker, Pool};
 
@@ -128,6 +128,14 @@ impl PoolState {
     pub fn is_full_of_broken(&self, server_id: &str, max_unavailable: usize) -> bool {
         let broken = self.slots.values().filter(|slot| slot.condition != Condition::Held);
         !self.slots.contains_key(server_id) && broken.count() >= max_unavailable
+    }
+
+    /// Names what a reset would clear.
+    pub fn question(&self) -> String {
+        let broken = self.slots.iter().filter(|(_, slot)| slot.condition != Condition::Held);
+        let broken = broken.map(|(server_id, _)| server_id.as_str());
+        let failures = self.failures.iter().map(|failure| &*failure.run);
+        digest(&broken.chain(failures).chain(self.tripped.then_some("tripped")).collect::<Vec<_>>())
     }
 
     pub fn recent_failures(&self, breaker: Breaker, now: Time) -> usize {

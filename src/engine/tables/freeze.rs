@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::documents::{Document, Documents, Listener};
 use crate::api::{Error, Freeze};
-use crate::engine::model::Time;
+use crate::engine::model::{Time, digest};
 
 pub(super) const KEY: &str = "freeze";
 
@@ -18,16 +18,17 @@ pub struct FreezeSwitch(pub(super) Arc<Documents>);
 impl FreezeSwitch {
     /// A freeze that cannot be read is a freeze all the same.
     pub async fn get(&self) -> Result<Freeze, Error> {
-        match self.0.get(KEY).await {
-            Err(Error::Unreadable(_)) => Ok(Freeze { frozen: true, by: None, since: None }),
-            freeze => Ok(freeze?.unwrap_or_default()),
-        }
+        let freeze = match self.0.get(KEY).await {
+            Err(Error::Unreadable(_)) => Freeze { frozen: true, ..Freeze::default() },
+            freeze => freeze?.unwrap_or_default(),
+        };
+        Ok(Freeze { question: freeze.since.map(|since| digest(&[KEY, &since.to_rfc3339()])), ..freeze })
     }
 
     /// A freeze that is in place keeps its name and its time.
     pub async fn set(&self, frozen: bool, by: &str, now: Time) -> Result<Freeze, Error> {
         if frozen {
-            self.0.create(KEY, &Freeze { frozen, by: Some(by.to_owned()), since: Some(now) }).await?;
+            self.0.create(KEY, &Freeze { frozen, by: Some(by.to_owned()), since: Some(now), question: None }).await?;
         } else {
             self.0.delete(KEY).await?;
         }

@@ -7,6 +7,7 @@ mod gauges;
 mod history;
 mod listings;
 mod pools;
+mod runs;
 mod schedules;
 mod servers;
 
@@ -16,5 +17,6 @@ pub use self::gauges::Gauges;
 pub use self::history::RunList;
 pub use self::listings::Listings;
 pub use self::pools::PoolViews;
+pub use self::runs::RunViews;
 pub use self::schedules::ScheduleViews;
 pub use self::servers::ServerViews;

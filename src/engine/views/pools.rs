@@ -55,6 +55,7 @@ impl PoolViews {
             recent_failures: state.recent_failures(pool.breaker, now),
             breaker_failures: pool.breaker.failures,
             breaker_tripped: state.tripped,
+            question: Some(state.question()),
             approval: pool.approval,
             window_open: closed_window.is_none(),
             window_opens_at: closed_window.and_then(|window| window.next_opening(now)),

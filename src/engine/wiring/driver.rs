@@ -43,6 +43,7 @@ pub(super) fn driver(base: &Base, work: &Work, ports: &Ports) -> Driver {
         membership: base.membership.clone(),
         slots: base.slots.clone(),
         input_order: base.input_order.clone(),
+        later_runs: base.later_runs.clone(),
         changes: base.changes.clone(),
         revisions: base.revisions.clone(),
         ssh: ports.ssh.clone(),

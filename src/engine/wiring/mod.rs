@@ -10,7 +10,7 @@ use self::driver::driver;
 use self::views::{Views, views};
 use self::work::{Work, work};
 use super::adoption::Adopter;
-use super::fleet::{Accounts, Changes, InputOrder, MemberLists, Membership, Revisions, Slots};
+use super::fleet::{Accounts, Changes, InputOrder, LaterRuns, MemberLists, Membership, Revisions, Slots};
 use super::hooks::Hooks;
 use super::live_config::LiveConfig;
 use super::node::{Active, Lifecycle, Node, Ownership, Peers, Role, Unfinished};
@@ -61,6 +61,7 @@ pub struct Base {
     pub member_lists: Arc<MemberLists>,
     pub slots: Arc<Slots>,
     pub input_order: InputOrder,
+    pub later_runs: LaterRuns,
     pub changes: Changes,
     pub revisions: Revisions,
     pub notifier: Notifier,
@@ -136,6 +137,7 @@ fn base(config: Config, role: Role, ports: &Ports, tables: Tables, lifecycle: Li
         is_daemon,
     ));
     let member_lists = Arc::new(MemberLists::new(membership.clone(), config.clone()));
+    let input_order = InputOrder { runs: tables.runs.clone(), servers: tables.servers.clone() };
     Base {
         unfinished: Arc::new(unfinished),
         slots: Arc::new(Slots {
@@ -145,7 +147,12 @@ fn base(config: Config, role: Role, ports: &Ports, tables: Tables, lifecycle: Li
             config: config.clone(),
             clock,
         }),
-        input_order: InputOrder { runs: tables.runs.clone(), servers: tables.servers.clone() },
+        later_runs: LaterRuns {
+            runs: tables.runs.clone(),
+            servers: tables.servers.clone(),
+            input_order: input_order.clone(),
+        },
+        input_order,
         changes: Changes { runs: tables.runs.clone(), servers: tables.servers.clone() },
         revisions: Revisions { servers: tables.servers.clone(), kept: tables.kept.clone(), config: config.clone() },
         notifier: Notifier {

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use crate::engine::views::{Diffs, DriftCheck, Gauges, Listings, PoolViews, RunList, ScheduleViews, ServerViews};
+use crate::engine::views::{
+    Diffs, DriftCheck, Gauges, Listings, PoolViews, RunList, RunViews, ScheduleViews, ServerViews,
+};
 
 use super::{Base, Work};
 
 pub struct Views {
     pub runs: RunList,
+    pub run: RunViews,
     pub diffs: Diffs,
     pub servers: Arc<ServerViews>,
     pub pools: Arc<PoolViews>,
@@ -56,6 +59,15 @@ pub(super) fn views(base: &Base, work: &Work) -> Views {
             unreadable: tables.unreadable.clone(),
             active: base.active.clone(),
             ownership: base.ownership.clone(),
+        },
+        run: RunViews {
+            runs: tables.runs.clone(),
+            pools: tables.pools.clone(),
+            secrets: tables.secrets.clone(),
+            later_runs: base.later_runs.clone(),
+            ownership: base.ownership.clone(),
+            config: config.clone(),
+            overtaken: Default::default(),
         },
         gauges: Gauges {
             freeze: tables.freeze.clone(),

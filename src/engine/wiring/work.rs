@@ -100,11 +100,13 @@ pub(super) fn work(base: &Base, ports: &Ports) -> Work {
         secrets: tables.secrets.clone(),
         servers: tables.servers.clone(),
         input_order: base.input_order.clone(),
+        later_runs: base.later_runs.clone(),
         ownership: base.ownership.clone(),
         preparer: preparer.clone(),
         intake: intake.clone(),
     };
     let rollbacks = Rollbacks {
+        later_runs: base.later_runs.clone(),
         runs: tables.runs.clone(),
         secrets: tables.secrets.clone(),
         servers: tables.servers.clone(),

@@ -58,7 +58,7 @@ fn a_reply_lost_to_a_hang_gives_one_post_and_a_success() {
 const BRIEF_REBUILD: &str = "run server_rebuild --server-id 42 --timeout 4s --yes --json";
 
 /// A run whose request never landed.
-fn stuck() -> (World, Value) {
+pub fn stuck() -> (World, Value) {
     let world = World::new();
     world.sim.add_fault(on_rebuild(FaultKind::RequestLost(Loss::GatewayTimeout)));
     let run = world.run(BRIEF_REBUILD).exits(3).says("--applied").says("--resend").says("--abandon").json();

@@ -134,6 +134,9 @@ fn a_rebuild_that_fails_or_loses_a_network_exits_1() {
 
     let retried = world.run(&format!("runs retry {} --json", id(&failed))).exits(0).json();
     assert_eq!((&retried["retry_of"], world.sim.wipes_of("43")), (&failed["id"], 2));
+    let again = world.run(&format!("runs retry {}", id(&failed))).exits(0);
+    again.says(&format!("has been retried already, by run {}", id(&retried)));
+    assert_eq!(world.sim.wipes_of("43"), 2);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rekindle_sim::{Cloud, Fault, FaultKind, Server};
+use rekindle_sim::{Cloud, Fault, FaultKind, Loss, Server};
 
 use crate::support::{BINARY, Run, World, eventually};
 
@@ -197,4 +197,18 @@ fn abandoning_the_run_of_a_deleted_server_asks_first() {
     let terminal = Terminal::open(&world, &format!("runs resolve {} --abandon", super::id(&run)));
     terminal.shows("cannot bring the server back").answer("n").shows("not confirmed");
     assert_eq!(world.runs("")[0]["state"], "needs_attention");
+}
+
+#[test]
+fn a_resend_that_is_confirmed_after_a_colleagues_sends_nothing() {
+    let (world, run) = super::doubt::stuck();
+    let resend = format!("runs resolve {} --resend", super::id(&run));
+    let terminal = Terminal::open(&world, &resend);
+    terminal.shows("[y/N]");
+    world.sim.add_fault(Fault::new(FaultKind::RequestLost(Loss::GatewayTimeout)).on("POST", "/rebuild"));
+    world.run(&resend).exits(3);
+
+    terminal.answer("y").shows("has moved on since you looked").shows("exit code 2");
+
+    assert_eq!((world.rebuild_requests(), world.sim.wipes_of("42")), (2, 0));
 }

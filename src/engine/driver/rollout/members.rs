@@ -12,12 +12,10 @@ use crate::engine::fleet::InputOrder;
 use crate::engine::follow::Follower;
 use crate::engine::intake::{Intake, NewRun, Preparer};
 use crate::engine::live_config::LiveConfig;
-use crate::engine::model::pace::has_failed;
-use crate::engine::model::run::{Phase, Reason};
+use crate::engine::model::member::mirror;
+use crate::engine::model::run::decisions::as_decider;
 use crate::engine::model::{Run, RunId, ServerKey, Time};
 use crate::engine::tables::{Runs, unless_unreadable};
-
-const LONGEST_MESSAGE: usize = 200;
 
 pub struct MemberRuns {
     pub runs: Runs,
@@ -87,7 +85,7 @@ impl MemberRuns {
 
     /// A member that has begun is left to finish.
     pub(super) async fn cancel_if_waiting(&self, lease: &Lease, id: &RunId) {
-        let by = format!("rollout {}", lease.id());
+        let by = as_decider(lease.id());
         lease.retry(|| async { unless_unreadable(self.controls.cancel(id, &by, true).await.map(drop)) }).await.ok();
     }
 
@@ -130,20 +128,4 @@ pub(super) fn new_member(
     let mut new = preparer.derived(rollout.member(&parent.request.account, server_id, dry_run)?, parent)?;
     new.run = new.run.member_of(parent, server_id);
     Ok(new)
-}
-
-/// Brings the rollout's copy of a member up to date with the member's run.
-pub(super) fn mirror(member: &mut Member, run: &Run) {
-    member.run_id = Some(run.id.to_string());
-    // The next tick finds it as untouched as those that were never started.
-    member.state = Some(run.state()).filter(|_| !run.window_closed());
-    member.changed = run.changed();
-    member.busy = run.is_busy();
-    member.absence = run.journal.absence();
-    let is_news = has_failed(member) || matches!(run.phase(), Phase::Waiting(Reason::Lock { .. }));
-    member.message = match member.busy {
-        // Short, since all 2,000 may say so.
-        true => Some("the server is busy".into()),
-        false => is_news.then(|| run.message_without_advice().chars().take(LONGEST_MESSAGE).collect()),
-    };
 }

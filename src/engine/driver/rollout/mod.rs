@@ -21,8 +21,9 @@ use super::{Lease, Policy};
 use crate::api::{Member, Proof, State};
 use crate::engine::live_config::LiveConfig;
 use crate::engine::model::admission::ServerHistory;
-use crate::engine::model::pace::{Tally, has_failed};
-use crate::engine::model::{Run, RunId, Time};
+use crate::engine::model::member::Stage;
+use crate::engine::model::pace::Tally;
+use crate::engine::model::{Run, RunId, Time, to_the_second};
 use crate::engine::tables::Plans;
 use crate::plain::first_few;
 
@@ -65,13 +66,19 @@ impl RolloutDriver {
         self.conclude(lease, request, rollout, &members, journal).await?;
         let tally = Tally::of(&members);
         // A server that was skipped for its age need not have the rollout's revision.
-        let may_have_spared = tally.skipped > 0 && lease.read(|run| run.request.given("older_than").is_some());
-        let busy = names(&members, |member| member.busy).map(|names| format!(". Skipped as busy: {names}"));
-        let left = names(&members, |member| member.state.is_none())
-            .map(|names| format!(". The window closed, and the next tick takes up the rest: {names}"));
+        let may_have_spared =
+            tally.count(&[Stage::Unchanged]) > 0 && lease.read(|run| run.request.given("older_than").is_some());
+        let left_out = [
+            (Stage::Busy, "Skipped as busy"),
+            (Stage::Skipped, "Skipped by a person"),
+            (Stage::Untouched, "The window closed, and the next tick takes up the rest"),
+        ];
+        let left_out = left_out.into_iter().filter_map(|(stage, why)| {
+            names(&members, |member| Stage::of(member) == stage).map(|names| format!(". {why}: {names}"))
+        });
         Ok(Outcome {
-            message: format!("{tally}{}{}", busy.unwrap_or_default(), left.unwrap_or_default()),
-            proof: proof.or((tally.succeeded > 0).then_some(Proof::Api)),
+            message: format!("{tally}{}", left_out.collect::<String>()),
+            proof: proof.or((tally.count(&[Stage::Succeeded]) > 0).then_some(Proof::Api)),
             revision: (request.wipes() && !may_have_spared).then(|| request.build().revision()),
         })
     }
@@ -124,23 +131,34 @@ impl RolloutDriver {
     ) -> Result<(), Stop> {
         let tally = Tally::of(members);
         journal.evidence = vec![tally.to_string()];
-        journal.evidence.extend((request.wipes() && tally.succeeded > 0).then(|| HOST_KEYS_CHANGED.to_owned()));
-        if lease.is_cancelled() && tally.succeeded + tally.skipped < tally.total {
+        let has_succeeded = tally.count(&[Stage::Succeeded]) > 0;
+        journal.evidence.extend((request.wipes() && has_succeeded).then(|| HOST_KEYS_CHANGED.to_owned()));
+        if lease.is_cancelled() && tally.done() < tally.total() {
             return Err(Stop::Cancelled);
         }
         let id = lease.id();
-        let skipped =
-            |names| format!("skipped as busy, and left as before: {names}. `rekindle runs retry {id}` asks again");
-        journal.warnings.extend(names(members, |member| member.busy).map(skipped));
-        let mut failed: Vec<_> = members.iter().filter(|member| has_failed(member)).collect();
-        // A member that the halt itself cancelled is not its cause.
-        failed.sort_by_key(|member| member.state == Some(State::Cancelled));
-        let has_halted = tally.failed > rollout.max_failures || tally.failed == tally.total;
-        let Some(first) = failed.first().filter(|_| has_halted) else {
+        for (stage, how, retry) in
+            [(Stage::Busy, "as busy", "asks again"), (Stage::Skipped, "by a person", "takes that up")]
+        {
+            let names = names(members, |member| Stage::of(member) == stage);
+            let warn =
+                |names| format!("skipped {how}, and left as before: {names}. `rekindle runs retry {id}` {retry}");
+            journal.warnings.extend(names.map(warn));
+        }
+        let failed: Vec<_> = members.iter().filter(|member| Stage::of(member).counts_against_max_failures()).collect();
+        if !tally.must_halt(rollout) && failed.len() < tally.total() {
             journal.warnings.extend(failed.into_iter().take(MOST_WARNINGS).map(describe));
             return Ok(());
+        }
+        let ran_out = members.iter().filter_map(|member| member.held_until).min();
+        let cause = match (failed.first(), ran_out) {
+            (_, Some(deadline)) if failed.len() <= rollout.max_failures => {
+                format!("The freeze outlasted its deadline, {}", to_the_second(deadline))
+            }
+            (Some(cause), _) => describe(&self.take_over_failure(lease, cause, journal).await?),
+            // The member that halted it was resolved while no process drove the rollout.
+            (None, _) => "It had halted before it was resumed".to_owned(),
         };
-        let cause = describe(&self.take_over_failure(lease, first, journal).await?);
         let in_doubt = members.iter().find(|member| member.state == Some(State::NeedsAttention));
         let resolve = in_doubt.and_then(|member| member.run_id.as_ref());
         let resolve = resolve.map(|id| format!("After `rekindle runs resolve {id}`, ")).unwrap_or_default();
@@ -159,7 +177,7 @@ impl RolloutDriver {
         let mut member = member.clone();
         let Some(id) = member.run_id.as_deref().map(RunId::from) else { return Ok(member) };
         let Some(mut run) = self.members.find(lease, &id).await? else { return Ok(member) };
-        if Some(run.state()) == member.state {
+        if Some(run.state()) == member.state && run.state() != State::Cancelled {
             member.message = Some(run.message_without_advice());
         }
         journal.boot = run.journal.boot;
@@ -172,13 +190,18 @@ impl RolloutDriver {
 }
 
 fn describe(member: &Member) -> String {
-    let state = member.state.unwrap_or(State::Failed);
+    let ended = match member.state {
+        Some(State::NeedsAttention) => "needs attention",
+        Some(State::Refused) => "was refused",
+        Some(State::Cancelled) => "was cancelled",
+        _ => "failed",
+    };
     let why = member.message.as_deref().unwrap_or_default();
-    format!("{} ({}) is {state}: {why}", member.server_name, member.server_id)
+    format!("{} ({}) {ended}: {why}", member.server_name, member.server_id)
 }
 
 /// None if no member is meant.
-fn names(members: &[Member], is_meant: fn(&Member) -> bool) -> Option<String> {
+fn names(members: &[Member], is_meant: impl Fn(&Member) -> bool) -> Option<String> {
     let names: Vec<_> =
         members.iter().filter(|member| is_meant(member)).map(|member| member.server_name.as_str()).collect();
     (!names.is_empty()).then(|| first_few(&names, MOST_NAMED, ", "))

@@ -9,14 +9,15 @@ use rekindle_actions::{Journal, Rollout, Stop};
 use tokio::time::{Instant, sleep_until};
 
 use super::busy::BusyMembers;
-use super::members::{MemberRuns, Report, mirror};
+use super::members::{MemberRuns, Report};
 use super::take_warnings;
 use crate::api::{Member, Proof, State};
 use crate::engine::driver::Lease;
 use crate::engine::live_config::LiveConfig;
+use crate::engine::model::member::{Stage, held_until, mirror};
 use crate::engine::model::pace::{Next, Tally};
 use crate::engine::model::run::{Event, RolloutProgress, Work};
-use crate::engine::model::{Run, RunId, Time};
+use crate::engine::model::{Run, RunId, Time, to_the_second};
 
 /// The members' own runs are the truth, so the rollout's copy of their states is stored only now and then.
 const SAVE_GAP: Duration = Duration::from_millis(250);
@@ -122,7 +123,7 @@ impl<'a> Waves<'a> {
         let slots = pool.map_or(usize::MAX, |pool| pool.max_unavailable);
         let batch = self.rollout.batch.min(slots);
         // A member that waited for the slot of a busy one would keep that one from being asked again.
-        let free_slots = slots.saturating_sub(self.busy.slots_kept() + tally.at_work);
+        let free_slots = slots.saturating_sub(self.busy.slots_kept() + tally.started());
         let is_too_late = self.has_window_closed || self.lease.read(|run| run.is_left_to_next_tick(now));
         let untouched = self.indexes(|state| state.is_none() && !is_too_late);
         let (keeping, others): (Vec<_>, Vec<_>) = self.busy.due(now).into_iter().partition(|member| member.keeps_slot);
@@ -131,7 +132,7 @@ impl<'a> Waves<'a> {
         match tally.next(self.rollout, batch, new.len() + due.len(), is_cancelled) {
             Next::Wait => {}
             Next::Halt => self.cancel_waiting_members(),
-            Next::Start { .. } if tally.at_work >= WIDE && Instant::now() < self.next_wave => {
+            Next::Start { .. } if tally.started() >= WIDE && Instant::now() < self.next_wave => {
                 return Some(Delay::NextWave);
             }
             Next::Start { count, after_canary } => {
@@ -139,10 +140,11 @@ impl<'a> Waves<'a> {
                     return Some(Delay::Pause(left));
                 }
                 self.next_wave = Instant::now() + WAVE_GAP;
+                let is_first_wave = tally.count(&[Stage::Untouched]) == tally.total();
                 for &index in new.iter().take(count) {
                     self.progress.members[index].state = Some(State::Queued);
                     self.is_saved = false;
-                    self.follow(index, tally.untouched == tally.total);
+                    self.follow(index, is_first_wave);
                 }
                 // A busy member has gone to the back.
                 for member in due.into_iter().take(count.saturating_sub(new.len())) {
@@ -231,7 +233,9 @@ impl<'a> Waves<'a> {
     async fn save(&mut self, journal: &Journal, delay: Option<Delay>) -> Result<(), Stop> {
         let progress = &self.progress;
         let pausing = if matches!(delay, Some(Delay::Pause(_))) { "; pausing after the canary" } else { "" };
-        let doing = format!("{}{pausing}", Tally::of(&progress.members));
+        let held = held_until(&progress.members).map(to_the_second);
+        let held = held.map(|until| format!("held by the freeze, and given up at {until} unless that is lifted; "));
+        let doing = format!("{}{}{pausing}", held.unwrap_or_default(), Tally::of(&progress.members));
         let store = |run: &mut Run| {
             run.work = Work::Rollout(progress.clone());
             run.journal.warnings.clone_from(&journal.warnings);

@@ -26,7 +26,7 @@ use super::admission::{Admitter, Applicant, Checks};
 use super::{Lease, Policy};
 use crate::api::Progress;
 use crate::config::Pool;
-use crate::engine::fleet::{Changes, InputOrder, Membership, Revisions, Slots};
+use crate::engine::fleet::{Changes, InputOrder, LaterRuns, Membership, Revisions, Slots};
 use crate::engine::keyed::{KeyedGuard, KeyedMutex};
 use crate::engine::live_config::LiveConfig;
 use crate::engine::model::run::Event;
@@ -45,6 +45,7 @@ pub struct ServerDriver {
     pub membership: Arc<Membership>,
     pub slots: Arc<Slots>,
     pub input_order: InputOrder,
+    pub later_runs: LaterRuns,
     pub changes: Changes,
     pub revisions: Revisions,
     pub ssh: Arc<dyn Ssh>,
@@ -93,7 +94,12 @@ impl ServerDriver {
         if lease.read(|run| (run.is_resetting() || run.reset_done_at().is_some()) && !run.changed()) {
             host.reset_and_wait(true).boxed().await?;
         }
-        let result = request.execute(Arc::new(host), account, journal).await;
+        let mut result = request.execute(Arc::new(host), account, journal).await;
+        if matches!(result, Err(Stop::Refused(_)))
+            && let Some(outcome) = self.spare_if_repaired(lease, request).await?
+        {
+            result = Ok(outcome);
+        }
         // Input that was sent is on the server even if a gate then failed. A server that was only spared lacks it.
         let is_in_place = result.as_ref().is_ok_and(|outcome| outcome.revision.is_some());
         if is_in_place || (journal.altered_build() && result != Err(Stop::Lost)) {
@@ -101,6 +107,19 @@ impl ServerDriver {
             lease.retry(|| self.input_order.record(&run, request.build())).await?;
         }
         result
+    }
+
+    /// A repair may have been under way, or have come later, when the retry was asked for.
+    async fn spare_if_repaired(&self, lease: &Lease, request: &Request) -> Result<Option<Outcome>, Stop> {
+        if lease.read(|run| run.request.retry_of.is_none() || run.has_begun()) {
+            return Ok(None);
+        }
+        let run = lease.snapshot();
+        let Some(server) = run.server() else { return Ok(None) };
+        let repair = lease.retry(|| async { unless_unreadable(self.later_runs.repair(&run, request, &server).await) });
+        let name = run.shown_server_name().unwrap_or_default();
+        let message = |by| format!("run {by} has given {name} this input since, so it was not wiped again");
+        Ok(repair.await?.map(|by| Outcome { message: message(by), proof: None, revision: None }))
     }
 }
 
@@ -219,6 +238,10 @@ impl Host for ServerHost {
     }
 
     async fn admit(&self, effect: Effect) -> Result<(), Stop> {
+        // A handler can be stopped only by a refusal. `drive` makes a skip of it.
+        if let Some(outcome) = self.driver.spare_if_repaired(&self.lease, &self.request).boxed().await? {
+            return Err(Stop::Refused(outcome.message));
+        }
         self.wait_while_busy().await?;
         let applicant = self.applicant(effect, !self.admitted.load(Ordering::Relaxed));
         let checks = self.driver.admitter.admit(&applicant, self.request.build()).await?;

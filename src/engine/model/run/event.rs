@@ -8,7 +8,7 @@ use rekindle_actions::Journal;
 
 use super::request::DEFAULT_START_WITHIN;
 use super::reset::{Reset, Stage};
-use super::{Busy, Decision, DecisionKind, Drain, End, Notice, Owner, Phase, Reason, Run, Withdrawal};
+use super::{Busy, DecisionKind, Drain, End, Notice, Owner, Phase, Reason, Run, Withdrawal};
 use crate::api::{Proof, Resolution, State};
 use crate::engine::model::alert::Firing;
 use crate::engine::model::{NodeId, Time};
@@ -81,6 +81,14 @@ pub enum Event {
         by: String,
         only_if_waiting: bool,
     },
+    /// Cancels a member that is waiting, and does not count against its rollout.
+    Skip {
+        by: String,
+    },
+    /// A rollout that halted needs no more attention.
+    Dismiss {
+        by: String,
+    },
     /// A run is `stranded` when it has no owner and nobody here has its account or pool. It can then be abandoned too.
     Resolve {
         by: String,
@@ -107,6 +115,12 @@ pub enum Rejection {
     NothingToApprove(State),
     #[error("waited too long for its approval; submit it again")]
     ApprovalExpired,
+    #[error("does not wait for a job that outlasted its `timeout`; say whether its call took effect")]
+    NothingToWaitFor,
+    #[error("is no member of a rollout, so it cannot be skipped; cancel it instead")]
+    NoMember,
+    #[error("is no rollout that has halted, so there is nothing to dismiss")]
+    NotHalted,
     #[error("is approved already")]
     Approved,
     #[error("has begun")]
@@ -144,17 +158,26 @@ impl Run {
             }
             (Event::Approve { by }, Phase::Waiting(Reason::Approval)) => {
                 self.approved = true;
-                self.record(DecisionKind::Approved, &by, now);
+                self.decisions.record(DecisionKind::Approved, &by, now);
                 self.enter(Phase::Waiting(Reason::Approved { by }), now);
             }
             (Event::Approve { .. }, _) => return Err(Rejection::NothingToApprove(state)),
 
+            (Event::Resolve { resolution: Resolution::Wait, .. }, Phase::InDoubt { .. })
+                if !self.can_keep_waiting() =>
+            {
+                return Err(Rejection::NothingToWaitFor);
+            }
             (Event::Resolve { by, resolution, .. }, Phase::InDoubt { .. }) => self.resolve(resolution, &by, now),
             (
                 Event::Resolve { by, resolution: Resolution::Abandon, stranded: true },
                 Phase::Waiting(_) | Phase::Running { .. },
             ) => self.resolve(Resolution::Abandon, &by, now),
             (Event::Resolve { .. }, _) => return Err(Rejection::NotInDoubt(state)),
+
+            (Event::Dismiss { .. }, _) if !self.has_halted() => return Err(Rejection::NotHalted),
+            (Event::Dismiss { .. }, _) if self.decisions.is_dismissed() => {}
+            (Event::Dismiss { by }, _) => self.decisions.record(DecisionKind::Dismissed, &by, now),
 
             // Its driver may have stopped already, and the request would be lost with it.
             (Event::AlsoWanted { .. }, _) if self.withdrawal().is_some() => return Err(Rejection::Cancelled),
@@ -177,7 +200,17 @@ impl Run {
             (Event::Cancel { only_if_waiting: true, .. }, Phase::Running { .. }) => return Err(Rejection::Running),
             (Event::Cancel { by, .. }, _) => {
                 self.cancel_requested = true;
-                self.record(DecisionKind::Cancelled, &by, now);
+                self.decisions.record(DecisionKind::Cancelled, &by, now);
+            }
+
+            (Event::Skip { .. }, _) if self.request.parent.is_none() => return Err(Rejection::NoMember),
+            (Event::Skip { .. }, _) if self.cancel_requested => return Err(Rejection::Cancelled),
+            (Event::Skip { .. }, phase) if self.changed() || matches!(phase, Phase::Running { .. }) => {
+                return Err(Rejection::Running);
+            }
+            (Event::Skip { by }, _) => {
+                self.cancel_requested = true;
+                self.decisions.record(DecisionKind::Skipped, &by, now);
             }
 
             (Event::Wait(Reason::Approval), _) if self.approved => return Err(Rejection::Approved),
@@ -230,6 +263,10 @@ impl Run {
                 self.present_journal().ask_to_resend();
                 DecisionKind::Resend
             }
+            Resolution::Wait => {
+                self.present_journal().keep_waiting();
+                DecisionKind::Wait
+            }
             Resolution::Abandon => {
                 self.abandoned = true;
                 DecisionKind::Abandon
@@ -238,16 +275,12 @@ impl Run {
         // The person has seen the run since any cancellation, so theirs is the later word.
         self.cancel_requested = false;
         self.pass_to(None);
-        self.record(what, by, now);
+        self.decisions.record(what, by, now);
         self.enter(Phase::Running { doing: format!("resolved by {by}: {what}") }, now);
     }
 
     fn pass_to(&mut self, node: Option<NodeId>) {
         self.owner = Owner { node, epoch: self.owner.epoch + 1, hooks_begun: 0 };
-    }
-
-    fn record(&mut self, what: DecisionKind, by: &str, at: Time) {
-        self.decisions.push(Decision { what, by: by.to_owned(), at });
     }
 
     fn enter(&mut self, phase: Phase, now: Time) {

@@ -10,11 +10,12 @@ use rekindle_actions::Journal;
 use serde::{Deserialize, Serialize};
 
 use super::alerts::WantedBy;
+use super::decisions::{Decision, Decisions};
 use super::phase::advice_on_doubt;
 use super::reset::Reset;
 use super::{
-    Busy, Decision, Drain, End, HookReport, Notice, Owner, Phase, PoolTerms, Reason, RolloutProgress, Run,
-    StoredRequest, Target, Verdict, Work,
+    Busy, Drain, End, HookReport, Notice, Owner, Phase, PoolTerms, Reason, RolloutProgress, Run, StoredRequest, Target,
+    Verdict, Work,
 };
 use crate::api::{Proof, State};
 use crate::config::HookName;
@@ -83,6 +84,8 @@ pub struct Format1 {
     reset: Option<Box<Reset>>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     other_askers: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    other_decisions: Vec<Decision>,
 }
 
 impl Format1 {
@@ -158,7 +161,7 @@ impl From<Format1> for Run {
             approved: stored.approved,
             cancel_requested: stored.cancel_requested,
             abandoned: stored.abandoned,
-            decisions: stored.decisions,
+            decisions: Decisions::from_stored(stored.decisions, stored.other_decisions),
         }
     }
 }
@@ -170,6 +173,7 @@ impl From<Run> for Format1 {
             Work::Server(target) => (target, RolloutProgress::default()),
             Work::Rollout(progress) => (Target::default(), progress),
         };
+        let (decisions, other_decisions) = run.decisions.into_stored();
         let mut stored = Self {
             message: run.phase.message(&run.id),
             id: run.id,
@@ -196,7 +200,8 @@ impl From<Run> for Format1 {
             abandoned: run.abandoned,
             drain: target.drain,
             hooks: run.hooks,
-            decisions: run.decisions,
+            decisions,
+            other_decisions,
             rollout,
             waits_for: None,
             doubt: None,

@@ -3,6 +3,7 @@
 mod absence;
 mod alerts;
 mod busy;
+pub mod decisions;
 mod event;
 mod format;
 mod phase;
@@ -22,6 +23,7 @@ use serde::{Deserialize, Serialize};
 use self::alerts::WantedBy;
 pub use self::alerts::Withdrawal;
 pub use self::busy::Busy;
+use self::decisions::{DecisionKind, Decisions};
 pub use self::event::{Event, Rejection};
 pub use self::phase::{Blocker, End, Phase, Reason, Verdict};
 pub use self::request::{Rollback, StoredRequest};
@@ -62,7 +64,7 @@ pub struct Run {
     approved: bool,
     cancel_requested: bool,
     abandoned: bool,
-    decisions: Vec<Decision>,
+    decisions: Decisions,
 }
 
 #[derive(Clone, Debug)]
@@ -165,24 +167,6 @@ pub struct Notice {
     pub message: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Decision {
-    what: DecisionKind,
-    by: String,
-    at: Time,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-enum DecisionKind {
-    Approved,
-    Cancelled,
-    Applied,
-    Resend,
-    Abandon,
-}
-
 impl Run {
     /// `pool` is the one that the request requires, if it does.
     pub fn new(id: RunId, request: StoredRequest, pool: Option<&Pool>) -> Self {
@@ -211,7 +195,7 @@ impl Run {
             approved: false,
             cancel_requested: false,
             abandoned: false,
-            decisions: Vec::new(),
+            decisions: Decisions::default(),
             request,
         }
     }
@@ -235,6 +219,7 @@ impl Run {
         self.request.keep_apart_if_rollback();
         self.request.parent = Some(rollout.id.clone());
         self.request.retry_of.clone_from(&rollout.request.retry_of);
+        self.request.first_trigger = rollout.request.first_trigger;
         self.request.asked_at = rollout.request.asked_at;
         self.asked_again_at = rollout.asked_again_at;
         self.approved = rollout.approved;
@@ -332,13 +317,12 @@ impl Run {
     }
 
     pub fn abandoned_by(&self) -> Option<&str> {
-        let by = self.decisions.last().map_or("a person", |decision| &decision.by);
+        let by = self.decisions.by(DecisionKind::Abandon).unwrap_or("a person");
         self.abandoned.then_some(by)
     }
 
-    /// Whether a person has told the run to go on after doubt.
-    pub fn was_resolved(&self) -> bool {
-        self.decisions.iter().any(|decision| matches!(decision.what, DecisionKind::Applied | DecisionKind::Resend))
+    pub fn decisions(&self) -> &Decisions {
+        &self.decisions
     }
 
     pub fn target(&self) -> Option<&Target> {
@@ -431,13 +415,33 @@ impl Run {
         !(self.request.dry_run || (self.is_done() && self.members().iter().all(Member::is_done)))
     }
 
+    /// Whether this is a rollout that passed its checks, and that its members' failures then stopped.
+    pub fn has_halted(&self) -> bool {
+        self.state() == State::Failed && !self.members().is_empty()
+    }
+
+    /// Whether the run is in doubt only because a job that the cloud took has outlasted its time.
+    pub fn can_keep_waiting(&self) -> bool {
+        let journal = self.reset_journal().filter(|_| self.is_resetting()).unwrap_or(&self.journal);
+        self.state() == State::NeedsAttention && journal.can_keep_waiting()
+    }
+
+    /// When the run, or its rollout, is given up unless the freeze that holds it is lifted.
+    pub fn held_until(&self) -> Option<Time> {
+        match self.phase {
+            Phase::Waiting(Reason::Freeze { .. }) => Some(self.start_by()),
+            Phase::Running { .. } => super::member::held_until(self.members()),
+            _ => None,
+        }
+    }
+
     /// Leaves what answers a repeat of the run's idempotency key.
     pub fn erase_details(&mut self) {
         self.journal = Journal::default();
         self.request.erase_input();
         self.reset = None;
         self.hooks.clear();
-        self.decisions.clear();
+        self.decisions = Decisions::default();
         self.notices.clear();
         self.change_target(|target| target.change = None);
         if let Work::Rollout(progress) = &mut self.work {

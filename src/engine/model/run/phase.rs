@@ -3,8 +3,10 @@
 use rekindle_actions::{Outcome, Stop};
 use serde::{Deserialize, Serialize};
 
-use crate::api::{Proof, State};
+use crate::api::{Proof, State, WaitsFor};
 use crate::engine::model::{PoolName, RunId, Time, to_the_second};
+
+const AWAITS_APPROVAL: &str = "waiting for approval";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -107,12 +109,14 @@ impl Phase {
     pub fn message(&self, id: &RunId) -> String {
         match self {
             Self::InDoubt { cause } => format!("{cause}{}", advice_on_doubt(id)),
+            Self::Waiting(reason) => reason.message(id),
             _ => self.message_without_advice(id),
         }
     }
 
     pub fn message_without_advice(&self, id: &RunId) -> String {
         match self {
+            Self::Waiting(Reason::Approval) => AWAITS_APPROVAL.into(),
             Self::Waiting(reason) => reason.message(id),
             Self::Running { doing: text } | Self::InDoubt { cause: text } => text.clone(),
             Self::Ended(end) => end.message.clone(),
@@ -167,7 +171,7 @@ impl Reason {
     pub fn message(&self, id: &RunId) -> String {
         match self {
             Self::Start => "queued".into(),
-            Self::Approval => format!("waiting for approval: `rekindle runs approve {id}`"),
+            Self::Approval => format!("{AWAITS_APPROVAL}: `rekindle runs approve {id}`"),
             Self::Approved { by } => format!("approved by {by}"),
             Self::Lock { run, blocker } => {
                 let why = match blocker {
@@ -189,6 +193,18 @@ impl Reason {
             }
             Self::Busy => "waiting: the server is busy, and will be asked again".into(),
             Self::Unrecorded { message } => message.clone(),
+        }
+    }
+
+    pub(super) fn view(&self) -> Option<WaitsFor> {
+        match self {
+            Self::Freeze { .. } => Some(WaitsFor::Freeze),
+            Self::Breaker { .. } => Some(WaitsFor::Breaker),
+            Self::Slot { .. } => Some(WaitsFor::Slot),
+            Self::Lock { .. } => Some(WaitsFor::Lock),
+            Self::Window { .. } => Some(WaitsFor::Window),
+            Self::Busy => Some(WaitsFor::Busy),
+            Self::Start | Self::Approval | Self::Approved { .. } | Self::Unrecorded { .. } => None,
         }
     }
 

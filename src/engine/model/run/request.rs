@@ -40,6 +40,9 @@ pub struct StoredRequest {
     pub server_ip: Option<IpAddr>,
     pub parent: Option<RunId>,
     pub retry_of: Option<RunId>,
+    /// For a retry and its members: what brought the input first. The trigger is whoever retried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_trigger: Option<TriggerKind>,
     pub created_at: Time,
     pub published_at: Time,
     pub start_within: Option<Duration>,
@@ -100,13 +103,18 @@ impl StoredRequest {
         !self.is_watched() && self.trigger.kind != TriggerKind::Http
     }
 
+    /// What brought the input.
+    pub fn origin(&self) -> TriggerKind {
+        self.first_trigger.unwrap_or(self.trigger.kind)
+    }
+
     /// The sender chose the input. A rule or a schedule only repeats what the config file holds.
     pub fn is_direct(&self) -> bool {
-        !self.is_from_rule() && self.trigger.kind != TriggerKind::Schedule
+        !self.is_from_rule() && self.origin() != TriggerKind::Schedule
     }
 
     pub fn is_from_rule(&self) -> bool {
-        matches!(self.trigger.kind, TriggerKind::Rule | TriggerKind::Webhook)
+        matches!(self.origin(), TriggerKind::Rule | TriggerKind::Webhook)
     }
 
     /// Events can loop: a rebuild raises an alert that asks for a rebuild. People, retries and schedules cannot.

@@ -2,7 +2,7 @@
 
 use rekindle_actions::Absence;
 
-use super::{Decision, HookReport, Notice, Phase, Run};
+use super::{HookReport, Notice, Phase, Reason, Run, decisions};
 use crate::api::{self, Progress, State};
 use crate::config::HookName;
 
@@ -14,6 +14,9 @@ impl Run {
                 self.message_without_advice(),
                 self.id
             ),
+            (Phase::InDoubt { .. }, _) if self.can_keep_waiting() => {
+                self.after_any_absence(format!("{}, or with --wait to give it more time", self.phase.message(&self.id)))
+            }
             _ => self.after_any_absence(self.phase.message(&self.id)),
         }
     }
@@ -80,6 +83,18 @@ impl Run {
             progress: progress.map(|progress| Progress { message: message.clone(), ..progress }),
             message,
             public_message,
+            brief: match self.phase {
+                Phase::Waiting(Reason::Approval) | Phase::InDoubt { .. } => Some(self.message_without_advice()),
+                _ => None,
+            },
+            question: decisions::question(self),
+            can_keep_waiting: self.can_keep_waiting(),
+            may_not_approve: Vec::new(),
+            waits_for: match &self.phase {
+                Phase::Waiting(reason) => reason.view(),
+                _ => None,
+            },
+            held_until: self.held_until(),
             absence: journal.absence(),
             refused_fields: if self.state() == State::Refused { journal.refused_fields.clone() } else { Vec::new() },
             warnings: rollback
@@ -93,6 +108,7 @@ impl Run {
             output: journal.output.clone(),
             changed: self.changed_or_reset(),
             busy: self.is_busy(),
+            ask_again_at: self.ask_again_at(),
             window_closed: self.window_closed(),
             orphaned,
             cancel_requested: self.cancel_requested(),
@@ -100,10 +116,14 @@ impl Run {
             parent: request.parent.as_ref().map(ToString::to_string),
             retry_of: request.retry_of.as_ref().map(ToString::to_string),
             rollback_of: rollback.map(|rollback| rollback.of.to_string()),
+            retried_by: None,
+            rolled_back_by: None,
+            repaired_by: None,
+            halted: false,
             diff: None,
             hooks: self.hooks.iter().map(HookReport::view).collect(),
             boot: journal.boot.clone(),
-            decisions: self.decisions.iter().map(Decision::view).collect(),
+            decisions: self.decisions.view(),
             created_at: request.created_at,
             start_by: self.start_by(),
             finished_at: self.has_ended().then_some(self.since),
@@ -122,6 +142,7 @@ impl Run {
             return present;
         }
         let message = notice.message.clone();
+        let present = if notice.since == self.since { present } else { without_what_it_asks(present) };
         api::Run { state: notice.state, message, proof: None, revision: None, finished_at: None, ..present }
     }
 
@@ -137,14 +158,13 @@ impl Run {
     }
 }
 
+/// For a notice of an earlier state, whose reader must not answer the present question unseen.
+fn without_what_it_asks(run: api::Run) -> api::Run {
+    api::Run { brief: None, question: None, can_keep_waiting: false, waits_for: None, held_until: None, ..run }
+}
+
 impl HookReport {
     fn view(&self) -> api::HookOutput {
         api::HookOutput { name: self.name.to_string(), passed: self.passed, output: self.output.clone() }
-    }
-}
-
-impl Decision {
-    fn view(&self) -> api::Decision {
-        api::Decision { what: self.what.to_string(), by: self.by.clone(), at: self.at }
     }
 }

@@ -106,14 +106,15 @@ proptest! {
 
     #[test]
     fn a_freeze_or_a_breaker_refuses_whoever_watches_and_holds_back_the_rest(case in case()) {
+        let keeps_approval = case.is_approved && case.is_frozen && case.effect == Effect::Wipe;
+        let is_refused = case.is_stopped() && matches!(case.trigger, Cli | Terraform) && !keeps_approval;
+        let lacks_approval = case.needs_approval && !case.is_approved;
         match case.decide() {
             _ if case.is_ruled_out() => {}
-            Admission::Refuse(refusal) => {
-                prop_assert!(matches!(refusal, Refusal::WouldWait(_)));
-                prop_assert!(case.is_stopped() && matches!(case.trigger, Cli | Terraform));
-            }
+            Admission::Refuse(refusal) => prop_assert!(is_refused && matches!(refusal, Refusal::WouldWait(_))),
+            Admission::Wait(Reason::Approval) => prop_assert!(lacks_approval && !is_refused),
             Admission::Wait(Reason::Freeze { .. } | Reason::Breaker { .. }) => {
-                prop_assert!(case.is_stopped() && !matches!(case.trigger, Cli | Terraform));
+                prop_assert!(case.is_stopped() && !is_refused && !lacks_approval);
             }
             _ => prop_assert!(!case.is_stopped()),
         }

@@ -5,8 +5,9 @@ use rekindle_actions::Effect;
 use serde_json::Value;
 
 use super::{at, intending, new_run, seeded};
-use crate::api::{Resolution, State, TriggerKind};
+use crate::api::{self, Resolution, State, TriggerKind};
 use crate::engine::model::Run;
+use crate::engine::model::run::decisions::question;
 use crate::engine::model::run::{Blocker, Busy, End, Event, Owner, Phase, Reason, Verdict};
 
 fn event() -> impl Strategy<Value = Event> {
@@ -21,7 +22,8 @@ fn event() -> impl Strategy<Value = Event> {
         Reason::Lock { run: "other".into(), blocker: Blocker::InDoubt },
     ]);
     let verdict = prop::sample::select(vec![Verdict::Succeeded, Verdict::Refused, Verdict::Failed, Verdict::Cancelled]);
-    let resolution = prop::sample::select(vec![Resolution::Applied, Resolution::Resend, Resolution::Abandon]);
+    let resolution =
+        prop::sample::select(vec![Resolution::Applied, Resolution::Resend, Resolution::Wait, Resolution::Abandon]);
     let node = || prop::sample::select(vec!["a", "b"]);
     prop_oneof![
         3 => (node(), prop::option::of(node()), 0..3u64, 0..2u64).prop_map(|(node, from, epoch, hooks_begun)| {
@@ -101,9 +103,19 @@ proptest! {
     }
 
     #[test]
+    fn no_question_is_asked_twice_after_doubt_and_none_changes_while_it_is_open(history in history()) {
+        let mut asked = std::collections::BTreeSet::new();
+        for step in history.iter().filter(|step| step.after.state() == State::NeedsAttention) {
+            let question = question(&read(&stored(&step.after)));
+            prop_assert_eq!(asked.insert(question.unwrap()), step.before.state() != State::NeedsAttention);
+        }
+    }
+
+    #[test]
     fn only_a_person_ends_doubt(history in history()) {
         for step in history.iter().filter(|step| step.before.state() == State::NeedsAttention) {
-            let is_resolution = matches!(step.event, Event::Resolve { .. });
+            // No job of these histories outlasts its time, so there is none to wait for.
+            let is_resolution = matches!(step.event, Event::Resolve { resolution, .. } if resolution != Resolution::Wait);
             prop_assert_eq!(step.after.state() != State::NeedsAttention, is_resolution);
         }
     }
@@ -178,7 +190,9 @@ proptest! {
         for Transition { after, .. } in history {
             let mut older = stored(&after);
             older.as_object_mut().unwrap().retain(|name, _| !["waits_for", "doubt", "notices"].contains(&name.as_str()));
-            prop_assert_eq!(read(&older).view(None, false), after.view(None, false));
+            // Only these say what the dropped fields held. The earlier release never showed them.
+            let shown = |run: &Run| api::Run { waits_for: None, held_until: None, ..run.view(None, false) };
+            prop_assert_eq!(shown(&read(&older)), shown(&after));
         }
     }
 }

@@ -20,17 +20,20 @@ const CALLERS: [(Option<&str>, &str); 7] = [
 
 /// The run is a cancelled one, so a 409 says that the caller was let in.
 #[rustfmt::skip]
-const ROUTES: [(&str, &str, [u16; 7]); 31] = [
+const ROUTES: [(&str, &str, [u16; 7]); 34] = [
     //                                          no   unknown trigger viewer other this operator
     //                                          token                       pool  pool
     ("POST",   "/v1/runs",                      [401, 401,   403,    403,   403,  201, 200]),
     ("POST",   "/v1/preview",                   [401, 401,   403,    403,   403,  200, 200]),
     ("POST",   "/hooks/{rule}",                 [401, 401,   201,    403,   403,  200, 200]),
     ("GET",    "/v1/runs",                      [401, 401,   403,    200,   200,  200, 200]),
+    ("GET",    "/v1/halted",                    [401, 401,   403,    200,   200,  200, 200]),
     ("GET",    "/v1/runs/{id}",                 [401, 401,   403,    200,   200,  200, 200]),
     ("GET",    "/v1/runs/{id}/events",          [401, 401,   403,    200,   200,  200, 200]),
     ("GET",    "/v1/runs/{id}/diff",            [401, 401,   403,    200,   200,  200, 200]),
     ("POST",   "/v1/runs/{id}/cancel",          [401, 401,   403,    403,   403,  409, 409]),
+    ("POST",   "/v1/runs/{id}/skip",            [401, 401,   403,    403,   403,  409, 409]),
+    ("POST",   "/v1/runs/{id}/dismiss",         [401, 401,   403,    403,   403,  409, 409]),
     ("POST",   "/v1/runs/{id}/approve",         [401, 401,   403,    403,   403,  409, 409]),
     ("POST",   "/v1/runs/{id}/retry",           [401, 401,   403,    403,   403,  200, 200]),
     ("POST",   "/v1/runs/{id}/rollback/preview",[401, 401,   403,    403,   403,  409, 409]),

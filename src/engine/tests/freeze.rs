@@ -1,0 +1,83 @@
+//! A freeze pauses what has begun, and loses no approval.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::limits::{REBUILD, ROLLOUT, pool, wipes, workers};
+use super::rig::{Expect, Process};
+use crate::api::{Control, Run, Service, State, TriggerKind, WaitsFor};
+
+async fn freeze_during_canary(process: &Process, trigger: TriggerKind, pace: Value) -> Run {
+    let id = process.begin_by(trigger, ROLLOUT, workers(pace)).await.id;
+    process.until(&id, |run| run.changed).await;
+    process.set_freeze(true, "on-call").await.unwrap();
+    process.until(&id, |run| run.held_until.is_some() && !run.message.contains("under way")).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rollout_that_has_begun_pauses_and_goes_on_whoever_started_it() {
+    for trigger in [TriggerKind::Cli, TriggerKind::Terraform, TriggerKind::Http, TriggerKind::Schedule] {
+        let rig = pool("max_unavailable = 2");
+        let daemon = rig.daemon();
+        let held = freeze_during_canary(&daemon, trigger, json!({"batch": 2})).await;
+        held.is(State::Running, "held by the freeze, and given up at ")
+            .is(State::Running, "1 of 3 servers done, 2 untouched");
+        let member = daemon.run(held.members[1].run_id.as_ref().unwrap()).await.unwrap();
+        assert_eq!((member.waits_for, member.held_until), (Some(WaitsFor::Freeze), held.members[1].held_until));
+        sleep(Duration::from_secs(1800)).await;
+        assert_eq!(wipes(&rig), [1, 0, 0]);
+
+        daemon.set_freeze(false, "on-call").await.unwrap();
+        let ended = daemon.settled(&held.id).await;
+        assert!(ended.is(State::Succeeded, "3 of 3").members.iter().all(|member| member.held_until.is_none()));
+        assert_eq!(wipes(&rig), [1, 1, 1]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_held_rollout_outlives_its_process() {
+    let rig = pool("");
+    let held = freeze_during_canary(&rig.command(), TriggerKind::Cli, json!({})).await;
+    let daemon = rig.daemon();
+    sleep(Duration::from_secs(60)).await;
+    assert_eq!(daemon.run(&held.id).await.unwrap().is(State::Running, "held by").held_until, held.held_until);
+    daemon.set_freeze(false, "on-call").await.unwrap();
+    daemon.settled(&held.id).await.is(State::Succeeded, "3 of 3");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_freeze_that_outlasts_the_deadline_ends_the_rollout_with_no_server_counted_as_failed() {
+    let rig = pool("");
+    let daemon = rig.daemon();
+    let held = freeze_during_canary(&daemon, TriggerKind::Cli, json!({"max_failures": 5})).await;
+
+    let ended = daemon.settled(&held.id).await;
+    ended.is(State::Failed, "halted with 1 of 3 servers done, 2 untouched. The freeze outlasted its deadline");
+    assert!((ended.finished_at.unwrap() - held.held_until.unwrap()).num_seconds() <= 1, "{ended:#?}");
+    daemon.set_freeze(false, "on-call").await.unwrap();
+    assert_eq!(wipes(&rig), [1, 0, 0]);
+    rig.control(&held.id, Control::Retry).await.is(State::Succeeded, "2 of 2");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_goes_on_awaiting_approval_under_a_freeze_and_then_waits_for_its_end() {
+    for (action, input) in [(REBUILD, json!({"server_id": "47"})), (ROLLOUT, workers(json!({})))] {
+        for trigger in [TriggerKind::Cli, TriggerKind::Http] {
+            let rig = pool("approval = true");
+            let daemon = rig.daemon();
+            let id = daemon.begin_by(trigger, action, input.clone()).await.id;
+            daemon.until(&id, |run| run.state == State::AwaitingApproval).await;
+            daemon.set_freeze(true, "on-call").await.unwrap();
+            sleep(Duration::from_secs(60)).await;
+            daemon.run(&id).await.unwrap().is(State::AwaitingApproval, "");
+
+            daemon.control(&id, Control::Approve, "on-call").await.unwrap();
+            sleep(Duration::from_secs(60)).await;
+            assert_eq!((daemon.run(&id).await.unwrap().waits_for, wipes(&rig)), (Some(WaitsFor::Freeze), [0; 3]));
+            daemon.set_freeze(false, "on-call").await.unwrap();
+            daemon.settled(&id).await.is(State::Succeeded, "");
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! A run together with what has become of it since: its members' present states, and the runs that came after it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use rekindle_actions::Request;
+
+use crate::api::{self, Error, Member, State};
+use crate::engine::fleet::{LaterRuns, Rebuild};
+use crate::engine::live_config::LiveConfig;
+use crate::engine::model::member::mirror;
+use crate::engine::model::run::Work;
+use crate::engine::model::self_approval::forbidding_pool;
+use crate::engine::model::{Run, RunId, ServerKey};
+use crate::engine::node::Ownership;
+use crate::engine::tables::{Pools, Runs, Secrets, unless_unreadable};
+
+const READS_AT_ONCE: usize = 32;
+
+pub struct RunViews {
+    pub runs: Runs,
+    pub pools: Pools,
+    pub secrets: Secrets,
+    pub later_runs: LaterRuns,
+    pub ownership: Arc<Ownership>,
+    pub config: LiveConfig,
+    /// Halted rollouts whose servers have all moved on. That takes a read of each server, so it is found out once.
+    pub overtaken: Mutex<BTreeSet<RunId>>,
+}
+
+/// What later runs have done on one server.
+struct Later {
+    successful_retry: Option<RunId>,
+    rebuild: Option<Rebuild>,
+}
+
+impl RunViews {
+    pub async fn whole(&self, id: &RunId) -> Result<api::Run, Error> {
+        let run = self.with_present_members(self.runs.get(id).await?).await?;
+        let view = self.present(&run).await?;
+        if !run.has_ended() || run.request.dry_run {
+            return Ok(view);
+        }
+        let with_later_runs = async { self.with_later_runs(&run, view.clone()).await.map(Some) };
+        Ok(unless_unreadable(with_later_runs.await)?.unwrap_or(view))
+    }
+
+    /// For a list, which reads more only for the few runs that wait for a person.
+    pub async fn listed(&self, listed: api::Run) -> Result<api::Run, Error> {
+        if listed.state != State::AwaitingApproval && !listed.members.iter().any(is_in_doubt) {
+            return Ok(listed);
+        }
+        match unless_unreadable(self.runs.find(&listed.id.as_str().into()).await)? {
+            Some(run) => self.present(&self.with_present_members(run).await?).await,
+            None => Ok(listed),
+        }
+    }
+
+    /// Those among the `failed` rollouts that nobody has dealt with.
+    pub async fn halted(&self, failed: Vec<RunId>) -> Result<Vec<api::Run>, Error> {
+        self.overtaken.lock().retain(|id| failed.contains(id));
+        let mut halted = Vec::new();
+        for id in &failed {
+            let is_halted = async {
+                let Some(run) = self.runs.find(id).await? else { return Ok(false) };
+                self.is_halted(&self.with_present_members(run).await?).await
+            };
+            if unless_unreadable(is_halted.await)? {
+                halted.push(self.whole(id).await?);
+            }
+        }
+        Ok(halted)
+    }
+
+    async fn present(&self, run: &Run) -> Result<api::Run, Error> {
+        let mut view = self.ownership.view(run).await;
+        if run.state() == State::AwaitingApproval {
+            let (config, registry) = (self.config.get(), unless_unreadable(self.pools.registry().await)?);
+            let barred = run.askers().into_iter().filter(|by| forbidding_pool(run, by, &config, &registry).is_some());
+            view.may_not_approve = barred.map(str::to_owned).collect();
+        }
+        Ok(view)
+    }
+
+    /// A rollout stops following a member that is in doubt, and a person may have resolved it since.
+    async fn with_present_members(&self, mut run: Run) -> Result<Run, Error> {
+        let Work::Rollout(progress) = &mut run.work else { return Ok(run) };
+        for member in progress.members.iter_mut().filter(|member| is_in_doubt(member)) {
+            let Some(id) = member.run_id.as_deref().map(RunId::from) else { continue };
+            if let Some(own) = unless_unreadable(self.runs.find(&id).await)? {
+                mirror(member, &own);
+            }
+        }
+        Ok(run)
+    }
+
+    async fn with_later_runs(&self, run: &Run, mut view: api::Run) -> Result<api::Run, Error> {
+        if run.changed() {
+            view.rolled_back_by = self.later_runs.rollback(&run.id).await?.0.map(|rollback| rollback.id.to_string());
+        }
+        if !run.has_work_left() {
+            return Ok(view);
+        }
+        view.retried_by = self.runs.find(&run.id.retry()).await?.map(|retry| retry.id.to_string());
+        view.halted = self.is_halted(run).await?;
+        let own = run.server().map(|server| (Some(run.id.clone()), server));
+        let left = run.members().iter().filter(|member| !member.is_done()).map(|member| part_of(run, member));
+        let mut repairs = self.repairs(run, own.into_iter().chain(left).collect()).await?.into_iter();
+        if run.server().is_some() {
+            view.repaired_by = repairs.next().flatten();
+        }
+        for (member, repair) in view.members.iter_mut().filter(|member| !member.is_done()).zip(repairs) {
+            member.repaired_by = repair;
+        }
+        Ok(view)
+    }
+
+    /// For each server, with its own run if it has one: the later run that has done what `run` was to do there.
+    async fn repairs(&self, run: &Run, parts: Vec<(Option<RunId>, ServerKey)>) -> Result<Vec<Option<String>>, Error> {
+        let reads: Vec<_> = parts.iter().map(|(own, server)| self.later(run, own.as_ref(), server)).collect();
+        let found: Vec<Later> = stream::iter(reads).buffered(READS_AT_ONCE).try_collect().await?;
+        // The input may be large, so it is read only when there is something to compare it with.
+        let has_rebuild = found.iter().any(|later| later.rebuild.is_some());
+        let request = if has_rebuild { self.request_of(run).await } else { None };
+        let repair = |(later, (_, server)): (Later, &(_, ServerKey))| {
+            let rebuild =
+                later.rebuild.zip(request.as_ref()).and_then(|(it, request)| it.as_repair_for(request, server));
+            later.successful_retry.or(rebuild).map(|by| by.to_string())
+        };
+        Ok(found.into_iter().zip(&parts).map(repair).collect())
+    }
+
+    async fn later(&self, run: &Run, own: Option<&RunId>, server: &ServerKey) -> Result<Later, Error> {
+        let successful_retry = self.successful_retry(own).await?;
+        Ok(Later { successful_retry, rebuild: self.later_runs.rebuild_since(run, server).await? })
+    }
+
+    async fn successful_retry(&self, id: Option<&RunId>) -> Result<Option<RunId>, Error> {
+        let Some(id) = id else { return Ok(None) };
+        Ok(self.later_runs.retries(id).await?.into_iter().find(Run::is_done).map(|retry| retry.id))
+    }
+
+    /// None once its user data is erased. Then there can be no retry either.
+    async fn request_of(&self, run: &Run) -> Option<Request> {
+        let input = self.secrets.whole_input(run).await.ok()?;
+        rekindle_actions::find(&run.request.action).ok()?.parse(input.into()).ok()
+    }
+
+    async fn is_halted(&self, run: &Run) -> Result<bool, Error> {
+        if !run.has_halted() || run.decisions().is_dismissed() || self.overtaken.lock().contains(&run.id) {
+            return Ok(false);
+        }
+        // A retry that did not get past its checks, or a freeze, has taken nothing over.
+        let took_over = |retry: &Run| retry.has_halted() || !matches!(retry.state(), State::Refused | State::Failed);
+        if self.later_runs.retries(&run.id).await?.iter().any(took_over)
+            || self.later_runs.rollback(&run.id).await?.0.is_some()
+        {
+            return Ok(false);
+        }
+        for (own, server) in run.members().iter().filter(|member| !member.is_done()).map(|it| part_of(run, it)) {
+            if !self.later_runs.has_moved_on(run, &server).await?
+                && self.successful_retry(own.as_ref()).await?.is_none()
+            {
+                return Ok(true);
+            }
+        }
+        self.overtaken.lock().insert(run.id.clone());
+        Ok(false)
+    }
+}
+
+fn is_in_doubt(member: &Member) -> bool {
+    member.state == Some(State::NeedsAttention)
+}
+
+fn part_of(rollout: &Run, member: &Member) -> (Option<RunId>, ServerKey) {
+    (member.run_id.as_deref().map(RunId::from), ServerKey::new(rollout.request.cloud, &member.server_id))
+}
