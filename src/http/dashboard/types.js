@@ -43,6 +43,10 @@
  * @property {string} [rolled_back_by]
  * @property {string} [repaired_by]
  * @property {boolean} [halted]
+ * @property {string} [question]
+ * @property {boolean} [can_keep_waiting]
+ * @property {string[]} [may_not_approve]
+ * @property {"freeze" | "breaker" | "slot" | "lock" | "window" | "busy"} [waits_for]
  * @property {boolean} orphaned
  * @property {boolean} cancel_requested
  * @property {Member[]} members
@@ -64,7 +68,7 @@
  * @typedef {{server_id: string, run_id: string, broken: boolean, since: string}} Slot
  * @typedef {{name: string, account: string, max_unavailable: number, unavailable: Slot[], waiting: number,
  *   recent_failures: number, breaker_failures: number, breaker_tripped: boolean, approval: boolean,
- *   window_open: boolean, window_opens_at: string | null, busy_retry_seconds?: number}} Pool
+ *   window_open: boolean, window_opens_at: string | null, busy_retry_seconds?: number, question?: string}} Pool
  * @typedef {"current" | "behind" | "unknown" | "in_doubt" | "drifted" | "gone" | "no_pool"
  *   | "changing"} Standing The last is our own.
  * @typedef {{pool: string | null, account: string, server_id: string, server_name: string, standing: Standing,
@@ -76,7 +80,7 @@
  * @typedef {{name: string, pool: string, action: string, cron: string, timezone: string, next: string[],
  *   last_run_id: string | null, last_success: string | null, missed: number}} Schedule
  * @typedef {{name: string, cloud: string, allowance: {remaining: number, limit: number}}} Account
- * @typedef {{frozen: boolean, by: string | null, since: string | null}} Freeze
+ * @typedef {{frozen: boolean, by: string | null, since: string | null, question?: string}} Freeze
  * @typedef {{name: string, wipes: boolean}} Action
  * @typedef {{name: string, role: "viewer" | "operator", pools?: string[]}} Caller
  */

@@ -11,6 +11,8 @@ use crate::support::browser::{Browser, ENTER, ESCAPE, TAB};
 use crate::support::{Daemon, OPERATOR, VIEWER, World, eventually};
 
 pub const WEB: &str = "[pools.web]\naccount = 'prod'\nselector = 'role=web'\napproval = true\n";
+pub const BUILDERS: &str = "[pools.builders]\naccount = 'prod'\nserver_ids = ['45']\n";
+pub const CONFIRM: &str = "dialog button[type=submit]";
 
 pub fn signed_in(world: &World, daemon: &Daemon, token: &str) -> Browser {
     let browser = Browser::start(world);
@@ -30,10 +32,52 @@ pub fn assert_no_errors(browser: &Browser) {
     assert_eq!(browser.errors(), [] as [Value; 0]);
 }
 
+pub fn can_confirm(browser: &Browser) -> bool {
+    browser.eval(&format!("document.querySelector('{CONFIRM}').disabled")) == false
+}
+
+pub fn is_red(browser: &Browser) -> bool {
+    browser.eval(&format!("getComputedStyle(document.querySelector('{CONFIRM}')).backgroundColor"))
+        == "rgb(191, 43, 43)"
+}
+
+/// The dialog is red, and counts and names exactly these servers as erased.
+#[track_caller]
+pub fn assert_erases(browser: &Browser, names: &[&str]) {
+    browser.sees("dialog .warning", &format!(" {} server", names.len()));
+    assert_eq!(browser.texts("dialog .warning bdi"), names);
+    assert!(is_red(browser));
+}
+
+#[track_caller]
+pub fn go_back(browser: &Browser) {
+    browser.click("dialog button", "Go back");
+    browser.sees_none("dialog");
+}
+
+/// Confirms a dialog that events have overtaken. It must say so in words, and offer only to go back, which this does.
+#[track_caller]
+pub fn assert_stale(browser: &Browser, words: &str) {
+    browser.click(CONFIRM, "");
+    browser.sees("dialog .problem:not(:empty)", words);
+    assert!(!can_confirm(browser) && browser.texts("dialog input:enabled").is_empty());
+    assert!(!browser.texts("dialog").concat().contains("rekindle "));
+    go_back(browser);
+}
+
+pub fn is_in_view(browser: &Browser, selector: &str) -> bool {
+    let edges = |selector: &str| format!("document.querySelector('{selector}').getBoundingClientRect()");
+    let (it, dialog) = (edges(selector), edges("dialog"));
+    browser.eval(&format!("{it}.height > 0 && {it}.top >= {dialog}.top && {it}.bottom <= {dialog}.bottom")) == true
+}
+
 /// Nothing scrolls sideways, at either width and in either scheme. With `SCREENSHOTS=folder`, it saves a picture of each.
 #[track_caller]
 pub fn assert_fits(browser: &Browser, name: &str) {
     let folder = std::env::var_os("SCREENSHOTS").map(PathBuf::from);
+    if folder.is_some() {
+        browser.sees_none("dialog.settling");
+    }
     for (device, (width, height)) in [("phone", (320, 640)), ("desktop", (1360, 900))] {
         let backgrounds = ["light", "dark"].map(|scheme| {
             browser.emulate((width, height), scheme);
@@ -134,7 +178,7 @@ fn an_operator_cancels_retries_approves_and_resolves_after_confirming() {
     browser.sees("#details", "Retry of");
 
     browser.click(".heading button", "Approve");
-    browser.sees("dialog", "This erases the disk of web-1");
+    assert_erases(&browser, &["web-1"]);
     browser.click("dialog button", "Go back");
     assert_eq!(daemon.runs()[0]["decisions"], json!([]));
     browser.click(".heading button", "Approve");
@@ -175,7 +219,7 @@ fn the_keyboard_alone_freezes_and_unfreezes() {
         });
     };
     tab_to("Freeze");
-    browser.press(&format!("{ENTER}{ENTER}"));
+    browser.press(&format!("{ENTER}{TAB}{ENTER}"));
     browser.sees_none("dialog");
     browser.press(ENTER);
     browser.sees("dialog", "Freeze all wipes?");
@@ -183,13 +227,16 @@ fn the_keyboard_alone_freezes_and_unfreezes() {
     browser.sees_none("dialog");
     assert_eq!(daemon.get("/v1/freeze")["frozen"], false);
 
-    browser.press(&format!("{ENTER}{TAB}{ENTER}"));
+    browser.press(&format!("{ENTER}{TAB}{TAB}{ENTER}"));
     browser.sees("#frozen", "Set by “default”");
     let held = rebuild(&daemon, "47");
     waits_for(&daemon, &held, "freeze");
     assert!(world.sim.ledger().writes().is_empty());
     tab_to("Unfreeze");
-    browser.press(&format!("{ENTER}{TAB}{ENTER}"));
+    browser.press(ENTER);
+    browser.sees(CONFIRM, "Unfreeze");
+    tab_to("Unfreeze");
+    browser.press(ENTER);
     browser.sees_none("#frozen");
     daemon.wait_for_state(&held, "succeeded");
     assert_no_errors(&browser);
@@ -282,7 +329,7 @@ fn every_page_fits_a_desktop_and_a_phone_in_light_and_dark() {
     }
     let image = "input = { image = 'debian-12' }\n";
     let schedule = "[[schedules]]\nname = 'monthly'\ncron = '30 2 1 * *'\npool = 'workers'\naction = 'server_rebuild'";
-    let builders = format!("[pools.builders]\naccount = 'prod'\nserver_ids = ['45']\n{image}");
+    let builders = format!("{BUILDERS}{image}");
     let sick = SICK.replace("'workers'", "'web'");
     let workers = format!("{WORKERS}{image}max_unavailable = 2\nbefore = ['echo', 'node drained']\n");
     let tokens = ["ci", "alerts"].map(|name| {
@@ -323,6 +370,7 @@ fn every_page_fits_a_desktop_and_a_phone_in_light_and_dark() {
         look(name);
     }
     browser.click("button", "Resolve");
+    browser.sees("dialog", "It took effect");
     look("resolve");
     browser.press(ESCAPE);
     daemon.request("PUT", "/v1/freeze").send().is(200);

@@ -3,14 +3,15 @@
 use rekindle_sim::{Cloud, Fault, FaultKind, Server};
 use serde_json::json;
 
-use super::dashboard::{WEB, assert_fits, assert_no_errors, signed_in};
+use super::dashboard::{
+    CONFIRM, WEB, assert_erases, assert_fits, assert_no_errors, can_confirm, is_in_view, signed_in,
+};
 use super::{WORKERS, rebuild, text};
 use crate::support::browser::{Browser, ENTER, ESCAPE};
 use crate::support::{Daemon, OPERATOR, VIEWER, World};
 
-const KEEP: &str = "[store]\nkeep_revisions = 3\n";
+pub const KEEP: &str = "[store]\nkeep_revisions = 3\n";
 const MARKUP: &str = "<img src=x onerror=window.ran=true>";
-const CONFIRM: &str = "dialog button[type=submit]";
 
 fn script(line: &str) -> String {
     format!("#!/bin/sh\necho start\n{line}\n")
@@ -29,10 +30,6 @@ fn wipes(world: &World) -> Vec<[String; 3]> {
 
 fn wipe(server_id: &str, image: &str, line: &str) -> [String; 3] {
     [server_id.to_owned(), image.to_owned(), script(line)]
-}
-
-fn can_confirm(browser: &Browser) -> bool {
-    browser.eval(&format!("document.querySelector('{CONFIRM}').disabled")) == false
 }
 
 #[track_caller]
@@ -119,8 +116,8 @@ fn a_halted_rollout_is_rolled_back_to_each_servers_own_earlier_build() {
     browser.sees("dialog", "installs the same input again");
     browser.press(ESCAPE);
     browser.click("#rollouts button", "Roll back");
-    browser.sees("dialog .warning", "another wipe. It erases 2 servers, and no data comes back");
-    assert_eq!(browser.texts("dialog .warning bdi"), ["worker-2", "worker-1"]);
+    browser.sees("dialog .warning", "another wipe. It erases the disks of 2 servers, and no data comes back");
+    assert_erases(&browser, &["worker-2", "worker-1"]);
     assert_eq!(browser.texts("dialog pre ins"), ["+echo two", "+echo one"]);
     browser.sees("dialog button.danger", "roll back");
     assert_fits(&browser, "rollback");
@@ -189,11 +186,9 @@ fn the_diff_of_2000_servers_starts_short_and_unfolds_in_full() {
     browser.emulate((320, 640), "light");
     browser.click("#waiting button", "Approve");
     browser.sees("dialog .meta", "Wipe: 2000 servers");
+    browser.sees("dialog .warning", "the disks of 2000 servers");
     assert_eq!(count(".group"), 10);
-    let in_view = |selector: &str| {
-        let edges = format!("document.querySelector('{selector}').getBoundingClientRect()");
-        browser.eval(&format!("{edges}.top >= 0 && {edges}.bottom <= innerHeight")) == true
-    };
+    let in_view = |selector: &str| is_in_view(&browser, selector);
     assert!(in_view("dialog h2") && !in_view(CONFIRM), "the way to the button leads past the diff");
     assert_fits(&browser, "large-approve");
     browser.click("dialog button", "Go back");

@@ -1,5 +1,7 @@
 //! Headless Chromium, driven through chromedriver's WebDriver API.
 
+mod presses;
+
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
