@@ -21,7 +21,7 @@ pub(crate) use drive::{Disc, Drive};
 pub(crate) use merge::{Cadence, Merged};
 pub(crate) use power::Operation;
 pub(crate) use reader::{Reader, query};
-pub(crate) use wipe::{Comparison, Wipe, Wiped};
+pub(crate) use wipe::{Comparison, Wipe, Wiped, unverified};
 
 use crate::model::{CloudError, CloudKind};
 use crate::ports::{Reply, Transport};

@@ -39,7 +39,7 @@ pub(crate) async fn name(ctx: &Context) -> Result<Name, Stop> {
 
 /// `fault` completes "the snapshot of …".
 pub(crate) fn missing(ctx: &Context, fault: &str) -> Stop {
-    Stop::Failed(format!("the snapshot of {} {fault}, so its disk was not erased", ctx.server().title()))
+    ctx.fail(&wait_step(), format!("the snapshot of {} {fault}, so its disk was not erased", ctx.server().title()))
 }
 
 /// Only the cloud's word for `complete` lets the wipe go ahead.

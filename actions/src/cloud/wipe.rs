@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Build, CloudError, Server, Setup, Stop};
+use crate::model::{Build, CloudError, Server, Setup, Stop, step};
 use crate::run::{Context, Permit};
 
 /// One wiping action on one cloud.
@@ -53,6 +53,11 @@ pub(crate) trait Wipe: Sync {
     async fn finish(&self, _ctx: &Permit<'_>, _wiped: &Wiped) -> Result<(), Stop> {
         Ok(())
     }
+}
+
+/// The end of a run whose server is not as it should be after the wipe.
+pub(crate) fn unverified(ctx: &Context, reason: String) -> Stop {
+    ctx.fail(&step!("verify", "verify"), reason)
 }
 
 pub(crate) struct Wiped {

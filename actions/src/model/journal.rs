@@ -118,6 +118,12 @@ pub struct Step {
     /// A wait whose time ran out after a wipe. What it waited for may still come.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) overdue: bool,
+    /// An unfinished wait during which a person has asked for the latest call again. The cloud is asked first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    resend_asked: bool,
+    /// For people only. A step that found a failure may still be done, so that a replay finds the same.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) failed: bool,
     /// Since when the attempts of an unfinished step count against its time limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) trying_since: Option<DateTime<Utc>>,
@@ -142,12 +148,19 @@ impl Step {
     /// `run_is_settled` tells a step that is under way from one that was left unfinished.
     pub fn state(&self, run_is_settled: bool) -> &'static str {
         match self.status {
+            _ if self.failed => "failed",
             Status::Done | Status::Vouched => "done",
             Status::Refused => "failed",
             _ if !run_is_settled => "running",
             Status::Intended | Status::Resend => "in_doubt",
+            Status::Running if self.overdue => "in_doubt",
             Status::Running => "failed",
         }
+    }
+
+    pub(crate) fn fail(&mut self, now: DateTime<Utc>) {
+        (self.failed, self.attempts) = (true, self.attempts.max(1));
+        self.finished_at.get_or_insert(now);
     }
 }
 
@@ -208,6 +221,11 @@ impl Journal {
     /// Whether the run changed, or may have changed, its server.
     pub fn changed(&self) -> bool {
         self.effects().any(|effect| effect > Effect::Aside)
+    }
+
+    /// Whether the latest write was to the server itself, rather than to something beside it.
+    pub(crate) fn has_just_changed(&self) -> bool {
+        self.steps.iter().rev().find_map(|step| step.intent.as_ref()).is_some_and(|it| it.effect > Effect::Aside)
     }
 
     /// Whether the run may have taken its server out of service.
@@ -277,10 +295,23 @@ impl Journal {
 
     /// Records a finished phase of a run that has no handler, such as a rollout.
     pub fn log(&mut self, name: &str, started_at: DateTime<Utc>, finished_at: DateTime<Utc>) {
-        let name = StepName { id: old_labels::id_of(name), label: name.to_owned() };
-        let step = self.step(&name, Kind::Wait, started_at);
+        let step = self.logged(name, Kind::Wait, started_at);
         (step.status, step.attempts) = (Status::Done, 1);
         step.finished_at.get_or_insert(finished_at);
+    }
+
+    /// Records where a run has failed, if that was in none of its handler's steps.
+    pub fn log_failure(&mut self, name: &str, now: DateTime<Utc>) {
+        self.logged(name, Kind::Read, now).fail(now);
+    }
+
+    /// Whether no step has failed or was left unfinished.
+    pub fn is_all_done(&self) -> bool {
+        self.steps.iter().all(|step| matches!(step.status, Status::Done | Status::Vouched) && !step.failed)
+    }
+
+    fn logged(&mut self, name: &str, kind: Kind, now: DateTime<Utc>) -> &mut Step {
+        self.step(&StepName { id: old_labels::id_of(name), label: name.to_owned() }, kind, now)
     }
 
     /// The step of this name, begun now if it is new.
@@ -298,6 +329,8 @@ impl Journal {
                 intent: None,
                 reopened: false,
                 overdue: false,
+                resend_asked: false,
+                failed: false,
                 trying_since: None,
                 is_new: true,
                 value: Json::default(),

@@ -131,6 +131,14 @@ impl Context {
         !self.committed.load(Ordering::Relaxed)
     }
 
+    /// Whether a cancellation ends this step. It stops calls to come, and a change that was sent is watched to its end.
+    pub(super) fn is_cancelled_at(&self, name: &StepName, kind: Kind) -> bool {
+        let is_to_send = self.with_step(name, kind, |step| step.intent.is_none());
+        let is_to_send = is_to_send && matches!(kind, Kind::Once | Kind::Ensure);
+        let may_stop = |journal: &Journal| !journal.disrupted() && (is_to_send || !journal.has_just_changed());
+        self.host.is_cancelled() && self.is_stoppable() && may_stop(&self.journal())
+    }
+
     pub(crate) fn warn(&self, warning: impl Into<String>) {
         push_once(&mut self.journal().warnings, warning.into());
     }
@@ -208,8 +216,18 @@ impl Context {
         let now = self.host.now();
         self.with_step(name, kind, |step| {
             (step.status, step.finished_at, step.value) = (Status::Done, Some(now), Json::of(value));
-            step.trying_since = None;
+            (step.trying_since, step.failed) = (None, false);
         });
+    }
+
+    /// Shows this step as the one that failed. A replay still gets the step's value, and so fails in the same way.
+    pub(crate) fn fail(&self, name: &StepName, reason: String) -> Stop {
+        let now = self.host.now();
+        self.with_step(name, Kind::Read, |step| {
+            step.fail(now);
+            step.note = Some(reason.clone());
+        });
+        Stop::Failed(reason)
     }
 
     /// Marks a step as finally refused, so that a handler which recovers from that takes the same path on replay.

@@ -44,6 +44,21 @@ pub(crate) trait Once: Send + Sync {
 
     /// Looks once for a sign that the call took effect after `baseline`.
     async fn evidence(&self, baseline: &Self::Baseline) -> Result<Option<Self::Accepted>, CloudError>;
+
+    /// Looks once whether the accepted call is still at work, or has done its work. If so, it is not sent again.
+    async fn is_at_work_or_done(
+        &self,
+        _ctx: &Context,
+        baseline: &Self::Baseline,
+        _accepted: &Self::Accepted,
+    ) -> Result<bool, CloudError> {
+        Ok(self.evidence(baseline).await?.is_some())
+    }
+
+    /// The wait that the handler goes on to. It is stored with the acceptance, which spares it a write of its own.
+    fn next_wait(&self, _accepted: &Self::Accepted) -> Option<StepName> {
+        None
+    }
 }
 
 pub(crate) enum Sent<T> {
@@ -64,6 +79,12 @@ impl Context {
     pub(crate) fn intended_at(&self, name: &StepName) -> Option<chrono::DateTime<chrono::Utc>> {
         self.with_step(name, Kind::Once, |step| step.intent.as_ref().map(|intent| intent.at))
     }
+
+    /// The handler has passed the latest call as one that was sent, so it lacks what a new one needs, such as secrets.
+    pub(super) async fn start_over_to_resend(&self) -> Stop {
+        self.journal().reopen_to_resend();
+        self.save().await.err().unwrap_or(Stop::Recheck)
+    }
 }
 
 impl Permit<'_> {
@@ -73,9 +94,19 @@ impl Permit<'_> {
         effect: Effect,
         call: &O,
     ) -> Result<Sent<O::Accepted>, Stop> {
-        let name = &name;
+        let sent = self.send_once(&name, effect, call).await?;
+        // The disk is gone, and only the rest of the run makes the server fit for service again.
+        if effect == Effect::Wipe {
+            self.commit();
+        }
+        Ok(sent)
+    }
+
+    async fn send_once<O: Once>(&self, name: &StepName, effect: Effect, call: &O) -> Result<Sent<O::Accepted>, Stop> {
         if let Some(result) = self.replay(name, Kind::Once) {
-            return result.map(Sent::Accepted);
+            let accepted = result?;
+            self.look_up_before_resend(name, call, &accepted).await?;
+            return Ok(Sent::Accepted(accepted));
         }
         match self.with_step(name, Kind::Once, |step| (step.status, step.intent.clone())) {
             (Status::Intended, Some(intent)) => {
@@ -95,7 +126,7 @@ impl Permit<'_> {
         let mut retry = self.retry(name, Kind::Once);
         loop {
             let error = match self.attempt(name, effect, call, &mut retry).await? {
-                Attempt::Accepted(accepted) => return self.accept(name, accepted).await,
+                Attempt::Accepted(accepted) => return self.accept(name, call, accepted).await,
                 Attempt::InDoubt(cause) => {
                     let intent = self.with_step(name, Kind::Once, |step| step.intent.clone()).ok_or(Stop::Lost)?;
                     return self.find_or_ask(name, call, &intent, self.doubt_window(), &cause).await;
@@ -126,11 +157,43 @@ impl Permit<'_> {
         let Some(intent) = self.with_step(name, Kind::Once, |step| step.intent.clone()) else { return Ok(None) };
         let window = self.doubt_window().saturating_sub(self.since(intent.at));
         if let Some(accepted) = self.search(name, call, &decode(name, &intent.baseline)?, window).await {
-            self.warn(format!("the first call to {name} had taken effect after all, so it was not sent again"));
-            return self.accept(name, accepted).await.map(Some);
+            self.warn_of_no_resend(name);
+            return self.accept(name, call, accepted).await.map(Some);
         }
         self.withdraw(name, Kind::Once);
         Ok(None)
+    }
+
+    /// If a person has asked for an accepted call again, returns only if its job is to be waited for instead.
+    async fn look_up_before_resend<O: Once>(
+        &self,
+        name: &StepName,
+        call: &O,
+        accepted: &O::Accepted,
+    ) -> Result<(), Stop> {
+        let is_asked = self.journal().call_to_look_up() == Some(&name.id);
+        let intent = self.with_step(name, Kind::Once, |step| step.intent.clone());
+        let Some(intent) = intent.filter(|_| is_asked) else { return Ok(()) };
+        let (baseline, mut retry) = (decode(name, &intent.baseline)?, Retry::new(self.doubt_window(), true));
+        loop {
+            let error = match call.is_at_work_or_done(self, &baseline, accepted).await {
+                Ok(true) => break,
+                Ok(false) => return Err(self.start_over_to_resend().await),
+                Err(error) => error,
+            };
+            if !retry.pause_after(&error).await {
+                return Err(Stop::Attention(format!(
+                    "could not see what became of the first call to {name}: {error}. It was not sent again"
+                )));
+            }
+        }
+        self.warn_of_no_resend(name);
+        self.journal().begin_wait_anew();
+        self.save().await
+    }
+
+    fn warn_of_no_resend(&self, name: &StepName) {
+        self.warn(format!("the first call to {name} had taken effect after all, so it was not sent again"));
     }
 
     async fn attempt<O: Once>(
@@ -218,7 +281,7 @@ impl Permit<'_> {
             )));
         };
         self.witness_adoption(name, cause);
-        self.accept(name, accepted).await
+        self.accept(name, call, accepted).await
     }
 
     /// Looks at least once, and until `window` has passed. A failed look is no evidence either way.
@@ -250,8 +313,16 @@ impl Permit<'_> {
         self.witness(format!("the call to {name} got no clear reply ({cause}); it was found at the cloud, not resent"));
     }
 
-    async fn accept<T: Serialize + Sync>(&self, name: &StepName, accepted: T) -> Result<Sent<T>, Stop> {
+    async fn accept<O: Once>(
+        &self,
+        name: &StepName,
+        call: &O,
+        accepted: O::Accepted,
+    ) -> Result<Sent<O::Accepted>, Stop> {
         self.finish(name, Kind::Once, &accepted);
+        if let Some(wait) = call.next_wait(&accepted) {
+            self.with_step(&wait, Kind::Wait, |step| (step.attempts, step.is_new) = (1, false));
+        }
         self.save().await?;
         Ok(Sent::Accepted(accepted))
     }

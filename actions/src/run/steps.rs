@@ -158,7 +158,10 @@ impl Context {
             return result;
         }
         self.with_step(name, kind, |step| step.attempts += 1);
-        let value = work.await?;
+        let value = match work.await {
+            Err(Stop::Failed(reason)) => return Err(self.fail(name, reason)),
+            result => result?,
+        };
         self.finish(name, kind, &value);
         Ok(value)
     }
@@ -185,7 +188,7 @@ impl Context {
         self.progress(format!("{name}: {error}; trying again"), None);
         self.save_beginning(name, kind).await?;
         let go_on = retry.pause_after(error).await;
-        if self.host.is_cancelled() && !self.journal().disrupted() {
+        if self.is_cancelled_at(name, kind) {
             return Err(Stop::Cancelled);
         }
         match error {

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Context;
 use super::context::decode;
-use crate::model::journal::{Json, Kind};
+use crate::model::journal::{Json, Kind, Status};
 use crate::model::{CloudError, Server, StepName, Stop};
 
 /// With a plentiful allowance, no end goes unnoticed for 5 s.
@@ -93,9 +93,13 @@ impl Context {
         if let Some(result) = self.replay(name, Kind::Wait) {
             return result;
         }
+        if self.journal().call_to_look_up().is_some() {
+            // The replay has not come to that call, since the run had turned back from it.
+            return Err(self.start_over_to_resend().await);
+        }
         *self.checked_at.lock() = None;
         let journaled = self.with_step(name, Kind::Wait, |step| {
-            (step.attempts, step.overdue) = (1, false);
+            (step.attempts, step.overdue, step.failed, step.finished_at) = (1, false, false, None);
             step.value.clone()
         });
         let mut state: S = if journaled.is_null() { S::default() } else { decode(name, &journaled)? };
@@ -106,32 +110,35 @@ impl Context {
         loop {
             let asked = Instant::now();
             let due = (asked + gap.mul_f64(self.connection.scarcity())).min(deadline);
-            let (last, pace) = match poll(state.clone(), Due(due)).await {
+            let (last, pace, is_news) = match poll(state.clone(), Due(due)).await {
                 Ok(Seen::Done(value)) => {
                     self.finish(name, Kind::Wait, &value);
                     self.save().await?;
                     return Ok(value);
                 }
                 Ok(Seen::Pending { state: next, message, pace }) => {
-                    if next != state {
+                    let is_news = next != state;
+                    if is_news {
                         self.with_step(name, Kind::Wait, |step| step.value = Json::of(&next));
-                        self.save().await?;
                         state = next;
                     }
-                    (message, pace)
+                    (message, pace, is_news)
                 }
                 Err(error) if error.is_final() => return Err(self.gave_up(format!("could not {name}: {error}"))),
-                Err(error) => (format!("{name}: {error}"), Pace::Easing),
+                Err(error) => (format!("{name}: {error}"), Pace::Easing, false),
             };
+            // People see the wait from here on. One that ends at its first poll is spared the write.
+            if self.with_step(name, Kind::Wait, |step| std::mem::take(&mut step.is_new)) || is_news {
+                self.save().await?;
+            }
             self.progress(&last, if let Pace::Percent(percent) = pace { Some(percent.min(100)) } else { None });
-            if self.host.is_cancelled() && !self.journal().disrupted() {
+            if self.is_cancelled_at(name, Kind::Wait) {
                 return Err(Stop::Cancelled);
             }
             if Instant::now() >= deadline {
                 let limit = humantime::format_duration(limit);
                 return Err(self.ran_out(name, format!("the {name} timed out after {limit}; last seen: {last}")));
             }
-            self.save_beginning(name, Kind::Wait).await?;
             own_polls += u32::from(Instant::now() >= due);
             gap = next_gap(pace, began.elapsed(), own_polls);
             if asked.elapsed() < SHORTEST_GAP {
@@ -141,10 +148,20 @@ impl Context {
     }
 
     /// How the run ends when the time of this wait is up.
-    fn ran_out(&self, name: &StepName, reason: String) -> Stop {
-        let stop = self.gave_up(reason);
-        self.with_step(name, Kind::Wait, |step| step.overdue = matches!(stop, Stop::Attention(_)));
-        stop
+    pub(crate) fn ran_out(&self, name: &StepName, reason: String) -> Stop {
+        match self.gave_up(reason) {
+            Stop::Failed(reason) => self.fail(name, reason),
+            doubt => {
+                self.with_step(name, Kind::Wait, |step| {
+                    // A wait with a limit of its own has ended, with that for its result.
+                    if step.status == Status::Done {
+                        (step.status, step.finished_at, step.value) = (Status::Running, None, Json::default());
+                    }
+                    step.overdue = true;
+                });
+                doubt
+            }
+        }
     }
 
     /// Reads the server until `holds` is true, and returns that reading. The first reading is taken at once.

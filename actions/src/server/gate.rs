@@ -2,6 +2,8 @@
 //!
 //! A probe that passed before the wipe proves nothing: it may be the old system, or a load balancer, that answers.
 //! So a network probe counts as proof only if it was also seen to fail, or once the boot is proven.
+//!
+//! A cancellation does not end them: the disk is erased by then, and only they can tell that the server is well.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
@@ -210,9 +212,6 @@ impl<'a> Gates<'a> {
                 Err(NotReady::Ever(reason)) => return Err(not_ready(ctx, &reason)),
                 Err(NotReady::Yet(reason)) => reason,
             };
-            if ctx.host.is_cancelled() {
-                return Err(Stop::Cancelled);
-            }
             if Instant::now() >= deadline.at() {
                 return Err(deadline.missed(ctx, &reason));
             }

@@ -3,7 +3,7 @@
 use super::age;
 use super::drift::{self, Verdict};
 use super::gate::{self, Gates};
-use crate::cloud::{Comparison, Wipe, Wiped, rules};
+use crate::cloud::{Comparison, Wipe, Wiped, rules, unverified};
 use crate::input::{InputError, Wiping};
 use crate::model::{Build, CloudKind, Effect, Outcome, Stop, step};
 use crate::ports::{Findings, GoingBack, Known, Next};
@@ -64,7 +64,7 @@ pub(crate) async fn run(ctx: &Context, wipe: &impl Wipe) -> Result<Outcome, Stop
     let differences = server.differences(after);
     if !differences.is_empty() {
         let differences = differences.join("; ");
-        return Err(Stop::Failed(format!("{title} was wiped but did not come back as it was: its {differences}")));
+        return Err(unverified(ctx, format!("{title} was wiped but did not come back as it was: its {differences}")));
     }
     let kept = if after.id == server.id { "id, addresses" } else { "addresses" };
     // Not every cloud lists a server's volumes.

@@ -158,6 +158,9 @@ impl Driver {
                 end.leave_to_next_tick();
             }
             self.servers.hooks.undo_drain(lease, policy, end, &mut run.journal).await?;
+            if matches!(end.verdict, Verdict::Failed | Verdict::Refused) {
+                server::show_where_it_failed(&mut run, lease.now());
+            }
         }
         let event = match phase {
             Phase::Ended(end) => Event::End(end),

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::guests::{FAILS, LOCKS, OUTPUT, WORK};
 use super::rig::{Expect, Rig};
-use crate::api::{Control, Proof, Service, State};
+use crate::api::{Proof, State};
 
 const REBUILD: &str = "server_rebuild";
 
@@ -73,16 +73,10 @@ async fn a_slot_is_held_until_cloud_init_has_ended() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refused_key_is_named_with_the_way_out_and_the_wait_can_be_cancelled() {
+async fn a_refused_key_is_named_with_the_way_out() {
     let rig = Rig::new(Cloud::Hetzner);
     let run = rig.run(REBUILD, gated("web-1", LOCKS)).await;
     run.is(State::Failed, "within 10m: the server refuses the SSH key").is(State::Failed, "`ssh_authorized_keys`");
-
-    let command = rig.command();
-    let id = command.begin(REBUILD, gated("web-2", LOCKS)).await.id;
-    command.until(&id, |run| run.message.contains("refuses the SSH key")).await;
-    command.control(&id, Control::Cancel, "tester").await.unwrap();
-    assert!(command.settled(&id).await.is(State::Cancelled, "").changed);
 }
 
 #[tokio::test(start_paused = true)]

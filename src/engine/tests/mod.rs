@@ -41,6 +41,7 @@ mod servers;
 mod shared_pools;
 mod soak;
 mod stackit;
+mod steps;
 mod stored;
 mod sweep;
 mod takeover;

@@ -6,13 +6,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use http::Method;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::errors::classify;
 use super::history::{REBUILD, Recent, SNAPSHOT};
 use super::{Hetzner, wire};
 use crate::model::{CloudError, Effect, StepName, Stop, step};
 use crate::ports::Reply;
-use crate::run::{Classify, Context, Once, Pace, Permit, Seen, Sent, Write};
+use crate::run::{Classify, Context, Due, Once, Pace, Permit, Seen, Sent, Write};
 
 /// An action that began later than this after our intent is someone else's, and has someone else's user data.
 const LATEST_START: Duration = Duration::from_secs(180);
@@ -38,6 +39,11 @@ impl Command<'_> {
     pub(super) fn write(&self, server_id: &str) -> Write {
         let path = format!("/servers/{server_id}/actions/{}", self.path);
         Write::new(Method::POST, path, self.body.clone()).classified_by(self.classify)
+    }
+
+    fn wait_step(&self, id: u64) -> StepName {
+        let name = self.command;
+        step!("wait-action:{id}", "wait for {name} {id}")
     }
 }
 
@@ -91,6 +97,22 @@ impl Once for Call<'_> {
         let fits = |action: &&wire::Action| action.command == self.command.command && Some(action.started) <= latest;
         Ok(newer.iter().rev().find(fits).map(|action| action.id))
     }
+
+    async fn is_at_work_or_done(&self, _: &Context, baseline: &u64, id: &u64) -> Result<bool, CloudError> {
+        let Some(action) = self.cloud.actions.poll(*id, Due(Instant::now())).await? else {
+            return Ok(self.evidence(baseline).await?.is_some());
+        };
+        Ok(match action.status.as_str() {
+            "error" => false,
+            // Any other action can succeed and not leave the server as it should, and its repeat loses nothing.
+            "success" => self.command.effect == Effect::Wipe,
+            _ => true,
+        })
+    }
+
+    fn next_wait(&self, id: &u64) -> Option<StepName> {
+        Some(self.command.wait_step(*id))
+    }
 }
 
 impl Hetzner {
@@ -118,11 +140,9 @@ impl Hetzner {
             })
         };
         ctx.progress(format!("{step}: action {id} has started"), Some(0));
-        if let Some(reason) = ctx.wait(step!("wait-action:{id}", "wait for {name} {id}"), watch).await? {
-            return Err(Stop::Failed(format!(
-                "Hetzner's action {id} ({name}) on {} failed: {reason}",
-                ctx.server().title()
-            )));
+        if let Some(reason) = ctx.wait(command.wait_step(id), watch).await? {
+            let reason = format!("Hetzner's action {id} ({name}) on {} failed: {reason}", ctx.server().title());
+            return Err(ctx.fail(&command.wait_step(id), reason));
         }
         ctx.witness(format!("Hetzner's action {id} ({name}) was seen to start and to succeed"));
         Ok(())

@@ -9,7 +9,7 @@ use super::Hetzner;
 use super::command::Command;
 use super::history::{REBUILD, Recent};
 use super::wire::{Details, Image};
-use crate::cloud::{Comparison, Operation, Wipe, Wiped};
+use crate::cloud::{Comparison, Operation, Wipe, Wiped, unverified};
 use crate::model::{CloudError, Effect, Power, Setup, Stop, step};
 use crate::run::{Context, Permit};
 
@@ -113,7 +113,7 @@ impl Wipe for Rebuild<'_> {
         let built_from = after.details::<Details>().ok().and_then(|details| details.image);
         if let Some(other) = built_from.filter(|image| image.id != plan.image.id) {
             let (title, wanted) = (after.title(), plan.image.title());
-            return Err(Stop::Failed(format!("{title} reports {}, not {wanted}; rebuild it again", other.title())));
+            return Err(unverified(ctx, format!("{title} reports {}, not {wanted}; rebuild it again", other.title())));
         }
         let mark = match action {
             // That ids only grow is not documented, and an older rebuild must never pass for a newer one.

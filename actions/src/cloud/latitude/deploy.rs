@@ -91,6 +91,22 @@ impl Once for Call<'_> {
         let now = self.cloud.watch(self.server_id, Due(Instant::now())).await?;
         Ok(has_started(before, &now).then_some(Accepted::Showing(now.status)))
     }
+
+    async fn is_at_work_or_done(&self, ctx: &Context, _: &String, _: &Accepted) -> Result<bool, CloudError> {
+        Ok(match Phase::of(&self.cloud.watch(self.server_id, Due(Instant::now())).await?) {
+            Phase::Installing => true,
+            Phase::Failed => false,
+            // After a start that was seen, `on` is the end, and `off` is a part of the install.
+            Phase::Idle | Phase::Switching => ctx.has_begun(&end_step()),
+        })
+    }
+
+    fn next_wait(&self, accepted: &Accepted) -> Option<StepName> {
+        Some(match accepted {
+            Accepted::From(_) => start_step(),
+            Accepted::Showing(_) => end_step(),
+        })
+    }
 }
 
 /// `off` and `unknown` are no evidence, and neither is a failure that was there before.
@@ -104,6 +120,14 @@ fn has_started(before: &str, now: &Server) -> bool {
 
 pub(super) fn reinstall_step() -> StepName {
     step!("reinstall", "reinstall")
+}
+
+fn start_step() -> StepName {
+    step!("wait-reinstall-start", "wait for the reinstall to start")
+}
+
+fn end_step() -> StepName {
+    step!("wait-reinstall-end", "wait for the reinstall to end")
 }
 
 impl Latitude {
@@ -135,14 +159,15 @@ impl Latitude {
                 Seen::pending(format!("reinstall: the server reads {}", now.status), Pace::Easing)
             })
         };
-        let after: Server = ctx.wait(step!("wait-reinstall-end", "wait for the reinstall to end"), watch).await?;
+        let after: Server = ctx.wait(end_step(), watch).await?;
         if Phase::of(&after) == Phase::Failed {
-            return Err(Stop::Failed(format!(
+            let reason = format!(
                 "the reinstall of {} ended in {}, and its disks may be erased. Latitude.sh gives no reason; check the \
                  system, disks and iPXE script, then reinstall again or ask its support",
                 after.title(),
                 after.status
-            )));
+            );
+            return Err(ctx.fail(&end_step(), reason));
         }
         Ok(after)
     }
@@ -171,12 +196,6 @@ impl Latitude {
             let message = format!("the reinstall was accepted, but the server still reads {}", now.status);
             Ok(Seen::pending(message, if eager { Pace::Eager } else { Pace::Easing }))
         };
-        ctx.wait_within(
-            step!("wait-reinstall-start", "wait for the reinstall to start"),
-            START_WITHIN,
-            Some(FIRST_LOOK),
-            watch,
-        )
-        .await
+        ctx.wait_within(start_step(), START_WITHIN, Some(FIRST_LOOK), watch).await
     }
 }

@@ -12,7 +12,7 @@ use super::servers::{refuse_deployment_under_way, refuse_locked};
 use super::user_data::{mark, mark_to_store, store_step};
 use super::wire::{DeployConfig, Details, Phase};
 use super::{Disks, Input, Latitude};
-use crate::cloud::{Comparison, Wipe, Wiped};
+use crate::cloud::{Comparison, Wipe, Wiped, unverified};
 use crate::model::{CloudError, Server, Setup, Stop, step};
 use crate::run::{Context, Permit};
 
@@ -192,12 +192,15 @@ impl Wipe for Reinstall<'_> {
             })
             .await?;
         if !missing.is_empty() {
-            return Err(Stop::Failed(format!(
-                "{} was reinstalled, but Latitude.sh does not show the {} that it was sent; look at the server's \
+            return Err(unverified(
+                ctx,
+                format!(
+                    "{} was reinstalled, but Latitude.sh does not show the {} that it was sent; look at the server's \
                  deploy config before you use it",
-                after.title(),
-                missing.join(" and ")
-            )));
+                    after.title(),
+                    missing.join(" and ")
+                ),
+            ));
         }
         ctx.witness("the deploy config shows the values that were sent");
         Ok(Wiped { after, mark, old_volume: None })

@@ -87,8 +87,9 @@ impl Successor<'_> {
                 })
             }
         };
-        if let Some(failure) = ctx.wait(step!("wait-created:{role}-server", "wait for {what}"), watch).await? {
-            return Err(Stop::Failed(failure));
+        let step = step!("wait-created:{role}-server", "wait for {what}");
+        if let Some(failure) = ctx.wait(step.clone(), watch).await? {
+            return Err(ctx.fail(&step, failure));
         }
         ctx.advance(Replacement::Running).await?;
         Ok(Made { id, nics, left_out })
@@ -227,7 +228,11 @@ impl Successor<'_> {
                 _ => Seen::Done(now),
             })
         };
-        let after = ctx.wait_within(step, ctx.timeout(), None, watch).await?;
+        let after = ctx.wait_within(step.clone(), ctx.timeout(), None, watch).await?;
+        if let Some(difference) = ctx.server().differences(&self.comparable(&after)).first() {
+            // The rest is still put in place, and the caller decides how the run ends.
+            ctx.fail(&step, format!("its {difference}"));
+        }
         let present = plan.volumes.doomed.iter().map(String::as_str);
         let doomed =
             present.filter_map(|id| if Some(id) == plan.server.boot_volume_id() { self.boot_volume } else { Some(id) });

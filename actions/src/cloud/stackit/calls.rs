@@ -233,9 +233,10 @@ impl Stackit {
                 Seen::pending(format!("{what} is {status}"), Pace::Easing)
             })
         };
-        match ctx.wait(step!("wait-created:{purpose}-volume", "wait for {what}"), watch).await?.as_str() {
+        let step = step!("wait-created:{purpose}-volume", "wait for {what}");
+        match ctx.wait(step.clone(), watch).await?.as_str() {
             "AVAILABLE" => Ok(id.clone()),
-            status => Err(Stop::Failed(format!("{what} {id} ended as {status}"))),
+            status => Err(ctx.fail(&step, format!("{what} {id} ended as {status}"))),
         }
     }
 

@@ -144,7 +144,8 @@ impl Stackit {
             })
         };
         let ended: Result<Proof, String> = ctx.wait(operation.wait_step(), watch).await?;
-        ended.map_err(|failure| Stop::Failed(format!("could not {verb} {}: {failure}", ctx.server().title())))
+        let title = ctx.server().title();
+        ended.map_err(|failure| ctx.fail(&operation.wait_step(), format!("could not {verb} {title}: {failure}")))
     }
 
     /// That a request object follows a power call to its end is unconfirmed, so only its failure counts.

@@ -13,7 +13,7 @@ use super::capture::{Accepted, Plan};
 use super::take_down::Disks;
 use super::user_data::{Old, for_new_server, refuse_to_store_secrets};
 use super::{Stackit, image};
-use crate::cloud::{Comparison, Wipe, Wiped};
+use crate::cloud::{Comparison, Wipe, Wiped, unverified};
 use crate::model::{CloudError, Setup, Stop, step};
 use crate::run::{Context, Permit};
 use crate::user_data;
@@ -153,15 +153,18 @@ impl Wipe for Recreate<'_> {
         let title = after.reading().title();
         let lost = cloud.carry_services_over(ctx, plan, &made.id, new.boot_volume).await?;
         if !lost.is_empty() && !plan.accepted.schedule_loss {
-            return Err(Stop::Failed(format!(
-                "{title} was created, but {}. Set that up yourself: a retry would wipe the server again, and not do so",
-                lost.join("; ")
-            )));
+            return Err(unverified(
+                ctx,
+                format!(
+                    "{title} was created, but {}. Set that up yourself: a retry would wipe the server again, and not do so",
+                    lost.join("; ")
+                ),
+            ));
         }
         lost.iter().for_each(|failure| ctx.warn(format!("{title} was created, but {failure}")));
         match after.config_drive {
             Some(shown) if shown != plan.config_drive => {
-                return Err(Stop::Failed(format!("{title} was created, but shows configDrive as {shown}")));
+                return Err(unverified(ctx, format!("{title} was created, but shows configDrive as {shown}")));
             }
             Some(shown) => ctx.witness(format!("{title} was seen to be created, with configDrive {shown}")),
             None => ctx.warn(format!("STACKIT accepted configDrive {}, but does not show it", plan.config_drive)),

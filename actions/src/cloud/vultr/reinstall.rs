@@ -46,6 +46,7 @@ pub(super) struct Reinstall<'a> {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Accepted {
+    /// Earlier releases count the grace period from here.
     at: DateTime<Utc>,
     /// Only an instance's change of image has any.
     jobs: Vec<String>,
@@ -67,6 +68,13 @@ enum Start {
 enum End {
     Idle(Box<Server>),
     Failed(String),
+}
+
+enum Jobs {
+    AtWork(String),
+    Failed(String),
+    /// All have succeeded, or there are none.
+    Over,
 }
 
 #[async_trait]
@@ -117,6 +125,37 @@ impl Once for Reinstall<'_> {
         let seen = shows_install(self.ctx, &details).then_some(now.status);
         Ok((seen.is_some() || self.shows_new_image(&details)).then(|| Accepted { at: *at, jobs: Vec::new(), seen }))
     }
+
+    async fn is_at_work_or_done(
+        &self,
+        ctx: &Context,
+        _: &DateTime<Utc>,
+        accepted: &Accepted,
+    ) -> Result<bool, CloudError> {
+        let now: Details = ctx.read_server(&ctx.server().id).await?.details()?;
+        // Once the image has changed, even a job that failed is not sent again: see `write`.
+        if matches!(now.phase, Phase::Busy | Phase::Installing | Phase::Booting) || self.shows_new_image(&now) {
+            return Ok(true);
+        }
+        Ok(match self.read_jobs(&accepted.jobs).await? {
+            Jobs::AtWork(_) => true,
+            Jobs::Failed(_) => false,
+            // An idle server shows nothing, unless the install was seen to start.
+            Jobs::Over => ctx.has_begun(&end_step()) && self.has_image(&now),
+        })
+    }
+
+    fn next_wait(&self, accepted: &Accepted) -> Option<StepName> {
+        Some(if accepted.jobs.is_empty() && accepted.seen.is_none() { start_step() } else { end_step() })
+    }
+}
+
+fn start_step() -> StepName {
+    step!("wait-reinstall-start", "wait for the reinstall to start")
+}
+
+fn end_step() -> StepName {
+    step!("wait-reinstall-end", "wait for the reinstall to end")
 }
 
 impl Reinstall<'_> {
@@ -135,7 +174,7 @@ impl Reinstall<'_> {
             jobs = accepted.jobs;
         }
         match self.see_end(&jobs).await? {
-            End::Failed(reason) => Err(Stop::Failed(format!("the reinstall of {title} failed: {reason}"))),
+            End::Failed(reason) => Err(ctx.fail(&end_step(), format!("the reinstall of {title} failed: {reason}"))),
             End::Idle(after) => {
                 jobs.iter().for_each(|job| ctx.witness(format!("Vultr's job {job} was seen to succeed")));
                 Ok(*after)
@@ -147,12 +186,31 @@ impl Reinstall<'_> {
         now.source != *self.current && now.source == self.image.source
     }
 
+    fn has_image(&self, now: &Details) -> bool {
+        matches!(self.image.source, Source::Snapshot(_)) || now.source == self.image.source
+    }
+
+    async fn read_jobs(&self, jobs: &[String]) -> Result<Jobs, CloudError> {
+        for job in jobs {
+            let (JobReply::Wrapped { job: found } | JobReply::Bare(found)) =
+                self.cloud.reader.get(&format!("/instances/jobs/{}", segment(job))).await?;
+            // The names of the failed states are not documented.
+            let state = found.state.to_lowercase();
+            if ["fail", "error", "cancel"].iter().any(|word| state.contains(word)) {
+                return Ok(Jobs::Failed(format!("Vultr's job {job} ended as {state}")));
+            } else if state != "success" {
+                return Ok(Jobs::AtWork(format!("Vultr's job {job} is {state}")));
+            }
+        }
+        Ok(Jobs::Over)
+    }
+
     async fn see_start(&self, accepted: &Accepted) -> Result<(), Stop> {
         let (ctx, began) = (self.ctx, Instant::now());
         let grace = if ctx.server().bare_metal { BARE_METAL_GRACE } else { INSTANCE_GRACE };
         let watch = |(), due| async move {
             let (now, details) = self.cloud.poll_closely(ctx, began, due).await?;
-            let is_late = (ctx.host.now() - accepted.at).to_std().is_ok_and(|age| age >= grace);
+            let is_late = ctx.wait_began(&start_step()).elapsed() >= grace;
             Ok(match details.phase {
                 Phase::Busy | Phase::Installing | Phase::Booting => Seen::Done(Start::Seen(now.status)),
                 // The new image may be reported before the work begins, so it counts only after the grace period.
@@ -165,7 +223,7 @@ impl Reinstall<'_> {
         };
         let start = match &accepted.seen {
             Some(status) => Start::Seen(status.clone()),
-            None => ctx.wait(step!("wait-reinstall-start", "wait for the reinstall to start"), watch).await?,
+            None => ctx.wait(start_step(), watch).await?,
         };
         match start {
             Start::Seen(status) => ctx.witness(format!("the reinstall was seen to start: the server read {status}")),
@@ -173,12 +231,15 @@ impl Reinstall<'_> {
                 ctx.witness(format!("the server's image was seen to change to {}", self.image.title))
             }
             Start::Unseen => {
-                return Err(Stop::Attention(format!(
-                    "Vultr accepted the reinstall of {}, but it was not seen to start within {}, so nothing shows \
+                return Err(ctx.ran_out(
+                    &start_step(),
+                    format!(
+                        "Vultr accepted the reinstall of {}, but it was not seen to start within {}, so nothing shows \
                      whether the disk was erased. It was not sent again",
-                    ctx.server().title(),
-                    humantime::format_duration(grace)
-                )));
+                        ctx.server().title(),
+                        humantime::format_duration(grace)
+                    ),
+                ));
             }
         }
         Ok(())
@@ -192,23 +253,16 @@ impl Reinstall<'_> {
             let period = began.elapsed().as_secs() / JOB_GAP_SECONDS;
             let jobs_are_due = last_period.swap(period, Ordering::Relaxed) != period
                 || (idle_readings == 0 && details.phase == Phase::Idle);
-            for job in jobs.iter().filter(|_| jobs_are_due) {
-                let (JobReply::Wrapped { job: found } | JobReply::Bare(found)) =
-                    self.cloud.reader.get(&format!("/instances/jobs/{}", segment(job))).await?;
-                // The names of the failed states are not documented.
-                let state = found.state.to_lowercase();
-                if ["fail", "error", "cancel"].iter().any(|word| state.contains(word)) {
-                    return Ok(Seen::Done(End::Failed(format!("Vultr's job {job} ended as {state}"))));
-                } else if state != "success" {
-                    return Ok(busy(format!("Vultr's job {job} is {state}")));
-                }
+            match self.read_jobs(if jobs_are_due { jobs } else { &[] }).await? {
+                Jobs::Failed(reason) => return Ok(Seen::Done(End::Failed(reason))),
+                Jobs::AtWork(message) => return Ok(busy(message)),
+                Jobs::Over => {}
             }
             if details.phase != Phase::Idle || !is_back(ctx, &now, &details) {
                 return Ok(busy(format!("the server reads {}", now.status)));
             }
-            let has_image = matches!(self.image.source, Source::Snapshot(_)) || details.source == self.image.source;
             Ok(match idle_readings + 1 {
-                IDLE_READINGS.. if has_image => Seen::Done(End::Idle(now.into())),
+                IDLE_READINGS.. if self.has_image(&details) => Seen::Done(End::Idle(now.into())),
                 IMAGE_READINGS.. => {
                     Seen::Done(End::Failed(format!("it reports {}, not {}", details.os_name, self.image.title)))
                 }
@@ -217,6 +271,6 @@ impl Reinstall<'_> {
                 }
             })
         };
-        ctx.wait(step!("wait-reinstall-end", "wait for the reinstall to end"), watch).await
+        ctx.wait(end_step(), watch).await
     }
 }

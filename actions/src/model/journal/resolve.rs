@@ -10,8 +10,14 @@ impl Journal {
 
     /// A person gives that wait its whole time again. Nothing is sent for it.
     pub fn keep_waiting(&mut self) {
-        // A wait's time counts from when its step began, in every release that may replay the run.
         if self.can_keep_waiting() {
+            self.begin_wait_anew();
+        }
+    }
+
+    /// A wait's time counts from when its step began, in every release that may replay the run.
+    pub(crate) fn begin_wait_anew(&mut self) {
+        if self.unfinished_wait().is_some() {
             self.steps.pop();
         }
     }
@@ -27,12 +33,30 @@ impl Journal {
 
     /// A person asks for the latest call to be sent once more. False if the run made none.
     pub fn ask_to_resend(&mut self) -> bool {
+        let is_accepted = self.latest_call().is_some_and(|call| self.steps[call].status == Status::Done);
+        if !is_accepted || self.unfinished_wait().is_none() {
+            return self.reopen_to_resend();
+        }
+        // Its job may be at work, or done by now. An earlier release does not know the flag, and only looks again.
+        self.steps.last_mut().map(|wait| wait.resend_asked = true).is_some()
+    }
+
+    /// The id of an accepted call that a person has asked for again, until the cloud has told what became of it.
+    pub(crate) fn call_to_look_up(&self) -> Option<&str> {
+        self.unfinished_wait().filter(|wait| wait.resend_asked)?;
+        Some(self.steps[self.latest_call()?].id())
+    }
+
+    pub(crate) fn reopen_to_resend(&mut self) -> bool {
         self.reopen_latest_call(Status::Resend)
     }
 
+    fn latest_call(&self) -> Option<usize> {
+        self.steps.iter().rposition(|step| step.kind == Kind::Once && (step.intent.is_some() || step.reopened))
+    }
+
     fn reopen_latest_call(&mut self, status: Status) -> bool {
-        let was_called = |step: &Step| step.kind == Kind::Once && (step.intent.is_some() || step.reopened);
-        let Some(call) = self.steps.iter().rposition(was_called) else { return false };
+        let Some(call) = self.latest_call() else { return false };
         self.earlier_effects = self.effects().collect::<std::collections::BTreeSet<_>>().into_iter().collect();
         self.steps.truncate(call + 1);
         self.boot = None;

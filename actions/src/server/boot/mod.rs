@@ -54,12 +54,11 @@ pub(super) async fn prove(ctx: &Context, deadline: Deadline) -> Result<(), Stop>
     let mut watch = Watch { ctx, shell: None, facts: None, wait: Wait::Unreachable("no answer".into()) };
     ctx.journal().boot.get_or_insert_default();
     let decided = timeout_at(deadline.allowing(ONE_LOGIN), watch.until_decided(deadline)).await;
-    let Some(ended) = decided.ok().and_then(Result::transpose) else {
+    let Some(ended) = decided.ok().flatten() else {
         watch.keep_output(|facts| &facts.last_output);
         return Err(deadline.missed(ctx, &format!("{}. {}", watch.wait.reason(), watch.wait.way_out())));
     };
     let host_keys: Vec<_> = watch.facts.iter().flat_map(|facts| facts.host_keys.clone()).collect();
-    let ended = ended?;
     ctx.output("host_keys", host_keys.clone());
     let caveats = ended.map_err(|failure| watch.failed(&failure))?;
     watch.passed(&caveats);
@@ -82,21 +81,18 @@ struct Watch<'a> {
 
 impl Watch<'_> {
     /// None when the time is up.
-    async fn until_decided(&mut self, deadline: Deadline) -> Result<Option<Result<Vec<Caveat>, Failure>>, Stop> {
+    async fn until_decided(&mut self, deadline: Deadline) -> Option<Result<Vec<Caveat>, Failure>> {
         let mut refusals = GAPS_AFTER_REFUSED_KEY.into_iter().chain(std::iter::repeat(GAPS_AFTER_REFUSED_KEY[3]));
         let mut last_seen_at_work = Instant::now();
         loop {
             let asked = Instant::now();
             self.wait = match self.look().await.unwrap_or_else(Verdict::Wait) {
-                Verdict::Pass(caveats) => return Ok(Some(Ok(caveats))),
-                Verdict::Fail(failure) => return Ok(Some(Err(failure))),
+                Verdict::Pass(caveats) => return Some(Ok(caveats)),
+                Verdict::Fail(failure) => return Some(Err(failure)),
                 Verdict::Wait(wait) => wait,
             };
-            if self.ctx.host.is_cancelled() {
-                return Err(Stop::Cancelled);
-            }
             if Instant::now() >= deadline.at() {
-                return Ok(None);
+                return None;
             }
             self.ctx.progress(format!("waiting for cloud-init: {}", self.wait.reason()), None);
             sleep(match self.wait {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rekindle_actions::{Journal, NotReady, Stop};
 
+use super::failure::hook_step;
 use super::secrets_hook;
 use crate::config::{Hook, HookName, Pool};
 use crate::engine::driver::{Lease, Policy};
@@ -135,6 +136,7 @@ impl PoolHooks {
             Err(reason) if is_good => {
                 end.verdict = Verdict::Failed;
                 end.message = format!("{}, but {reason}", end.message);
+                journal.log_failure(&hook_step(HookName::After), lease.now());
             }
             Err(reason) => journal.warnings.push(reason),
         }

@@ -1,6 +1,7 @@
 //! A run on one server: the engine as an action's handler sees it.
 
 mod busy;
+mod failure;
 mod hooks;
 mod probe;
 mod queue;
@@ -20,6 +21,7 @@ use rekindle_actions::{
 };
 
 pub use self::busy::BusyWait;
+pub use self::failure::show_where_it_failed;
 pub use self::hooks::{PoolHooks, require_hooks};
 pub use self::queue::Queue;
 use super::admission::{Admitter, Applicant, Checks};
