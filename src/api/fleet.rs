@@ -144,9 +144,6 @@ pub struct PoolStatus {
     /// True also for a pool without a window.
     pub window_open: bool,
     pub window_opens_at: Option<DateTime<Utc>>,
-    /// How long a busy server is left before it is asked again. Left out unless the pool has a `busy_exit_code`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub busy_retry_seconds: Option<u64>,
     /// Names what a reset would clear. Send it with the reset, which is then refused if that has changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub question: Option<String>,

@@ -59,7 +59,6 @@ impl PoolViews {
             approval: pool.approval,
             window_open: closed_window.is_none(),
             window_opens_at: closed_window.and_then(|window| window.next_opening(now)),
-            busy_retry_seconds: pool.busy_exit_code.map(|_| pool.busy_retry.as_secs()),
         })
     }
 }

@@ -1,11 +1,13 @@
-// What a run's message leaves out: what holds it up, the alert behind it, and the runs that it is tied to.
+// The lines about a run that its page and the overview share: where it stands, the alert behind it, and the runs that it is tied to.
 
 /** @import {Child} from "./dom.js" */
-/** @import {Pool, Run} from "./types.js" */
+/** @import {Run} from "./types.js" */
 
 import { h } from "./dom.js";
-import { duration, fullTime, HELD, isHeld, isRollout, runLink, shortTime, triggerText } from "./format.js";
-import { stateBadge, when } from "./parts.js";
+import { between, fullTime, isHeld, isRollout, runLink, shortTime, statusLine, triggerText } from "./format.js";
+import { prose, stateBadge, when } from "./parts.js";
+
+const SOON_MS = 5000;
 
 /**
  * The clock time, and how far off that is.
@@ -17,34 +19,49 @@ function deadline(time) {
 }
 
 /** @param {Run} run */
-export function holdLine(run) {
-  if (!run.held_until || !isHeld(run)) return null;
+function busyLine(run) {
+  if (run.finished_at) return null;
+  if (run.members.some(({ busy }) => busy)) {
+    return h("p", { class: "note busy" }, "Busy servers are asked again as the rollout's pace allows.");
+  }
+  if (!run.ask_again_at) return null;
+  const isDue = between(run.ask_again_at, null) > -SOON_MS;
   return h(
     "p",
-    { class: "note hold" },
-    `${HELD}. It goes on once that is lifted, or is given up on `,
-    deadline(run.held_until),
+    { class: "note busy" },
+    "It is asked again ",
+    isDue ? "in a moment" : when(run.ask_again_at),
+    run.parent && ", or once its rollout's pace allows",
+    ". If it stays busy, it is skipped on ",
+    deadline(run.start_by),
     ".",
   );
 }
 
-/** @param {Run} run */
-export function waitsForBusy(run) {
-  return !run.finished_at && [run, ...run.members].some(({ busy, state }) => busy && state === "queued");
-}
-
 /**
+ * What a run is doing or waiting for, or how it ended.
  * @param {Run} run
- * @param {Pool[]} pools
  */
-export function busyLine(run, pools) {
-  if (!waitsForBusy(run)) return null;
-  const seconds = pools.find(({ name }) => name === run.pool)?.busy_retry_seconds;
-  const again = seconds === undefined ? "again" : `again every ${duration(seconds * 1000)}`;
-  const words = isRollout(run)
-    ? [`Busy servers are asked ${again}, as far as the rollout's pace allows.`]
-    : [`It is asked ${again}. If it stays busy, it is skipped on `, ...deadline(run.start_by), "."];
-  return h("p", { class: "note busy" }, words);
+export function statusLines(run) {
+  const held =
+    run.held_until &&
+    isHeld(run) &&
+    h(
+      "p",
+      { class: "hold" },
+      "It goes on once the freeze is lifted, or is given up on ",
+      deadline(run.held_until),
+      ".",
+    );
+  // The message says the same in a terminal's words, and only a deleted server adds to that.
+  const isRedundant = held && !run.cancel_requested && ![run, ...run.members].some(({ absence }) => absence);
+  const hasHalted = run.state === "failed" && run.members.length > 0;
+  return [
+    !isRedundant && h("p", { class: "status" }, prose(statusLine(run))),
+    held,
+    busyLine(run),
+    hasHalted && h("p", { class: "note" }, "That is how it ended. The tiles show what has become of each server."),
+  ];
 }
 
 /** @param {Run} run */

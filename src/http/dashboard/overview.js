@@ -18,20 +18,20 @@ import {
   runLink,
   runPath,
   STATES,
-  statusLine,
   targetOf,
   triggerText,
   UNFINISHED,
   wipeNote,
 } from "./format.js";
 import { memberGrid } from "./members.js";
-import { alertLine, busyLine, holdLine, relatedRuns } from "./notes.js";
-import { absenceBadge, bar, card, empty, meta, prose, reasonLine, runTable, stateBadge, when } from "./parts.js";
+import { alertLine, relatedRuns, statusLines } from "./notes.js";
+import { absenceBadge, bar, card, empty, meta, reasonLine, runTable, stateBadge, when } from "./parts.js";
 import { knownFleet } from "./standings.js";
 
 const LISTED = 12;
 const ROLLOUT_LINGERS_MS = 15 * 60_000;
 const SLOW_MS = 10_000;
+const HALTED_MS = 2500;
 
 /**
  * @param {Record<string, string>} query
@@ -62,10 +62,9 @@ async function past() {
 
 /**
  * @param {Run} run
- * @param {Pool[]} pools
  * @param {Session} session
  */
-function runItem(run, pools, session) {
+function runItem(run, session) {
   const percent = run.state === "running" && !isHeld(run) ? run.progress?.percent : null;
   return h(
     "li",
@@ -80,9 +79,7 @@ function runItem(run, pools, session) {
         stateBadge(run),
         absenceBadge(run),
       ),
-      h("p", { class: "status" }, prose(statusLine(run))),
-      holdLine(run),
-      busyLine(run, pools),
+      statusLines(run),
       run.halted && h("p", { class: "note" }, "It stays here until it is retried, rolled back or dismissed."),
       meta(
         h("code", {}, actionOf(run)),
@@ -104,10 +101,9 @@ function runItem(run, pools, session) {
 
 /**
  * @param {Run[]} all
- * @param {Pool[]} pools
  * @param {Session} session
  */
-function runList(all, pools, session) {
+function runList(all, session) {
   const urgency = (/** @type {Run} */ run) =>
     run.finished_at ? UNFINISHED.length + (run.halted ? 0 : 1) : UNFINISHED.indexOf(run.state);
   const sorted = all.toSorted((a, b) => urgency(a) - urgency(b) || between(b.created_at, a.created_at));
@@ -119,7 +115,7 @@ function runList(all, pools, session) {
     h(
       "ul",
       { class: "items" },
-      shown.map((run) => runItem(run, pools, session)),
+      shown.map((run) => runItem(run, session)),
     ),
     first && h("footer", {}, h("a", { href: pageLink("history", { state: first.state }) }, more)),
   ];
@@ -153,10 +149,9 @@ function counters(open, overflowing) {
 
 /**
  * @param {Run[]} active The runs on one server that need no person.
- * @param {Pool[]} pools
  * @param {Session} session
  */
-function activeCard(active, pools, session) {
+function activeCard(active, session) {
   const atWork = active.filter((run) => run.state === "running" && !isHeld(run));
   const waiting = active.filter((run) => !atWork.includes(run));
   return h(
@@ -165,9 +160,9 @@ function activeCard(active, pools, session) {
     card(
       "at-work",
       { title: "In progress" },
-      atWork.length > 0 ? runList(atWork, pools, session) : empty("No run is at work on a server."),
+      atWork.length > 0 ? runList(atWork, session) : empty("No run is at work on a server."),
     ),
-    waiting.length > 0 && card("queued", { title: "Waiting to go on" }, runList(waiting, pools, session)),
+    waiting.length > 0 && card("queued", { title: "Waiting to go on" }, runList(waiting, session)),
   );
 }
 
@@ -179,12 +174,14 @@ export function overviewPage(session) {
   const readPast = cached(past);
   /** @type {(maxAgeMs: number) => Promise<[{schedules: Schedule[]}, {accounts: Account[]}]>} */
   const readSlow = cached(() => Promise.all([get("schedules"), get("accounts")]));
+  /** @type {(maxAgeMs: number) => Promise<{runs: Run[]}>} It costs the daemon a read for each server that is left. */
+  const readHalted = cached(() => get("halted"));
   let openBefore = "";
 
   return async () => {
     const [{ open, overflowing }, { runs: halted }, { pools }, [{ schedules }, { accounts }]] = await Promise.all([
       unfinished(),
-      /** @type {Promise<{runs: Run[]}>} */ (Promise.resolve({ runs: [] })),
+      readHalted(HALTED_MS),
       /** @type {Promise<{pools: Pool[]}>} */ (get("pools")),
       readSlow(SLOW_MS),
     ]);
@@ -208,9 +205,9 @@ export function overviewPage(session) {
     const recent = latest.filter(ended).slice(0, 6);
 
     const main = [
-      waiting.length > 0 && card("waiting", { title: "Waiting for a decision" }, runList(waiting, pools, session)),
-      rollouts.length > 0 && card("rollouts", { title: "Rollouts" }, runList(rollouts, pools, session)),
-      activeCard(active, pools, session),
+      waiting.length > 0 && card("waiting", { title: "Waiting for a decision" }, runList(waiting, session)),
+      rollouts.length > 0 && card("rollouts", { title: "Rollouts" }, runList(rollouts, session)),
+      activeCard(active, session),
       card(
         "recent",
         { title: "Recently finished", aside: h("a", { href: "#/history" }, "All runs") },

@@ -1,7 +1,7 @@
 // One run: what it did, who asked, and why it ended as it did.
 
 /** @import {Child} from "./dom.js" */
-/** @import {Page, Pool, Run, Session, Step} from "./types.js" */
+/** @import {Page, Run, Session, Step} from "./types.js" */
 
 import { get } from "./api.js";
 import { runControls } from "./controls.js";
@@ -19,13 +19,12 @@ import {
   pageLink,
   runLink,
   runPath,
-  statusLine,
   targetOf,
   triggerText,
   wipeNote,
 } from "./format.js";
 import { memberGrid } from "./members.js";
-import { alertLine, busyLine, holdLine, laterRuns, relatedRuns, waitsForBusy } from "./notes.js";
+import { alertLine, laterRuns, relatedRuns, statusLines } from "./notes.js";
 import {
   absenceBadge,
   badge,
@@ -151,19 +150,26 @@ function boot(run) {
   );
 }
 
+/**
+ * @param {Run["hooks"][number]} hook
+ * @param {Run} run
+ */
+function hookBadge({ name, passed }, run) {
+  if (passed) return badge("succeeded", "Passed");
+  if (name === "before" && run.busy) return badge("busy", "Said not now");
+  // It is run again until it passes.
+  return name === "ready" && run.state === "running" ? badge("running", "Not passed yet") : badge("failed", "Failed");
+}
+
 /** @param {Run} run */
-function hooks({ hooks }) {
+function hooks(run) {
+  const { hooks } = run;
   if (hooks.length === 0) return null;
   const items = hooks.map(({ name, passed, output }) =>
     h(
       "li",
       {},
-      h(
-        "div",
-        { class: "line" },
-        h("strong", {}, name),
-        passed ? badge("succeeded", "Passed") : badge("failed", "Failed"),
-      ),
+      h("div", { class: "line" }, h("strong", {}, name), hookBadge({ name, passed, output }, run)),
       output === null ? h("p", { class: "note" }, "Only operators see the output.") : output && h("pre", {}, output),
     ),
   );
@@ -205,7 +211,7 @@ function details(run) {
       ["Wrote to the cloud", run.changed ? written : "No"],
       ["Revision", run.revision && h("code", {}, run.revision)],
       ["Created", fullTime(run.created_at)],
-      ["Must start by", ["queued", "awaiting_approval"].includes(run.state) && fullTime(run.start_by)],
+      ["Must start by", ["queued", "awaiting_approval"].includes(run.state) && !run.busy && fullTime(run.start_by)],
       ["Finished", run.finished_at && fullTime(run.finished_at)],
       ["Rollout", other(run.parent)],
       ["Retry of", other(run.retry_of)],
@@ -230,19 +236,14 @@ function fieldsCard(title, fields, note) {
   return facts.length > 0 && card(title.toLowerCase(), { title, aside }, factList(facts));
 }
 
-/**
- * @param {Run} run
- * @param {Pool[]} pools
- */
-function verdict(run, pools) {
+/** @param {Run} run */
+function verdict(run) {
   const percent = run.state === "running" && !isHeld(run) ? run.progress?.percent : null;
   const skipped = decision(run, "skipped");
   return h(
     "div",
     { class: "verdict", id: "verdict", "data-state": absenceBadge(run) ? "absent" : stateLook(run)[0] },
-    h("p", {}, prose(statusLine(run))),
-    holdLine(run),
-    busyLine(run, pools),
+    statusLines(run),
     skipped && h("p", { class: "note" }, `Skipped by ${skipped.by}. That does not halt its rollout.`),
     run.orphaned && h("p", { class: "note" }, "No live process drives this run, and this daemon lacks its account."),
     percent != null && bar([{ state: "running", from: 0, size: percent / 100 }]),
@@ -250,17 +251,13 @@ function verdict(run, pools) {
 }
 
 /**
- * What the page says of other things than the run. A later run that cannot be read is still linked.
+ * Leaves out those that cannot be read, which are still linked.
  * @param {Run} run
- * @returns {Promise<{later: Run[], pools: Pool[]}>}
  */
-async function surroundings(run) {
-  /** @type {[PromiseSettledResult<Run>[], {pools: Pool[]}]} */
-  const [read, { pools }] = await Promise.all([
-    Promise.allSettled(laterRuns(run).map(({ id }) => /** @type {Promise<Run>} */ (get(runPath(id))))),
-    waitsForBusy(run) ? /** @type {Promise<{pools: Pool[]}>} */ (get("pools")) : { pools: [] },
-  ]);
-  return { later: read.flatMap((result) => (result.status === "fulfilled" ? result.value : [])), pools };
+async function readLaterRuns(run) {
+  /** @type {PromiseSettledResult<Run>[]} */
+  const read = await Promise.allSettled(laterRuns(run).map(({ id }) => get(runPath(id))));
+  return read.flatMap((result) => (result.status === "fulfilled" ? result.value : []));
 }
 
 /**
@@ -272,7 +269,7 @@ export function runPage(session, id) {
   return async () => {
     /** @type {Run} */
     const run = await get(runPath(id));
-    const { later, pools } = await surroundings(run);
+    const later = await readLaterRuns(run);
     const heading = h(
       "div",
       { class: "run heading" },
@@ -312,7 +309,7 @@ export function runPage(session, id) {
       "div",
       { class: "page" },
       heading,
-      verdict(run, pools),
+      verdict(run),
       h("div", { class: "columns" }, h("div", { class: "stack" }, main), h("div", { class: "stack" }, side)),
     );
     return { title: targetOf(run), content, moving: !run.finished_at };

@@ -30,7 +30,7 @@ function row(server) {
       [
         h("a", { class: "target", href: pageLink("history", { server: server.server_id }) }, server.server_name),
         meta(server.account, `id ${server.server_id}`),
-        MEANINGS[server.standing] && h("p", { class: "note" }, MEANINGS[server.standing]),
+        MEANINGS[server.standing] && h("p", { class: "note meaning" }, MEANINGS[server.standing]),
       ],
       server.pool,
       short(server.reached),

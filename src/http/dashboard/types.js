@@ -36,6 +36,7 @@
  * @property {{message: string, percent: number | null} | null} progress
  * @property {boolean} changed
  * @property {boolean} [busy]
+ * @property {string} [ask_again_at]
  * @property {Absence} [absence]
  * @property {string} [brief]
  * @property {string} [held_until]
@@ -68,7 +69,7 @@
  * @typedef {{server_id: string, run_id: string, broken: boolean, since: string}} Slot
  * @typedef {{name: string, account: string, max_unavailable: number, unavailable: Slot[], waiting: number,
  *   recent_failures: number, breaker_failures: number, breaker_tripped: boolean, approval: boolean,
- *   window_open: boolean, window_opens_at: string | null, busy_retry_seconds?: number, question?: string}} Pool
+ *   window_open: boolean, window_opens_at: string | null, question?: string}} Pool
  * @typedef {"current" | "behind" | "unknown" | "in_doubt" | "drifted" | "gone" | "no_pool"
  *   | "changing"} Standing The last is our own.
  * @typedef {{pool: string | null, account: string, server_id: string, server_name: string, standing: Standing,

@@ -1,10 +1,12 @@
 //! What the dashboard says of one run: where it failed, what it waits for, and what it has left behind.
 
+use std::time::Duration;
+
 use rekindle_sim::{Cloud, Fault, FaultKind, Server};
 use serde_json::json;
 
 use super::dashboard::{assert_fits, assert_no_errors, signed_in};
-use super::{WORKERS, text};
+use super::{WORKERS, broken_rebuild, rebuild, text, wipes_take};
 use crate::support::browser::Browser;
 use crate::support::{Daemon, OPERATOR, World, wait_for};
 
@@ -23,6 +25,52 @@ pub fn assert_in_words(browser: &Browser) {
     for raw in names.map(str::to_owned).into_iter().chain(commands.map(|command| format!("rekindle {command}"))) {
         assert!(!page.contains(&raw), "{raw} in:\n{page}");
     }
+}
+
+#[test]
+fn a_run_marks_the_step_that_failed_or_is_waited_for_and_is_linked_with_its_rollback() {
+    let world = World::new();
+    let daemon = Daemon::start(&world, &format!("{WORKERS}[store]\nkeep_revisions = 3"));
+    let good = daemon.submit("server_rebuild", json!({"server_id": "47", "image": "debian-13"}));
+    daemon.wait_for_state(&good, "succeeded");
+    let failed = broken_rebuild(&world, &daemon, "47");
+    let browser = signed_in(&world, &daemon, OPERATOR);
+    let marks_only_a_wait_as = |label: &str| {
+        browser.sees("#steps li:last-child .badge", label);
+        assert_eq!(browser.texts("#steps .badge"), [label]);
+        browser.sees("#steps li:last-child strong", "wait");
+    };
+    open_run(&browser, &daemon, &failed);
+    marks_only_a_wait_as("Failed");
+
+    let rollback = daemon.post(&format!("/v1/runs/{failed}/rollback"), json!({})).json()["id"].take();
+    daemon.wait_for_state(text(&rollback), "succeeded");
+    browser.sees(".heading .related", &format!("Rolled back by run {}, from default via HTTP", text(&rollback)));
+    browser.sees(".heading .related .badge", "Succeeded");
+    assert_fits(&browser, "failed-step");
+    browser.click(".heading .related a", text(&rollback));
+    browser.sees(".heading .related", "Undoes an earlier run");
+    browser.click(".heading .related a", "an earlier run");
+    browser.sees(".heading .title .badge", "Failed");
+
+    // The log of a real boot is shown in boot/log.rs. This one is long and wide.
+    let log = format!("Reading package lists...\n{}\n", "A".repeat(300)).repeat(60);
+    let boot = json!({"status": "error", "errors": ["scripts_user failed"], "warnings": ["no key"], "log": log});
+    browser.eval(&format!(
+        "void (real => window.fetch = async (url, rest) => url.endsWith('{failed}')
+            ? Response.json({{...await (await real(url, rest)).json(), boot: {boot}}}) : real(url, rest))(window.fetch)"
+    ));
+    browser.sees("#boot .badge", "cloud-init failed");
+    assert_eq!(browser.eval("document.querySelector('#boot').offsetHeight < innerHeight * 1.5"), true);
+    assert_fits(&browser, "boot");
+
+    wipes_take(&world, Duration::from_secs(600));
+    open_run(&browser, &daemon, &rebuild(&daemon, "48"));
+    browser.sees("#steps li:last-child strong", "wait");
+    marks_only_a_wait_as("In progress");
+    assert_in_words(&browser);
+    assert_fits(&browser, "waiting-step");
+    assert_no_errors(&browser);
 }
 
 #[test]
@@ -48,7 +96,7 @@ fn a_run_shows_its_alert_and_when_its_busy_server_is_asked_again_and_commands_re
 
     let browser = signed_in(&world, &daemon, OPERATOR);
     browser.wait_until("the tiles", || browser.texts("#rollouts .tile span") == ["Busy", "Succeeded"]);
-    browser.sees("#rollouts .busy", "Busy servers are asked again every 5 min");
+    browser.sees("#rollouts .busy", "Busy servers are asked again");
     browser.sees("#queued .alert", &format!("Alert: {ALERT}, fired 3 h ago"));
     browser.sees("#at-work", "No run is at work");
     assert_fits(&browser, "busy");
@@ -56,8 +104,10 @@ fn a_run_shows_its_alert_and_when_its_busy_server_is_asked_again_and_commands_re
     assert_eq!(browser.texts(".heading .badge"), ["Busy"]);
     browser.sees(".heading .alert", ALERT);
     browser.sees("#details", &format!("{ALERT}, firing since"));
-    browser.sees("#verdict", "It is asked again every 5 min. If it stays busy, it is skipped on");
-    assert_eq!(browser.eval("document.querySelector('#verdict time').dateTime"), busy["start_by"]);
+    browser.sees("#verdict", "It is asked again in");
+    let times = browser.eval("[...document.querySelectorAll('#verdict time')].map(it => it.dateTime)");
+    assert_eq!([&times[0], &times[1]], [&busy["ask_again_at"], &busy["start_by"]]);
+    assert_eq!(browser.texts("#hooks .badge"), ["Said not now"]);
     assert_fits(&browser, "alert");
 
     // Also what an earlier release has stored.

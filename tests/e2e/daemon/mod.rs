@@ -7,6 +7,7 @@ mod dashboard;
 mod dashboard_changes;
 mod dashboard_decisions;
 mod dashboard_presses;
+mod dashboard_progress;
 mod dashboard_releases;
 mod dashboard_standings;
 mod dashboard_verdicts;
