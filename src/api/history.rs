@@ -10,8 +10,10 @@ use super::{Error, Run, State, TriggerKind};
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RunQuery {
-    /// A server's id or name.
+    /// A server's id or name, exactly. An id also stands for the others that its server has had.
     pub server: Option<String>,
+    /// Part of a server's name, or a whole id as in `server`, in any letter case.
+    pub search: Option<String>,
     pub pool: Option<String>,
     pub action: Option<String>,
     pub state: Option<State>,

@@ -12,6 +12,9 @@ pub struct Filters {
     /// Only runs on the server with this id or name
     #[arg(long)]
     server: Option<String>,
+    /// Only runs on servers with this in their name, or with this id, in any letter case
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
     /// Only runs in this pool
     #[arg(long)]
     pool: Option<String>,
@@ -48,6 +51,7 @@ impl From<Filters> for RunQuery {
     fn from(filters: Filters) -> Self {
         Self {
             server: filters.server,
+            search: filters.search,
             pool: filters.pool,
             action: filters.action,
             state: filters.state,

@@ -12,27 +12,46 @@ use super::{Entry, Store, StoreError};
 pub const PREFIX: &str = "history.";
 
 pub(super) const IS_KEPT: &str = "?kept";
-/// Followed by nothing for all servers, or by `=` and a server's id or name.
+pub(super) const SERVERS: &str = "?servers";
+/// Followed by a JSON list of servers' ids or names, with null for all servers.
 pub(super) const GROUPS: &str = "?groups ";
-/// Followed by a group's key.
+/// Followed by the keys of groups, with commas between them.
 pub(super) const MEMBERS: &str = "?members ";
 
 pub async fn is_kept(store: &dyn Store) -> Result<bool, StoreError> {
     Ok(!store.scan(IS_KEPT, None, 1).await?.is_empty())
 }
 
-/// The groups of one server, or of all. Each value is the document that the group's summaries share.
-pub async fn groups(store: &dyn Store, server: Option<&str>) -> Result<Vec<Entry>, StoreError> {
-    let server = server.map(|server| format!("={server}")).unwrap_or_default();
-    store.scan(&format!("{GROUPS}{server}"), None, usize::MAX).await
+/// Every id and name that has a group.
+pub async fn servers(store: &dyn Store) -> Result<Vec<String>, StoreError> {
+    let entries = store.scan(SERVERS, None, usize::MAX).await?;
+    Ok(entries.into_iter().filter_map(|entry| String::from_utf8(entry.value.to_vec()).ok()).collect())
 }
 
-/// As a scan of [`PREFIX`] that sees only the summaries of one group.
+/// The groups of these servers, where None stands for all. Each value is the document that the group's summaries share.
+pub async fn groups(store: &dyn Store, servers: &[Option<&str>]) -> Result<Vec<Entry>, StoreError> {
+    store.scan(&format!("{GROUPS}{}", serde_json::json!(servers)), None, usize::MAX).await
+}
+
+/// As a scan of [`PREFIX`] that sees only the summaries of these groups.
 pub async fn members(
     store: &dyn Store,
-    group: &str,
+    groups: &[String],
     after: Option<&str>,
     limit: usize,
 ) -> Result<Vec<Entry>, StoreError> {
-    store.scan(&format!("{MEMBERS}{group}"), after, limit).await
+    let prefix = format!("{MEMBERS}{}", groups.join(","));
+    let mut members: Vec<Entry> = Vec::new();
+    // A summary comes once for each of its groups, so one scan may not fill the page.
+    while members.len() < limit {
+        let page = store.scan(&prefix, members.last().map(|last| last.key.as_str()).or(after), limit).await?;
+        let is_last = page.len() < limit;
+        members.extend(page);
+        members.dedup_by(|a, b| a.key == b.key);
+        if is_last {
+            break;
+        }
+    }
+    members.truncate(limit);
+    Ok(members)
 }

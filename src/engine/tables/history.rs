@@ -4,6 +4,7 @@
 //! any other store a daemon keeps one in memory. A process that has neither reads the summaries in order.
 
 mod memory_index;
+mod server_filter;
 mod stored_index;
 mod summary;
 
@@ -13,6 +14,7 @@ use futures::future::try_join_all;
 use tokio::sync::Mutex;
 
 use self::memory_index::MemoryIndex;
+pub use self::server_filter::ServerFilter;
 use self::summary::Facts;
 pub use self::summary::Summary;
 use super::Runs;
@@ -33,7 +35,7 @@ const COMPLETED_PER_CHORE: usize = 10_000;
 type Page = Vec<(String, Option<Summary>)>;
 
 struct Search<'a> {
-    server: Option<&'a str>,
+    servers: &'a ServerFilter,
     wants: &'a (dyn Fn(&Facts) -> bool + Sync),
     after: Option<&'a str>,
     limit: usize,
@@ -72,9 +74,15 @@ impl History {
     }
 
     /// As [`Self::older_than`], but it may pass over summaries that cannot match.
-    pub async fn candidates(&self, query: &RunQuery, after: Option<&str>, limit: usize) -> Result<Page, Error> {
+    pub async fn candidates(
+        &self,
+        query: &RunQuery,
+        servers: &ServerFilter,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Page, Error> {
         let wants = |facts: &Facts| facts.may_match(query);
-        self.search(Search { server: query.server.as_deref(), wants: &wants, after, limit }).await
+        self.search(Search { servers, wants: &wants, after, limit }).await
     }
 
     /// The summaries with the facts that they lacked, which come from their runs and are stored for the next time. One
@@ -95,10 +103,11 @@ impl History {
             self.memory_index.get_or_init(|| Mutex::new(MemoryIndex::new(&self.documents)));
         }
         let wants = |facts: &Facts| !facts.is_complete();
+        let servers = &ServerFilter::default();
         let mut after = None;
         let mut completed = 0;
         while completed < COMPLETED_PER_CHORE {
-            let page = self.search(Search { server: None, wants: &wants, after: after.as_deref(), limit: 500 }).await?;
+            let page = self.search(Search { servers, wants: &wants, after: after.as_deref(), limit: 500 }).await?;
             let Some((last, _)) = page.last() else { break };
             after = Some(last.clone());
             let readable = page.into_iter().filter_map(|(position, summary)| Some((position, summary?)));

@@ -35,7 +35,7 @@ pub use self::documents::{ChangeLog, Listener, unless_unreadable};
 pub use self::expiry::Expiry;
 pub use self::freeze::FreezeSwitch;
 pub use self::heartbeats::{Heartbeat, Heartbeats};
-pub use self::history::{History, Summary};
+pub use self::history::{History, ServerFilter, Summary};
 pub use self::joins::Joins;
 pub use self::kept::Kept;
 pub use self::locks::Locks;

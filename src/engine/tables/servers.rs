@@ -1,9 +1,11 @@
 //! `server.<cloud>.<server>`: what a server was built from, its recent wipes, and its new id after a recreate.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::documents::{Document, Documents};
+use rekindle_actions::CloudKind;
+
+use super::documents::{Document, Documents, unless_unreadable};
 use crate::api::Error;
 use crate::engine::model::server::{Move, ServerRecord};
 use crate::engine::model::{Run, ServerKey, Time};
@@ -37,6 +39,20 @@ impl Servers {
                 None => return Ok((server, record)),
             }
         }
+    }
+
+    /// `id`, and the earlier and later ids of a server that has had it, as far as the records can be read.
+    pub async fn all_ids_of(&self, id: &str) -> Result<BTreeSet<String>, Error> {
+        let mut ids = BTreeSet::new();
+        for cloud in CloudKind::ALL {
+            let mut next = Some(id.to_owned());
+            while let Some(id) = next {
+                let record = unless_unreadable(self.get(&ServerKey::new(cloud, &id)).await)?;
+                ids.extend(record.former_ids.into_iter().chain([id]));
+                next = record.moved_to.map(|moved| moved.id).filter(|id| !ids.contains(id));
+            }
+        }
+        Ok(ids)
     }
 
     /// Leaves out the records that cannot be read.

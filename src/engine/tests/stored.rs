@@ -45,6 +45,8 @@ async fn a_store_of_format_1_opens_whole_and_its_journals_replay() {
     let states: Vec<_> = runs.iter().map(|run| run.state).collect();
     use State::{Failed, NeedsAttention, Running, Succeeded};
     assert_eq!(states, [Running, Failed, Succeeded, Failed, NeedsAttention, Succeeded]);
+    let found = command.runs(RunQuery { search: Some("WORKER".into()), ..RunQuery::default() }).await.unwrap().runs;
+    assert_eq!(found.iter().map(|run| run.server_id.as_deref()).collect::<Vec<_>>(), [Some("48"), Some("47")]);
     assert!(command.pools().await.unwrap()[0].unavailable[0].broken);
     assert_eq!(
         command.status(crate::api::StatusQuery::of("workers")).await.unwrap().servers[0].standing,

@@ -53,6 +53,7 @@ pub(super) fn views(base: &Base, work: &Work) -> Views {
             config: config.clone(),
         },
         runs: RunList {
+            servers: tables.servers.clone(),
             runs: tables.runs.clone(),
             open_runs: tables.open_runs.clone(),
             history: tables.history.clone(),

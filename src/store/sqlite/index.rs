@@ -9,7 +9,7 @@ use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 
 use super::entry;
 use crate::store::Entry;
-use crate::store::index::{GROUPS, IS_KEPT, MEMBERS, PREFIX};
+use crate::store::index::{GROUPS, IS_KEPT, MEMBERS, PREFIX, SERVERS};
 
 /// How many summaries of a store without an index are added to it under one hold of the write lock.
 const BATCH: i64 = 1000;
@@ -112,21 +112,32 @@ pub(super) fn scan(
     let entries = if prefix == IS_KEPT {
         let yes = Entry { key: IS_KEPT.into(), value: Default::default(), revision: 0 };
         Vec::from_iter(is_whole(connection)?.then_some(yes))
-    } else if let Some(server) = prefix.strip_prefix(GROUPS) {
-        connection
-            .prepare_cached("SELECT CAST(id AS TEXT), CAST(shared AS BLOB), 0 FROM history_groups WHERE server = ?1")?
-            .query_map([server], entry)?
-            .collect::<Result<_, _>>()?
-    } else if let Some(group) = prefix.strip_prefix(MEMBERS) {
-        connection.prepare_cached(MEMBERS_QUERY)?.query_map((group, after, limit), entry)?.collect::<Result<_, _>>()?
+    } else if prefix == SERVERS {
+        connection.prepare_cached(SERVERS_QUERY)?.query_map([], entry)?.collect::<Result<_, _>>()?
+    } else if let Some(servers) = prefix.strip_prefix(GROUPS) {
+        let mut statement = connection.prepare_cached(GROUPS_QUERY)?;
+        let mut groups = Vec::new();
+        for server in serde_json::from_str::<Vec<Option<String>>>(servers).unwrap_or_default() {
+            let server = server.map(|server| format!("={server}")).unwrap_or_default();
+            groups.extend(statement.query_map([server], entry)?.collect::<Result<Vec<_>, _>>()?);
+        }
+        groups
+    } else if let Some(groups) = prefix.strip_prefix(MEMBERS) {
+        connection.prepare_cached(MEMBERS_QUERY)?.query_map((groups, after, limit), entry)?.collect::<Result<_, _>>()?
     } else {
         return Ok(None);
     };
     Ok(Some(entries))
 }
 
-const MEMBERS_QUERY: &str = "SELECT key, value, revision FROM history_members CROSS JOIN entries USING (key)
-    WHERE group_id = ?1 AND key > ?2 ORDER BY key LIMIT ?3";
+const SERVERS_QUERY: &str = "SELECT '', substr(CAST(server AS BLOB), 2), 0
+    FROM (SELECT DISTINCT server FROM history_groups WHERE server > '')";
+const GROUPS_QUERY: &str = "SELECT CAST(id AS TEXT), CAST(shared AS BLOB), 0 FROM history_groups WHERE server = ?1";
+/// SQLite leaves each group at its first key that is too late for the page. With `DISTINCT` it would read them all.
+const MEMBERS_QUERY: &str = "SELECT key, value, revision FROM (
+        SELECT key FROM history_members WHERE group_id IN (SELECT value FROM json_each('[' || ?1 || ']')) AND key > ?2
+        ORDER BY key LIMIT ?3)
+    CROSS JOIN entries USING (key) ORDER BY key";
 
 #[cfg(test)]
 mod tests {
@@ -152,10 +163,11 @@ mod tests {
     }
 
     /// The sizes of the groups, smallest first.
-    fn sizes(connection: &Connection, server: &str) -> Vec<usize> {
+    fn sizes(connection: &Connection, server: Option<&str>) -> Vec<usize> {
         let read = |prefix: String| scan(connection, &prefix, "", i64::MAX).unwrap().unwrap();
         let size = |group: Entry| read(format!("{MEMBERS}{}", group.key)).len();
-        let mut sizes: Vec<_> = read(format!("{GROUPS}{server}")).into_iter().map(size).collect();
+        let mut sizes: Vec<_> =
+            read(format!("{GROUPS}{}", serde_json::json!([server]))).into_iter().map(size).collect();
         sizes.sort_unstable();
         sizes
     }
@@ -173,8 +185,8 @@ mod tests {
         copy_in(&connection, BATCH + 1, "new");
         build(&mut connection).unwrap();
         assert_eq!(scan(&connection, IS_KEPT, "", 1).unwrap().unwrap().len(), 1);
-        assert_eq!(sizes(&connection, ""), [2, BATCH as usize + 3]);
-        assert_eq!(sizes(&connection, "=s0"), [1]);
+        assert_eq!(sizes(&connection, None), [2, BATCH as usize + 3]);
+        assert_eq!(sizes(&connection, Some("s0")), [1]);
 
         connection.execute("DELETE FROM entries", []).unwrap();
         let left = "SELECT 1 FROM history_groups UNION ALL SELECT 1 FROM history_members";
@@ -186,9 +198,13 @@ mod tests {
         let steps = |summaries| {
             let mut connection = without_index(summaries);
             build(&mut connection).unwrap();
+            for number in (0..summaries).step_by(2) {
+                copy_in(&connection, number, "even");
+            }
             let mut read = connection.prepare(MEMBERS_QUERY).unwrap();
-            let group = scan(&connection, GROUPS, "", 1).unwrap().unwrap().remove(0).key;
-            assert_eq!(read.query_map((group, "history.00003", 5), entry).unwrap().count(), 5);
+            let groups = scan(&connection, &format!("{GROUPS}[null]"), "", 1).unwrap().unwrap();
+            let both = format!("{},{}", groups[0].key, groups[1].key);
+            assert_eq!(read.query_map((both, "history.00003", 5), entry).unwrap().count(), 5);
             (read.get_status(StatementStatus::VmStep), copy_in(&connection, 7, "new"))
         };
         assert_eq!(steps(20), steps(200));

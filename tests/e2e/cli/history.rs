@@ -21,8 +21,10 @@ fn an_earlier_releases_history_is_filtered_by_a_command_and_after_an_import_into
     world.run("store export backup").exits(0);
 
     let [wipe, dry_run] = [id(&wipe), id(&dry_run)];
-    let cases: [(&str, &[&str]); 5] = [
+    let cases: [(&str, &[&str]); 7] = [
         ("--since 7d --by tester --wipes --server web-1", &[wipe]),
+        ("--search EB-1", &[dry_run, wipe]),
+        ("--search 4", &[]),
         ("--by ci", &[dry_run]),
         ("--by ci --wipes", &[]),
         ("--since 2020-01-01T02:00:00+02:00", &[dry_run, wipe]),

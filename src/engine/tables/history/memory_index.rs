@@ -125,7 +125,8 @@ impl Summaries {
     }
 
     fn search(&self, search: &Search<'_>) -> Page {
-        let groups = self.groups.get(&search.server.map(str::to_owned)).into_iter().flatten();
+        let places = search.servers.places(self.groups.keys().flatten().map(String::as_str));
+        let groups = places.into_iter().filter_map(|server| self.groups.get(&server.map(str::to_owned))).flatten();
         let mut first = BTreeSet::new();
         for (_, group) in groups.filter(|(facts, _)| (search.wants)(facts)) {
             for position in group.range::<str, _>((search.after.map_or(Unbounded, Excluded), Unbounded)) {

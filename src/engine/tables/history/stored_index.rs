@@ -6,11 +6,14 @@ use super::summary::Facts;
 use super::{Page, Search, key, page_of};
 use crate::api::Error;
 use crate::engine::tables::documents::{Documents, decode};
-use crate::store::{Entry, index};
+use crate::store::index;
 
 pub(super) async fn search(documents: &Documents, search: &Search<'_>) -> Result<Page, Error> {
     let after = search.after.map(key);
-    let merge = async |groups| merge(documents, groups, after.as_deref(), search.limit).await;
+    let members = async |groups: Vec<String>| {
+        let members = index::members(&*documents.store, &groups, after.as_deref(), search.limit).await?;
+        Ok::<_, Error>(members.into_iter().map(|entry| (entry.key.clone(), entry)))
+    };
     let mut groups = Groups::read(documents, search).await?;
     if groups.hold_everything {
         return super::scan(documents, search.after, search.limit).await;
@@ -19,10 +22,10 @@ pub(super) async fn search(documents: &Documents, search: &Search<'_>) -> Result
     // between these two looks is seen twice; in the other order it would be missed.
     let mut found = BTreeMap::new();
     if !groups.incomplete.is_empty() {
-        found = merge(groups.incomplete).await?;
+        found.extend(members(groups.incomplete).await?);
         groups = Groups::read(documents, search).await?;
     }
-    found.extend(merge(groups.complete).await?);
+    found.extend(members(groups.complete).await?);
     Ok(page_of(documents, found.into_values().take(search.limit)))
 }
 
@@ -36,9 +39,11 @@ struct Groups {
 
 impl Groups {
     async fn read(documents: &Documents, search: &Search<'_>) -> Result<Self, Error> {
-        let mut groups =
-            Self { complete: Vec::new(), incomplete: Vec::new(), hold_everything: search.server.is_none() };
-        for group in index::groups(&*documents.store, search.server).await? {
+        let store = &*documents.store;
+        let listed = if search.servers.needs_listing() { index::servers(store).await? } else { Vec::new() };
+        let places = search.servers.places(listed.iter().map(String::as_str));
+        let mut groups = Self { complete: Vec::new(), incomplete: Vec::new(), hold_everything: places == [None] };
+        for group in index::groups(store, &places).await? {
             match decode::<Facts>(&group.value) {
                 Some(facts) if !(search.wants)(&facts) => groups.hold_everything = false,
                 Some(facts) if facts.is_complete() => groups.complete.push(group.key),
@@ -47,32 +52,4 @@ impl Groups {
         }
         Ok(groups)
     }
-}
-
-/// The first `limit` members of all the groups together, by key. It reads one of each group, and then twice as many of
-/// a group each time that those are used up.
-async fn merge(
-    documents: &Documents,
-    groups: Vec<String>,
-    after: Option<&str>,
-    limit: usize,
-) -> Result<BTreeMap<String, Entry>, Error> {
-    let mut to_read: Vec<_> = groups.into_iter().map(|group| (group, after.map(str::to_owned), 1)).collect();
-    let mut waiting = BTreeMap::new();
-    // By the key of a group's last entry in `waiting`, if the group may hold more.
-    let mut next_reads = BTreeMap::new();
-    let mut found = BTreeMap::new();
-    while found.len() < limit {
-        for (group, after, count) in to_read.drain(..) {
-            let members = index::members(&*documents.store, &group, after.as_deref(), count).await?;
-            if let Some(last) = members.get(count - 1) {
-                next_reads.insert(last.key.clone(), (group, Some(last.key.clone()), count * 2));
-            }
-            waiting.extend(members.into_iter().map(|entry| (entry.key.clone(), entry)));
-        }
-        let Some((key, entry)) = waiting.pop_first() else { break };
-        to_read.extend(next_reads.remove(&key));
-        found.insert(key, entry);
-    }
-    Ok(found)
 }

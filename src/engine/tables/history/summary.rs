@@ -12,7 +12,7 @@ use crate::engine::tables::documents::Document;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Summary {
     pub id: RunId,
-    /// Its ids and its name.
+    /// Its ids, and last its name.
     pub(super) server: Vec<String>,
     #[serde(flatten)]
     pub(super) facts: Arc<Facts>,
@@ -68,9 +68,9 @@ impl Summary {
         }
     }
 
-    /// A fact that is not known rules nothing out.
+    /// Of all filters but those of a [`ServerFilter`](super::ServerFilter). A fact that is not known rules nothing out.
     pub fn may_match(&self, query: &RunQuery) -> bool {
-        query.server.as_ref().is_none_or(|server| self.server.contains(server)) && self.facts.may_match(query)
+        self.facts.may_match(query)
     }
 
     /// Whether [`Self::may_match`] is the last word.

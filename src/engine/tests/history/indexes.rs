@@ -20,6 +20,7 @@ use crate::store::{MemoryStore, SqliteStore, Store, backup};
 
 /// Some are the start of another, or hold what JSON, SQL or a key treats specially.
 const SERVERS: [&str; 6] = ["4", "47", "", "web.1 'ü\"%", "a\0b", "a"];
+const SEARCHES: [&str; 7] = ["4", "7", "A", "\0B", "Ü\"%", "_", " "];
 const NAMES: [&str; 3] = ["ci", "ci 2", "nightly"];
 const POOLS: [&str; 2] = ["web", "workers"];
 const ACTIONS: [&str; 2] = [REBUILD, "server_power"];
@@ -75,6 +76,8 @@ impl Copied {
         let run = &mut stored["doc"]["run"];
         run["id"] = json!(self.id);
         run["order"]["trigger"] = json!({"kind": self.trigger, "by": self.by});
+        // The name is the last of them, as in a summary. One alone is the name too.
+        run["server_name"] = json!(self.server.last());
         run["journal"]["steps"].as_array_mut().unwrap().retain(|step| self.wiped && step["intent"].is_object());
         let Self { id, action, state, trigger, server, pool, .. } = self;
         let mut summary =
@@ -90,6 +93,11 @@ impl Copied {
     fn matches(&self, query: &Value) -> bool {
         query.as_object().unwrap().iter().all(|(filter, wanted)| match filter.as_str() {
             "server" => self.server.iter().any(|server| wanted == server),
+            "search" => {
+                let text = wanted.as_str().unwrap().trim().to_lowercase();
+                let is_in_name = self.server.last().is_some_and(|name| name.contains(&text));
+                text.is_empty() || is_in_name || self.server.contains(&text.as_str())
+            }
             "pool" => *wanted == json!(self.pool),
             "action" => wanted == self.action,
             "state" => wanted == self.state,
@@ -105,6 +113,7 @@ impl Copied {
 fn random_query(rng: &mut Rng, now: Time) -> Value {
     let mut query = json!({
         "server": pick(rng, &SERVERS),
+        "search": pick(rng, &SEARCHES),
         "pool": pick(rng, &POOLS),
         "action": pick(rng, &ACTIONS),
         "state": pick(rng, &STATES),
@@ -188,7 +197,7 @@ async fn a_page_takes_no_more_reads_in_a_history_ten_times_as_long() {
     let run = |age: usize| Copied {
         id: format!("{age:020}"),
         created_at: rig.started_at - Duration::from_secs(age as u64),
-        server: vec![SERVERS[age % 2]],
+        server: vec![SERVERS[age % 2], ["web-4", "worker-47"][age % 2]],
         pool: Some(POOLS[age % 2]),
         action: ACTIONS[age % 2],
         state: STATES[age / 2 % 2],
@@ -197,11 +206,19 @@ async fn a_page_takes_no_more_reads_in_a_history_ten_times_as_long() {
         wiped: age.is_multiple_of(2),
         from_earlier_release: age.is_multiple_of(3),
     };
-    let matching =
-        [json!({}), json!({"wipes": true}), json!({"server": "47", "state": "failed"}), json!({"since": "9d"})];
+    let matching = [
+        json!({}),
+        json!({"wipes": true}),
+        json!({"server": "47", "state": "failed"}),
+        json!({"since": "9d"}),
+        json!({"search": "W"}),
+        json!({"search": "4"}),
+    ];
     let empty = [
         json!({"state": "cancelled"}),
         json!({"server": "none"}),
+        json!({"search": "none"}),
+        json!({"search": "WEB", "pool": "workers"}),
         json!({"by": "nobody"}),
         json!({"since": "9999-01-01"}),
         json!({"server": "4", "pool": "workers"}),
@@ -235,7 +252,13 @@ async fn a_page_takes_no_more_reads_in_a_history_ten_times_as_long() {
                     process.fuse.reads.store(0, Relaxed);
                     let page = process.runs(serde_json::from_value(query.clone()).unwrap()).await.unwrap();
                     let count = process.fuse.reads.load(Relaxed);
-                    assert!(page.runs.len() == size && count < 30, "{query}: {count} reads, {} runs", page.runs.len());
+                    // A search also lists the servers, and meets a summary under both its id and its name.
+                    let most = if query["search"].is_string() { 40 } else { 30 };
+                    assert!(
+                        page.runs.len() == size && count < most,
+                        "{query}: {count} reads, {} runs",
+                        page.runs.len()
+                    );
                     counts.push(count);
                 }
             }

@@ -1,6 +1,7 @@
 //! The history's filters, on runs that really happened.
 
 mod indexes;
+mod servers;
 
 use std::time::Duration;
 
