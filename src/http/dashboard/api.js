@@ -1,39 +1,57 @@
-// The only code that talks to the daemon, and the only code that holds the token.
+// The only code that talks to the daemon.
 
-const TOKEN_KEY = "rekindle.token";
+import { tabToken } from "./token.js";
+
 const READ_TIMEOUT_MS = 15_000;
 const SLOW_TIMEOUT_MS = 60_000;
 // What a proxy says when it gets no answer from the daemon, which may have the request all the same.
 const GATEWAY_FAILURES = [502, 503, 504];
 
+export const NO_ANSWER = "The daemon did not answer.";
+
 export class ApiError extends Error {
   /**
-   * @param {number} status 0 when the daemon did not answer.
+   * @param {number} status 0 when nothing answered.
    * @param {string} message
-   * @param {boolean} [mayHaveArrived] Whether the daemon may have acted on the request despite this error.
+   * @param {{fromDaemon?: boolean, mayHaveArrived?: boolean}} [facts]
    */
-  constructor(status, message, mayHaveArrived = status === 0 || GATEWAY_FAILURES.includes(status)) {
+  constructor(status, message, { fromDaemon = false, mayHaveArrived = false } = {}) {
     super(message);
     this.status = status;
+    /** Whether the status and the message are the daemon's own, rather than a proxy's. */
+    this.fromDaemon = fromDaemon;
+    /** Whether the daemon may have acted on the request despite this error. */
     this.mayHaveArrived = mayHaveArrived;
   }
 }
 
-export function storedToken() {
-  return sessionStorage.getItem(TOKEN_KEY) ?? localStorage.getItem(TOKEN_KEY);
+/** @type {() => Promise<void>} */
+let checkWrite = async () => {};
+
+/** @param {() => Promise<void>} check Runs before each write, and stops it by throwing. */
+export function beforeWrites(check) {
+  checkWrite = check;
+}
+
+/** @param {string} text */
+function jsonOf(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
 }
 
 /**
- * @param {string} token
- * @param {boolean} keep Whether other tabs and later visits get it too.
+ * @param {number} status
+ * @param {unknown} detail The daemon words each of its failures, so a reply without this is someone else's.
  */
-export function storeToken(token, keep) {
-  (keep ? localStorage : sessionStorage).setItem(TOKEN_KEY, token);
-}
-
-export function forgetToken() {
-  sessionStorage.removeItem(TOKEN_KEY);
-  localStorage.removeItem(TOKEN_KEY);
+function failure(status, detail) {
+  if (typeof detail === "string") {
+    return new ApiError(status, detail, { fromDaemon: true, mayHaveArrived: GATEWAY_FAILURES.includes(status) });
+  }
+  const refused = status >= 400 && status < 500;
+  return new ApiError(status, `A proxy answered in the daemon's place (HTTP ${status}).`, { mayHaveArrived: !refused });
 }
 
 /**
@@ -41,26 +59,43 @@ export function forgetToken() {
  * @template T
  * @param {string} method
  * @param {string} path Below /v1.
- * @param {object} [body]
- * @param {number} [timeoutMs]
+ * @param {object | undefined} body
+ * @param {number} timeoutMs
  * @returns {Promise<T>}
  */
-export async function send(method, path, body, timeoutMs = SLOW_TIMEOUT_MS) {
+async function exchange(method, path, body, timeoutMs) {
   let response;
   let reply;
   try {
     response = await fetch(`v1/${path}`, {
       method,
-      headers: { authorization: `Bearer ${storedToken()}`, "content-type": "application/json" },
+      headers: { authorization: `Bearer ${tabToken()}`, "content-type": "application/json" },
       body: body && JSON.stringify(body),
       signal: AbortSignal.timeout(timeoutMs),
     });
-    reply = await response.json();
+    reply = jsonOf(await response.text());
   } catch {
-    throw new ApiError(0, "The daemon did not answer.");
+    throw new ApiError(0, NO_ANSWER, { mayHaveArrived: true });
   }
-  if (!response.ok) throw new ApiError(response.status, reply.detail ?? `HTTP ${response.status}`);
+  if (!response.ok || reply === undefined) throw failure(response.status, reply?.detail);
   return reply;
+}
+
+/**
+ * A write.
+ * @template T
+ * @param {string} method
+ * @param {string} path Below /v1.
+ * @param {object} [body]
+ * @returns {Promise<T>}
+ */
+export async function send(method, path, body) {
+  try {
+    await checkWrite();
+  } catch (error) {
+    throw new ApiError(error instanceof ApiError ? error.status : 403, `Nothing was sent: ${messageOf(error)}`);
+  }
+  return exchange(method, path, body, SLOW_TIMEOUT_MS);
 }
 
 /**
@@ -71,7 +106,7 @@ export async function send(method, path, body, timeoutMs = SLOW_TIMEOUT_MS) {
  * @returns {Promise<T>}
  */
 export function get(path, query, timeoutMs = READ_TIMEOUT_MS) {
-  return send("GET", query ? `${path}?${new URLSearchParams(query)}` : path, undefined, timeoutMs);
+  return exchange("GET", query ? `${path}?${new URLSearchParams(query)}` : path, undefined, timeoutMs);
 }
 
 /**

@@ -6,7 +6,7 @@
  * @typedef {Record<string, string | number | boolean | null | undefined | ((event: Event) => unknown)>} Attributes
  */
 
-const HANDLERS = /** @type {const} */ (["onclick", "onsubmit", "onchange"]);
+const HANDLERS = /** @type {const} */ (["onclick", "onsubmit", "onchange", "oninput"]);
 
 /**
  * @template {Element} E

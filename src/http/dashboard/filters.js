@@ -11,11 +11,14 @@ import { h } from "./dom.js";
  * @param {string | undefined} chosen
  */
 export function filterChoice(label, name, choices, chosen = "") {
+  // The order never depends on what is chosen, or the arrow keys would go back and forth between two choices.
+  /** @type {[string, string][]} */
+  const options = [["", "Any"], ...Object.entries(choices)];
   // A link may name a value that is no longer offered. It still filters, so it must still show.
-  const options = Object.entries({ [chosen]: chosen, "": "Any", ...choices }).sort(([a], [b]) => +!!a - +!!b);
+  if (!options.some(([value]) => value === chosen)) options.push([chosen, chosen]);
   return h(
     "label",
-    {},
+    { "data-key": name },
     label,
     h(
       "select",
@@ -23,6 +26,16 @@ export function filterChoice(label, name, choices, chosen = "") {
       options.map(([value, text]) => h("option", { value, selected: value === chosen, "data-key": value }, text)),
     ),
   );
+}
+
+/**
+ * @param {string} label
+ * @param {string} name
+ * @param {string} placeholder
+ * @param {string | undefined} value
+ */
+export function filterText(label, name, placeholder, value = "") {
+  return h("label", { "data-key": name }, label, h("input", { name, type: "search", placeholder, value }));
 }
 
 /**
@@ -38,7 +51,29 @@ export function filterForm(link, ...fields) {
     const given = entries.map(([name, value]) => [name, String(value).trim()]).filter(([, value]) => value);
     location.hash = link(Object.fromEntries(given));
   };
-  return h("form", { class: "filters", role: "search", onsubmit: apply, onchange: apply }, ...fields);
+  // The × of a search field empties it without a `change`.
+  /** @param {Event} event */
+  const oninput = (event) => event.target instanceof HTMLInputElement && !event.target.value && apply(event);
+  return h("form", { class: "filters", role: "search", onsubmit: apply, onchange: apply, oninput }, ...fields);
+}
+
+/**
+ * Takes away all that follows a page's filters, and sets them to a new query. They stay, since one may have the focus.
+ * @param {Element} page
+ * @param {Record<string, string>} query
+ * @param {Element} instead
+ * @returns {boolean} False if the page has no filters.
+ */
+export function keepOnlyFilters(page, query, instead) {
+  const form = page.querySelector("form.filters");
+  if (!form) return false;
+  while (form.nextSibling) form.nextSibling.remove();
+  form.after(instead);
+  for (const field of [...form.querySelectorAll("input"), ...form.querySelectorAll("select")]) {
+    const value = query[field.name] ?? "";
+    if (field.value.trim() !== value) field.value = value;
+  }
+  return true;
 }
 
 /**

@@ -4,6 +4,7 @@
 
 import { freezeControl } from "./controls.js";
 import { h } from "./dom.js";
+import { sentence } from "./format.js";
 import { when } from "./parts.js";
 
 const SECTIONS = [
@@ -18,23 +19,35 @@ function logo() {
 }
 
 /**
- * @typedef {object} Frame
- * @property {Session} session
- * @property {string} section
- * @property {Freeze | undefined} freeze
- * @property {{reason: string, seenAt: string | undefined} | undefined} lost
- * @property {() => void} signOut
+ * @typedef {object} Connection
+ * @property {boolean} live Whether all that is shown comes from a recent answer.
+ * @property {{answers: boolean, reason: string, seenAt: string | undefined}} [lost] With `answers`, the daemon is
+ *   there and a read fails all the same.
  */
 
 /**
- * @param {Frame} frame
+ * @typedef {object} Frame
+ * @property {Session | undefined} session None until the daemon has said whose the token is.
+ * @property {string} section
+ * @property {Freeze | undefined} freeze
+ * @property {() => void} signOut
+ */
+
+/** @param {Connection} connection */
+function pulse({ live, lost }) {
+  const [state, text] = lost ? ["failed", "Offline"] : live ? ["succeeded", "Live"] : ["queued", "Waiting"];
+  return h("span", { class: "pulse", "data-state": state }, text);
+}
+
+/**
+ * @param {Frame & Connection} frame
  * @returns {HTMLElement}
  */
-export function topBar({ session, section, freeze, lost, signOut }) {
+export function topBar({ session, section, freeze, live, lost, signOut }) {
   const links = SECTIONS.map(([path, label]) =>
     h("a", { href: `#/${path}`, "aria-current": path === section && "page" }, label),
   );
-  const { name, role, pools } = session.caller;
+  const caller = session?.caller;
   const skip = () => document.querySelector("main")?.focus();
   return h(
     "header",
@@ -45,14 +58,13 @@ export function topBar({ session, section, freeze, lost, signOut }) {
       { class: "toolbar" },
       h("a", { class: "brand", href: "#/" }, logo()),
       h("nav", { "aria-label": "Main" }, links),
-      h("span", { class: "pulse", "data-state": lost ? "failed" : "succeeded" }, lost ? "Offline" : "Live"),
-      h("div", { class: "buttons freeze" }, freeze && freezeControl(freeze, session)),
+      pulse({ live, lost }),
+      h("div", { class: "buttons freeze" }, session && freeze && freezeControl(freeze, session)),
       h(
         "span",
         { class: "caller", id: "caller" },
-        h("strong", {}, name),
-        ` ${role}`,
-        pools && ` in ${pools.join(", ")}`,
+        caller && [h("strong", {}, caller.name), ` ${caller.role}`],
+        caller?.pools && ` in ${caller.pools.join(", ")}`,
       ),
       h("button", { type: "button", class: "quiet", onclick: signOut }, "Sign out"),
     ),
@@ -60,8 +72,8 @@ export function topBar({ session, section, freeze, lost, signOut }) {
       h(
         "p",
         { class: "banner", id: "lost", "data-key": "lost", "data-state": "failed" },
-        h("strong", {}, "Connection lost. "),
-        `${lost.reason} Trying again.`,
+        h("strong", {}, lost.answers ? "This page cannot be updated. " : "Connection lost. "),
+        `${sentence(lost.reason).replace(/\.?$/, ".")} Trying again.`,
         lost.seenAt && [" This page was last updated ", when(lost.seenAt), "."],
       ),
     freeze?.frozen &&
@@ -106,14 +118,23 @@ export function signInForm(problem, signIn) {
 /**
  * @param {string} title
  * @param {string} detail
+ * @param {HTMLElement} [wayOut]
  */
-export function notice(title, detail) {
+export function notice(title, detail, wayOut = h("a", { href: "#/" }, "Go to the overview")) {
   const content = h(
     "div",
     { class: "page notice" },
     h("h1", {}, title),
     h("p", { class: "note" }, detail),
-    h("p", {}, h("a", { href: "#/" }, "Go to the overview")),
+    h("p", {}, wayOut),
   );
   return { title, content, moving: false };
+}
+
+/**
+ * @param {string} detail
+ * @param {string} unfiltered The link to the whole list.
+ */
+export function badLink(detail, unfiltered) {
+  return notice("This link does not work", detail, h("a", { href: unfiltered }, "Show the whole list"));
 }

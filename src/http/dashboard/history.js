@@ -4,11 +4,18 @@
 
 import { cached, get } from "./api.js";
 import { h } from "./dom.js";
-import { filterChoice, filterForm, pager } from "./filters.js";
+import { filterChoice, filterForm, filterText, pager } from "./filters.js";
 import { pageLink, STATES, TRIGGERS } from "./format.js";
+import { badLink } from "./frame.js";
 import { empty, runTable } from "./parts.js";
 
-const FILTERS = ["server", "pool", "state", "trigger"];
+const FILTERS = ["search", "server", "pool", "state", "trigger", "wipes"];
+/** The filters that take only certain values. */
+const CHOICES = [
+  { label: "State", name: "state", choices: STATES },
+  { label: "Trigger", name: "trigger", choices: TRIGGERS },
+  { label: "Wipes", name: "wipes", choices: { true: "Wipes only", false: "No wipes" } },
+];
 
 /** @param {Record<string, string>} query */
 function link(query) {
@@ -23,6 +30,8 @@ export function historyPage(query) {
   const filters = Object.fromEntries(Object.entries(query).filter(([name, value]) => value && FILTERS.includes(name)));
   const filtered = Object.keys(filters).length > 0;
   const { cursor } = query;
+  const bad = CHOICES.find(({ name, choices }) => filters[name] && !Object.hasOwn(choices, filters[name]));
+  if (bad) return async () => badLink(`The filter ${bad.label} has no choice “${filters[bad.name]}”.`, link({}));
   /** @type {(maxAgeMs: number) => Promise<{pools: Pool[]}>} */
   const readPools = cached(() => get("pools"));
 
@@ -37,15 +46,11 @@ export function historyPage(query) {
       h("h1", {}, "History"),
       filterForm(
         link,
-        h(
-          "label",
-          {},
-          "Server",
-          h("input", { name: "server", type: "search", placeholder: "Name or id", value: filters.server ?? "" }),
-        ),
+        filterText("Server", "search", "Name or id", filters.search),
+        // Only links set this, such as those from the servers page.
+        filters.server && filterText("Exact name or id", "server", "", filters.server),
         filterChoice("Pool", "pool", Object.fromEntries(pools.map(({ name }) => [name, name])), filters.pool),
-        filterChoice("State", "state", STATES, filters.state),
-        filterChoice("Trigger", "trigger", TRIGGERS, filters.trigger),
+        CHOICES.map(({ label, name, choices }) => filterChoice(label, name, choices, filters[name])),
         filtered && h("a", { href: link({}) }, "Clear"),
       ),
       h(

@@ -311,12 +311,12 @@ fn history_keeps_its_filters_and_page_in_the_address() {
     browser.click("select[name=state] option", "Refused");
     rows(1);
     assert_eq!(browser.eval("location.hash"), "#/history?state=refused");
-    browser.click("input[name=server]", "");
+    browser.click("input[name=search]", "");
     browser.press(&format!("worker-1{ENTER}"));
     browser.sees(".empty", "No run matches");
     browser.eval("history.back()");
     rows(1);
-    assert_eq!(browser.eval("[...new FormData(document.forms[0]).values()]"), json!(["", "", "refused", ""]));
+    assert_eq!(browser.eval("[...new FormData(document.forms[0]).values()]"), json!(["", "", "refused", "", ""]));
     assert_no_errors(&browser);
 }
 

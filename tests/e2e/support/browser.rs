@@ -16,6 +16,8 @@ const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 pub const TAB: &str = "\u{e004}";
 pub const ENTER: &str = "\u{e007}";
 pub const ESCAPE: &str = "\u{e00c}";
+pub const ARROW_UP: &str = "\u{e013}";
+pub const ARROW_DOWN: &str = "\u{e015}";
 
 /// Closed when dropped.
 pub struct Browser {
@@ -50,7 +52,12 @@ impl Browser {
         if world.path("home").metadata().is_ok_and(|ours| ours.uid() == 0) {
             args.push("--no-sandbox");
         }
-        let wanted = json!({"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "ALL"}});
+        let wanted = json!({
+            "goog:chromeOptions": {"args": args},
+            "goog:loggingPrefs": {"browser": "ALL"},
+            // A test's proxy signs its own certificate.
+            "acceptInsecureCerts": true,
+        });
         let created = Request::new("POST", &url).json(&json!({"capabilities": {"alwaysMatch": wanted}})).send().is(200);
         let id = created.json()["value"]["sessionId"].take();
         Self { session: format!("{url}/{}", id.as_str().expect("a session id")), _driver: driver }
@@ -68,6 +75,23 @@ impl Browser {
 
     pub fn open(&self, url: &str) {
         self.command("url", json!({"url": url}));
+    }
+
+    /// The tab that commands go to.
+    pub fn tab(&self) -> Value {
+        Request::new("GET", &format!("{}/window", self.session)).send().is(200).json()["value"].take()
+    }
+
+    /// Opens `url` in a tab with no session storage yet, and switches to it.
+    pub fn new_tab(&self, url: &str) -> Value {
+        let tab = self.command("window/new", json!({"type": "tab"}))["handle"].take();
+        self.switch_to(&tab);
+        self.open(url);
+        tab
+    }
+
+    pub fn switch_to(&self, tab: &Value) {
+        self.command("window", json!({"handle": tab}));
     }
 
     pub fn reload(&self) {
@@ -117,6 +141,19 @@ impl Browser {
                 .as_str()
                 .is_some_and(|id| self.try_command(&format!("element/{id}/click"), json!({})).is_ok())
         });
+    }
+
+    /// Clicks the × that the browser draws at the end of a search field.
+    pub fn clear_search(&self, selector: &str) {
+        let field = format!("document.querySelector({})", json!(selector));
+        let padding = format!("parseFloat(getComputedStyle({field}).paddingRight)");
+        let x = self.eval(&format!("Math.round({field}.clientWidth / 2 - {padding} - 7)"));
+        let steps = json!([
+            {"type": "pointerMove", "origin": self.eval(&field), "x": x, "y": 0},
+            {"type": "pointerDown", "button": 0},
+            {"type": "pointerUp", "button": 0},
+        ]);
+        self.command("actions", json!({"actions": [{"type": "pointer", "id": "mouse", "actions": steps}]}));
     }
 
     /// Types into whatever has the focus.

@@ -10,6 +10,7 @@ pub mod nats;
 #[path = "../../support/port.rs"]
 mod port;
 mod process;
+pub mod proxy;
 pub mod receiver;
 pub mod window;
 mod world;
@@ -17,6 +18,7 @@ mod world;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 pub use daemon::{Daemon, OPERATOR, VIEWER};
 pub use process::{Finished, Process, Run};
 pub use world::World;
@@ -39,6 +41,10 @@ pub fn tool(name: &str) -> PathBuf {
     let path = repository(".tools/bin").join(name);
     assert!(path.exists(), "{} is missing: run tests/tools", path.display());
     path
+}
+
+pub fn pem(label: &str, der: &[u8]) -> String {
+    format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", BASE64_STANDARD.encode(der))
 }
 
 /// A path among the outside data in `../shared`. Without that folder the test should return, except in CI.

@@ -1,21 +1,17 @@
 //! Reaching NATS: outages, credentials and TLS.
 
-use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use nkeys::KeyPair;
 use serde_json::json;
 
 use super::*;
-use crate::support::eventually;
+use crate::support::{eventually, pem};
 
 fn unready_because(daemon: &Daemon, why: &str) {
     eventually(why, || {
         let reply = daemon.anonymous("GET", "/readyz").send();
         reply.status == 503 && reply.text.contains(why)
     });
-}
-
-fn pem(label: &str, der: &[u8]) -> String {
-    format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", BASE64_STANDARD.encode(der))
 }
 
 /// A NATS JWT, as `nsc` would issue it.
