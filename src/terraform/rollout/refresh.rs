@@ -92,9 +92,13 @@ async fn shown_build(service: &dyn Service, id: &str) -> Result<Option<Build>, E
     Ok(rekindle_actions::find(&run.action).ok().and_then(|action| wanted::build_from(action, run.input).ok()))
 }
 
-/// A member's run, or a retry of it, if that has succeeded.
+/// A member's run, a retry of it or its repair, if that has succeeded.
 async fn success_of(service: &dyn Service, id: &str) -> Result<Option<Run>, Error> {
     let Some(first) = find(service, id).await? else { return Ok(None) };
+    if let Some(repair) = &first.repaired_by {
+        return find(service, repair).await;
+    }
+    // A daemon of the first release names no repair.
     let later = service.runs(RunQuery { server: first.server_id.clone(), ..RunQuery::default() }).await?.runs;
     let retry_of = |run: &&Run| later.iter().find(|retry| retry.retry_of.as_ref() == Some(&run.id));
     Ok(std::iter::successors(Some(&first), retry_of).find(|run| run.is_done()).cloned())

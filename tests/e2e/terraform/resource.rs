@@ -123,6 +123,20 @@ fn a_retry_from_the_command_line_is_not_repeated_by_the_next_apply() {
     assert_eq!(wipes(&terraform), [2, 1, 1]);
 }
 
+#[test]
+fn a_repair_with_the_same_input_is_repeated_neither_by_a_retry_nor_by_the_next_apply() {
+    let mut terraform = adopted();
+    terraform.world.sim.add_fault(Fault::new(FaultKind::JobFails).on("POST", "/rebuild"));
+    let halted = terraform.var("script", script("two")).apply().exits(1);
+    let rollout = halted.stderr.split_once("rekindle runs retry ").unwrap().1.split('`').next().unwrap();
+    let sent = terraform.world.sim.ledger().wipes().remove(0).user_data.unwrap();
+    terraform.world.write("two.yaml", sent);
+    terraform.world.run("run server_rebuild --server-id 42 --user-data-file two.yaml --yes").exits(0);
+    terraform.world.run(&format!("runs retry {rollout}")).exits(0);
+    terraform.apply().exits(0);
+    assert_eq!(wipes(&terraform), [2, 1, 1]);
+}
+
 /// Returns the run that left the second server in doubt.
 fn lose_second_request(terraform: &mut Terraform) -> String {
     let lost = Fault::new(FaultKind::RequestLost(Loss::Reset)).on("POST", "/rebuild").server("43");
