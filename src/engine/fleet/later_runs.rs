@@ -22,7 +22,7 @@ pub struct Rebuild {
 
 impl Rebuild {
     /// Its run, if that has done all that `request` would do to the server.
-    pub fn as_repair_for(self, request: &Request, server: &ServerKey) -> Option<RunId> {
+    pub fn into_repair_for(self, request: &Request, server: &ServerKey) -> Option<RunId> {
         (request.wipes() && self.build.covers(request.build_of(&server.id))).then_some(self.by)
     }
 }
@@ -62,7 +62,7 @@ impl LaterRuns {
 
     /// The run that has given the server what `run` was to give it, so that a retry would wipe it for nothing.
     pub async fn repair(&self, run: &Run, request: &Request, server: &ServerKey) -> Result<Option<RunId>, Error> {
-        Ok(self.rebuild_since(run, server).await?.and_then(|rebuild| rebuild.as_repair_for(request, server)))
+        Ok(self.rebuild_since(run, server).await?.and_then(|rebuild| rebuild.into_repair_for(request, server)))
     }
 
     /// Whether the server has had other orders since `run`: it was rebuilt, or a newer request found its input in place.

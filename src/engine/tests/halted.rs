@@ -44,6 +44,7 @@ async fn a_cancelled_member_halts_its_rollout_and_is_named_as_the_cause() {
     let halted = daemon.settled(&rollout.id).await;
     halted.is(State::Failed, "0 of 3 servers done, 1 cancelled, 2 untouched. worker-3 (49) was cancelled: on-call");
     assert_eq!(halted.members.iter().map(|it| it.stopped_by_rollout).collect::<Vec<_>>(), [true, true, false]);
+    assert_eq!(halted.steps.iter().map(|step| &*step.state).collect::<Vec<_>>(), ["done", "failed"]);
     assert_eq!(wipes(&rig), [0, 0, 0]);
 }
 

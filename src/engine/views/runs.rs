@@ -126,7 +126,7 @@ impl RunViews {
         let request = if has_rebuild { self.request_of(run).await } else { None };
         let repair = |(later, (_, server)): (Later, &(_, ServerKey))| {
             let rebuild =
-                later.rebuild.zip(request.as_ref()).and_then(|(it, request)| it.as_repair_for(request, server));
+                later.rebuild.zip(request.as_ref()).and_then(|(it, request)| it.into_repair_for(request, server));
             later.successful_retry.or(rebuild).map(|by| by.to_string())
         };
         Ok(found.into_iter().zip(&parts).map(repair).collect())

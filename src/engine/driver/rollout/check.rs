@@ -25,6 +25,7 @@ use crate::plain::count;
 /// Keeps a rollout's record within one NATS message.
 const MOST_MEMBERS: usize = 2000;
 const MOST_NAMED: usize = 3;
+pub(super) const STEP: &str = "check the members";
 
 pub struct MemberCheck {
     pub runs: Runs,
@@ -164,7 +165,7 @@ impl MemberCheck {
         if request.is_dry_run() {
             journal.set_would_change(would_change);
         }
-        journal.log("check the members", began, self.clock.now());
+        journal.log(STEP, began, self.clock.now());
 
         let config = self.config.get();
         let names: BTreeSet<_> = checked.iter().map(|run| run.pool.as_ref().map(|terms| terms.name.clone())).collect();

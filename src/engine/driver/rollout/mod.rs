@@ -29,6 +29,7 @@ use crate::plain::first_few;
 
 const MOST_WARNINGS: usize = 20;
 const MOST_NAMED: usize = 50;
+const WORK_STEP: &str = "work through the members";
 
 pub struct RolloutDriver {
     pub plans: Plans,
@@ -62,7 +63,7 @@ impl RolloutDriver {
         }
         let began = lease.now();
         let (members, proof) = Waves::new(&self.members, &self.config, lease, rollout, members).run(journal).await?;
-        journal.log("work through the members", began, lease.now());
+        journal.log(WORK_STEP, began, lease.now());
         self.conclude(lease, request, rollout, &members, journal).await?;
         let tally = Tally::of(&members);
         // A server that was skipped for its age need not have the rollout's revision.
@@ -97,6 +98,9 @@ impl RolloutDriver {
         let run = lease.snapshot();
         let checked = self.check.run(&run, request, rollout, account, journal, |text| lease.say(text)).await;
         lease.clear_progress();
+        if matches!(checked, Err(Stop::Refused(_) | Stop::Failed(_))) {
+            journal.log_failure(check::STEP, lease.now());
+        }
         let checked = checked?;
         let retention = TimeDelta::from_std(self.config.get().store.retention).unwrap_or(TimeDelta::MAX);
         let until = run.request.created_at.checked_add_signed(retention).unwrap_or(Time::MAX_UTC);
@@ -150,6 +154,7 @@ impl RolloutDriver {
             journal.warnings.extend(failed.into_iter().take(MOST_WARNINGS).map(describe));
             return Ok(());
         }
+        journal.log_failure(WORK_STEP, lease.now());
         let ran_out = members.iter().filter_map(|member| member.held_until).min();
         let cause = match (failed.first(), ran_out) {
             (_, Some(deadline)) if failed.len() <= rollout.max_failures => {
