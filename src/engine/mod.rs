@@ -31,7 +31,6 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
-use futures::future::try_join_all;
 use rekindle_actions::Account;
 use secrecy::ExposeSecret;
 use tokio::sync::{broadcast, watch};
@@ -202,17 +201,7 @@ impl Engine {
 
     /// The rollouts that halted and that nobody has dealt with, newest first.
     pub async fn halted(&self) -> Result<Vec<Run>, Error> {
-        let failed =
-            RunQuery { action: Some("server_rollout".into()), state: Some(State::Failed), ..RunQuery::default() };
-        let (mut ids, mut cursor) = (Vec::new(), None);
-        loop {
-            let page = self.0.views.runs.page(RunQuery { cursor, ..failed.clone() }).await?;
-            ids.extend(page.runs.iter().map(|run| run.id.as_str().into()));
-            cursor = page.next;
-            if cursor.is_none() {
-                return self.0.views.run.halted(ids).await;
-            }
-        }
+        self.0.views.runs.halted().await
     }
 
     /// With the `question` of the freeze that the person saw, no other is lifted.
@@ -297,13 +286,11 @@ impl Service for Engine {
     }
 
     async fn run(&self, id: &str) -> Result<Run, Error> {
-        self.0.views.run.whole(&id.into()).await
+        self.0.views.runs.whole(&id.into()).await
     }
 
     async fn runs(&self, query: RunQuery) -> Result<RunPage, Error> {
-        let page = self.0.views.runs.page(query).await?;
-        let runs = try_join_all(page.runs.into_iter().map(|run| self.0.views.run.listed(run))).await?;
-        Ok(RunPage { runs, ..page })
+        self.0.views.runs.page(query).await
     }
 
     async fn follow(&self, id: &str) -> Result<RunStream, Error> {
@@ -387,8 +374,11 @@ impl Service for Engine {
     }
 
     async fn set_freeze(&self, frozen: bool, by: &str) -> Result<Freeze, Error> {
+        if !frozen {
+            return self.unfreeze_as_seen(None, by).await;
+        }
         self.scope().require_fleet("the freeze")?;
-        if frozen { self.0.overrides.freeze(by).await } else { self.0.overrides.unfreeze(None, by).await }
+        self.0.overrides.freeze(by).await
     }
 
     async fn close(&self) {

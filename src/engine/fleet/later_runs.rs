@@ -38,6 +38,12 @@ impl LaterRuns {
         Ok(retries)
     }
 
+    /// None also for a member that never had a run.
+    pub async fn successful_retry(&self, id: Option<&RunId>) -> Result<Option<RunId>, Error> {
+        let Some(id) = id else { return Ok(None) };
+        Ok(self.retries(id).await?.into_iter().find(Run::is_done).map(|retry| retry.id))
+    }
+
     /// The latest try at a rollback, and the id for another. One that ended with nothing changed, as under a freeze,
     /// does not count.
     pub async fn rollback(&self, source: &RunId) -> Result<(Option<Run>, RunId), Error> {

@@ -2,7 +2,7 @@
 
 use super::run::decisions::{Stopper, stopper};
 use super::run::{Phase, Reason};
-use super::{Run, Time};
+use super::{Run, RunId, ServerKey, Time};
 use crate::api::{Member, State};
 
 const LONGEST_MESSAGE: usize = 200;
@@ -48,6 +48,11 @@ impl Stage {
     pub fn counts_against_max_failures(self) -> bool {
         matches!(self, Self::Refused | Self::Cancelled | Self::Failed)
     }
+}
+
+/// The member's own run, if it has one, and its server.
+pub fn run_and_server(member: &Member, rollout: &Run) -> (Option<RunId>, ServerKey) {
+    (member.run_id.as_deref().map(RunId::from), ServerKey::new(rollout.request.cloud, &member.server_id))
 }
 
 /// The first deadline among the members that the freeze holds.

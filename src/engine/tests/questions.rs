@@ -38,7 +38,10 @@ async fn a_resend_for_an_earlier_doubt_sends_nothing() {
     second.is(State::NeedsAttention, "");
 
     for resolution in [Resolution::Resend, Resolution::Applied, Resolution::Abandon] {
-        assert_conflict(answer(&daemon, &first, Control::Resolve(resolution)).await, "resend, by colleague");
+        assert_conflict(
+            answer(&daemon, &first, Control::Resolve(resolution)).await,
+            "colleague had its call sent again",
+        );
     }
     assert_eq!((daemon.run(&first.id).await.unwrap().question, rig.sim.wipes_of("47")), (second.question.clone(), 0));
     answer(&daemon, &second, RESEND).await.unwrap();

@@ -55,6 +55,12 @@ impl RunList {
         Ok(RunPage { runs, next, unreadable: self.unreadable.keys().await? })
     }
 
+    /// The ids of all finished runs that match, newest first. It reads no run.
+    pub async fn all_ended(&self, query: &RunQuery) -> Result<Vec<RunId>, Error> {
+        let servers = ServerFilter::of(query, &self.servers).await?;
+        Ok(self.ended(query, &servers, |_| true, usize::MAX).await?.into_values().collect())
+    }
+
     async fn open(
         &self,
         query: &RunQuery,
@@ -83,7 +89,7 @@ impl RunList {
     ) -> Result<Found, Error> {
         let mut found = Found::new();
         let mut after = query.cursor.clone();
-        let mut chunk = wanted;
+        let mut chunk = wanted.min(LARGEST_SCAN);
         while found.len() < wanted {
             let mut candidates = self.history.candidates(query, servers, after.as_deref(), chunk).await?;
             candidates.retain(|(position, _)| is_in_range(position));

@@ -1,16 +1,16 @@
 //! A run together with what has become of it since: its members' present states, and the runs that came after it.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
-use parking_lot::Mutex;
 use rekindle_actions::Request;
 
-use crate::api::{self, Error, Member, State};
+use super::{HaltedRollouts, RunList};
+use crate::api::{self, Error, Member, RunPage, RunQuery, State};
 use crate::engine::fleet::{LaterRuns, Rebuild};
 use crate::engine::live_config::LiveConfig;
-use crate::engine::model::member::mirror;
+use crate::engine::model::member::{mirror, run_and_server};
 use crate::engine::model::run::Work;
 use crate::engine::model::self_approval::forbidding_pool;
 use crate::engine::model::{Run, RunId, ServerKey};
@@ -26,8 +26,8 @@ pub struct RunViews {
     pub later_runs: LaterRuns,
     pub ownership: Arc<Ownership>,
     pub config: LiveConfig,
-    /// Halted rollouts whose servers have all moved on. That takes a read of each server, so it is found out once.
-    pub overtaken: Mutex<BTreeSet<RunId>>,
+    pub list: RunList,
+    pub halted: HaltedRollouts,
 }
 
 /// What later runs have done on one server.
@@ -47,8 +47,27 @@ impl RunViews {
         Ok(unless_unreadable(with_later_runs.await)?.unwrap_or(view))
     }
 
-    /// For a list, which reads more only for the few runs that wait for a person.
-    pub async fn listed(&self, listed: api::Run) -> Result<api::Run, Error> {
+    pub async fn page(&self, query: RunQuery) -> Result<RunPage, Error> {
+        let page = self.list.page(query).await?;
+        Ok(RunPage { runs: try_join_all(page.runs.into_iter().map(|run| self.listed(run))).await?, ..page })
+    }
+
+    /// The rollouts that halted and that nobody has dealt with, newest first.
+    pub async fn halted(&self) -> Result<Vec<api::Run>, Error> {
+        let failed =
+            RunQuery { action: Some("server_rollout".into()), state: Some(State::Failed), ..RunQuery::default() };
+        let mut halted = Vec::new();
+        for id in self.halted.candidates(self.list.all_ended(&failed).await?) {
+            match self.whole(&id).await {
+                Err(Error::NotFound(_) | Error::Unreadable(_)) => {}
+                view => halted.extend(Some(view?).filter(|view| view.halted)),
+            }
+        }
+        Ok(halted)
+    }
+
+    /// A list reads more only for the few runs that wait for a person.
+    async fn listed(&self, listed: api::Run) -> Result<api::Run, Error> {
         if listed.state != State::AwaitingApproval && !listed.members.iter().any(is_in_doubt) {
             return Ok(listed);
         }
@@ -56,22 +75,6 @@ impl RunViews {
             Some(run) => self.present(&self.with_present_members(run).await?).await,
             None => Ok(listed),
         }
-    }
-
-    /// Those among the `failed` rollouts that nobody has dealt with.
-    pub async fn halted(&self, failed: Vec<RunId>) -> Result<Vec<api::Run>, Error> {
-        self.overtaken.lock().retain(|id| failed.contains(id));
-        let mut halted = Vec::new();
-        for id in &failed {
-            let is_halted = async {
-                let Some(run) = self.runs.find(id).await? else { return Ok(false) };
-                self.is_halted(&self.with_present_members(run).await?).await
-            };
-            if unless_unreadable(is_halted.await)? {
-                halted.push(self.whole(id).await?);
-            }
-        }
-        Ok(halted)
     }
 
     async fn present(&self, run: &Run) -> Result<api::Run, Error> {
@@ -104,9 +107,9 @@ impl RunViews {
             return Ok(view);
         }
         view.retried_by = self.runs.find(&run.id.retry()).await?.map(|retry| retry.id.to_string());
-        view.halted = self.is_halted(run).await?;
+        view.halted = self.halted.is_open(run).await?;
         let own = run.server().map(|server| (Some(run.id.clone()), server));
-        let left = run.members().iter().filter(|member| !member.is_done()).map(|member| part_of(run, member));
+        let left = run.members().iter().filter(|member| !member.is_done()).map(|member| run_and_server(member, run));
         let mut repairs = self.repairs(run, own.into_iter().chain(left).collect()).await?.into_iter();
         if run.server().is_some() {
             view.repaired_by = repairs.next().flatten();
@@ -133,13 +136,8 @@ impl RunViews {
     }
 
     async fn later(&self, run: &Run, own: Option<&RunId>, server: &ServerKey) -> Result<Later, Error> {
-        let successful_retry = self.successful_retry(own).await?;
+        let successful_retry = self.later_runs.successful_retry(own).await?;
         Ok(Later { successful_retry, rebuild: self.later_runs.rebuild_since(run, server).await? })
-    }
-
-    async fn successful_retry(&self, id: Option<&RunId>) -> Result<Option<RunId>, Error> {
-        let Some(id) = id else { return Ok(None) };
-        Ok(self.later_runs.retries(id).await?.into_iter().find(Run::is_done).map(|retry| retry.id))
     }
 
     /// None once its user data is erased. Then there can be no retry either.
@@ -147,34 +145,8 @@ impl RunViews {
         let input = self.secrets.whole_input(run).await.ok()?;
         rekindle_actions::find(&run.request.action).ok()?.parse(input.into()).ok()
     }
-
-    async fn is_halted(&self, run: &Run) -> Result<bool, Error> {
-        if !run.has_halted() || run.decisions().is_dismissed() || self.overtaken.lock().contains(&run.id) {
-            return Ok(false);
-        }
-        // A retry that did not get past its checks, or a freeze, has taken nothing over.
-        let took_over = |retry: &Run| retry.has_halted() || !matches!(retry.state(), State::Refused | State::Failed);
-        if self.later_runs.retries(&run.id).await?.iter().any(took_over)
-            || self.later_runs.rollback(&run.id).await?.0.is_some()
-        {
-            return Ok(false);
-        }
-        for (own, server) in run.members().iter().filter(|member| !member.is_done()).map(|it| part_of(run, it)) {
-            if !self.later_runs.has_moved_on(run, &server).await?
-                && self.successful_retry(own.as_ref()).await?.is_none()
-            {
-                return Ok(true);
-            }
-        }
-        self.overtaken.lock().insert(run.id.clone());
-        Ok(false)
-    }
 }
 
 fn is_in_doubt(member: &Member) -> bool {
     member.state == Some(State::NeedsAttention)
-}
-
-fn part_of(rollout: &Run, member: &Member) -> (Option<RunId>, ServerKey) {
-    (member.run_id.as_deref().map(RunId::from), ServerKey::new(rollout.request.cloud, &member.server_id))
 }

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use crate::engine::views::{
-    Diffs, DriftCheck, Gauges, Listings, PoolViews, RunList, RunViews, ScheduleViews, ServerViews,
+    Diffs, DriftCheck, Gauges, HaltedRollouts, Listings, PoolViews, RunList, RunViews, ScheduleViews, ServerViews,
 };
 
 use super::{Base, Work};
 
 pub struct Views {
-    pub runs: RunList,
-    pub run: RunViews,
+    pub runs: RunViews,
     pub diffs: Diffs,
     pub servers: Arc<ServerViews>,
     pub pools: Arc<PoolViews>,
@@ -52,23 +51,24 @@ pub(super) fn views(base: &Base, work: &Work) -> Views {
             changes: base.changes.clone(),
             config: config.clone(),
         },
-        runs: RunList {
-            servers: tables.servers.clone(),
-            runs: tables.runs.clone(),
-            open_runs: tables.open_runs.clone(),
-            history: tables.history.clone(),
-            unreadable: tables.unreadable.clone(),
-            active: base.active.clone(),
-            ownership: base.ownership.clone(),
-        },
-        run: RunViews {
+        runs: RunViews {
+            list: RunList {
+                servers: tables.servers.clone(),
+                runs: tables.runs.clone(),
+                open_runs: tables.open_runs.clone(),
+                history: tables.history.clone(),
+                unreadable: tables.unreadable.clone(),
+                active: base.active.clone(),
+                ownership: base.ownership.clone(),
+            },
+
             runs: tables.runs.clone(),
             pools: tables.pools.clone(),
             secrets: tables.secrets.clone(),
             later_runs: base.later_runs.clone(),
             ownership: base.ownership.clone(),
             config: config.clone(),
-            overtaken: Default::default(),
+            halted: HaltedRollouts { later_runs: base.later_runs.clone(), closed: Default::default() },
         },
         gauges: Gauges {
             freeze: tables.freeze.clone(),

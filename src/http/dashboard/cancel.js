@@ -6,7 +6,7 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { isRollout, plural, runLink, runPath } from "./format.js";
-import { control, hasSentWipe, isToCome, named, namesOf, summary } from "./stakes.js";
+import { control, isToCome, named, namesOf, summary } from "./stakes.js";
 
 const STOPS = "It stops before its next call to the cloud. A call that was already sent cannot be recalled.";
 
@@ -50,6 +50,13 @@ function rolloutOffer(rollout) {
  * @returns {Offer}
  */
 function memberOffer(run, rollout) {
+  if (run.busy) {
+    const words = ". It is busy, so cancelling counts as no failure: it stays as it is, and the rollout goes on.";
+    return {
+      body: [h("p", {}, "This server is part of ", linkTo(rollout), words)],
+      answer: cancelling(run, "Cancel the run"),
+    };
+  }
   const others = rollout.members.filter((member) => member.run_id !== run.id && member.server_id !== run.server_id);
   const left = namesOf(others.filter(isToCome));
   const tolerated = Number(rollout.input.max_failures ?? 0);
@@ -92,16 +99,16 @@ async function runOffer(id) {
   /** @type {Run} */
   const run = await get(runPath(id));
   if (run.finished_at) return { body: [h("p", {}, "It has ended meanwhile.")] };
-  /** @type {[boolean, Run | null]} */
-  const [isSent, parent] = await Promise.all([hasSentWipe(run), run.parent ? get(runPath(run.parent)) : null]);
+  /** @type {Run | null} */
+  const parent = run.parent ? await get(runPath(run.parent)) : null;
   const rollout = parent && !parent.finished_at ? parent : null;
-  if (isSent) {
+  if (run.wipe_sent) {
     return {
       body: [
         h(
           "p",
           { class: "caution" },
-          "Its wipe has been sent, and cannot be recalled. The run will end as it would have.",
+          "Its wipe has been sent, and cannot be recalled. The run will end as it would have, with its health gates.",
         ),
         rollout && h("p", {}, "It is part of ", linkTo(rollout), ". To spare the servers after it, cancel that."),
       ],

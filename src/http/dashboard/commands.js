@@ -24,6 +24,7 @@ function codePiece(code) {
   const label = Object.hasOwn(RUN_BUTTONS, verb) && RUN_BUTTONS[verb];
   if (label) return { kind: "button", text: label, href: id && runLink(id) };
   if (/^rekindle pools reset( \S+)?$/.test(code)) return { kind: "button", text: "Reset", href: "#/" };
+  if (code === "rekindle pools list") return { kind: "button", text: "Pools", href: "#/" };
   // These two are at the top of every page.
   const [, always] = code.match(/^rekindle (freeze|unfreeze)$/) ?? [];
   return always ? { kind: "button", text: sentence(always) } : { kind: "code", text: code };

@@ -6,7 +6,7 @@
 import { h } from "./dom.js";
 import { statusLine, targetOf, wipes } from "./format.js";
 import { prose } from "./parts.js";
-import { decide, erases, hasSentWipe, summary } from "./stakes.js";
+import { decide, erases, summary } from "./stakes.js";
 
 /** @typedef {Pick<Choice, "label" | "effect" | "warning"> & {verb?: string}} Wording */
 
@@ -54,10 +54,10 @@ function giveUp(run) {
 /**
  * @param {Run} run
  * @param {Session} session
- * @returns {Promise<Offer>}
+ * @returns {Offer}
  */
-async function offer(run, session) {
-  const isWipeSent = await hasSentWipe(run);
+function offer(run, session) {
+  const isWipeSent = Boolean(run.wipe_sent);
   // The doubt is about a call before the wipe, such as a snapshot, so every way on leads to the wipe.
   const ahead = wipes(run, session) && !isWipeSent && !run.absence && wiping(run, "The run then erases");
   /** @type {(as: string, wording: Wording) => Choice} */
@@ -86,5 +86,5 @@ async function offer(run, session) {
 export const resolve = (run, session) => ({
   title: "Resolve this run",
   about: summary(run),
-  offer: { read: () => offer(run, session), failed: "This cannot be resolved now" },
+  offer: offer(run, session),
 });

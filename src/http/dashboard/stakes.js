@@ -1,8 +1,8 @@
 // What the dialogs have in common: which run is meant, and which servers are at stake.
 
-/** @import {Member, Run, RunPage} from "./types.js" */
+/** @import {Member, Run} from "./types.js" */
 
-import { get, send } from "./api.js";
+import { send } from "./api.js";
 import { h } from "./dom.js";
 import { actionOf, plural, runPath, targetOf, triggerText } from "./format.js";
 import { nameList } from "./parts.js";
@@ -73,18 +73,6 @@ export function erases(names, { lead = "This erases", atMost = false } = {}) {
  */
 export function named(kind, words, names) {
   return names.length > 0 && h("div", { class: `listed ${kind}` }, h("p", {}, words), nameList(names));
-}
-
-/**
- * Whether an unfinished run has sent the call that erases, or may have. `changed` does not tell: a snapshot or a
- * shutdown can come first.
- * @param {Run} run
- */
-export async function hasSentWipe(run) {
-  if (!run.changed || !run.server_id) return false;
-  /** @type {RunPage} */
-  const page = await get("runs", { unfinished: "true", wipes: "true", server: run.server_id });
-  return page.runs.some(({ id }) => id === run.id);
 }
 
 /**

@@ -35,6 +35,7 @@
  * @property {Record<string, unknown>} output
  * @property {{message: string, percent: number | null} | null} progress
  * @property {boolean} changed
+ * @property {boolean} [wipe_sent]
  * @property {boolean} [busy]
  * @property {string} [ask_again_at]
  * @property {Absence} [absence]

@@ -30,6 +30,22 @@ pub enum DecisionKind {
     Dismissed,
 }
 
+impl DecisionKind {
+    /// Follows the person's name.
+    fn in_words(self) -> &'static str {
+        match self {
+            Self::Approved => "approved it",
+            Self::Cancelled => "cancelled it",
+            Self::Skipped => "skipped it",
+            Self::Applied => "said that its call took effect",
+            Self::Resend => "had its call sent again",
+            Self::Wait => "let it keep waiting",
+            Self::Abandon => "gave it up",
+            Self::Dismissed => "dismissed it",
+        }
+    }
+}
+
 /// Who stopped a run before its end.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Stopper<'a> {
@@ -112,7 +128,7 @@ pub fn refuse_stale(run: &Run, answered: Option<&str>) -> Result<(), api::Error>
     if answered.is_none() || answered == question(run).as_deref() {
         return Ok(());
     }
-    let last = run.decisions.0.last().map(|it| format!(" (last decision: {}, by {})", it.what, it.by));
+    let last = run.decisions.0.last().map(|it| format!(" ({} {})", it.by, it.what.in_words()));
     Err(api::Error::Conflict(format!(
         "run {} has moved on since you looked{}, so nothing was done; look at it again",
         run.id,

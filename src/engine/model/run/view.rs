@@ -107,6 +107,7 @@ impl Run {
             steps,
             output: journal.output.clone(),
             changed: self.changed_or_reset(),
+            wipe_sent: journal.wiped(),
             busy: self.is_busy(),
             ask_again_at: self.ask_again_at(),
             window_closed: self.window_closed(),
