@@ -86,7 +86,7 @@ export function diffView({ groups, warnings }) {
  * @param {unknown} error
  */
 function asProblem(error) {
-  if (!(error instanceof ApiError) || [0, 401].includes(error.status)) throw error;
+  if (!(error instanceof ApiError && error.fromDaemon) || error.status === 401) throw error;
   return { problem: error.message };
 }
 

@@ -129,7 +129,7 @@ fn a_repair_with_the_same_input_is_repeated_neither_by_a_retry_nor_by_the_next_a
     terraform.world.sim.add_fault(Fault::new(FaultKind::JobFails).on("POST", "/rebuild"));
     let halted = terraform.var("script", script("two")).apply().exits(1);
     let rollout = halted.stderr.split_once("rekindle runs retry ").unwrap().1.split('`').next().unwrap();
-    let sent = terraform.world.sim.ledger().wipes().remove(0).user_data.unwrap();
+    let sent = terraform.world.sim.ledger().wipes()[0].user_data.clone().unwrap();
     terraform.world.write("two.yaml", sent);
     terraform.world.run("run server_rebuild --server-id 42 --user-data-file two.yaml --yes").exits(0);
     terraform.world.run(&format!("runs retry {rollout}")).exits(0);

@@ -3,9 +3,9 @@
 use rekindle_sim::{Fault, FaultKind, Loss};
 use serde_json::json;
 
-use super::dashboard::{assert_fits, assert_no_errors, signed_in};
-use super::dashboard_verdicts::{assert_in_words, open_run};
-use super::{GATE, WORKERS, rebuild, text};
+use super::verdicts::{assert_in_words, open_run};
+use super::{assert_fits, assert_no_errors, signed_in};
+use crate::daemon::{GATE, WORKERS, rebuild, text};
 use crate::support::browser::Browser;
 use crate::support::{Daemon, OPERATOR, World, eventually};
 

@@ -5,11 +5,11 @@ use std::time::Duration;
 use rekindle_sim::{Cloud, Fault, FaultKind, Loss, Server};
 use serde_json::{Value, json};
 
-use super::dashboard::{
+use super::verdicts::open_run;
+use super::{
     CONFIRM, WEB, assert_erases, assert_fits, assert_no_errors, assert_stale, can_confirm, go_back, is_red, signed_in,
 };
-use super::dashboard_verdicts::open_run;
-use super::{GATE, WORKERS, broken_rebuild, list, rebuild, text, wipes_take};
+use crate::daemon::{GATE, WORKERS, broken_rebuild, list, rebuild, text, wipes_take};
 use crate::support::browser::Browser;
 use crate::support::{Daemon, OPERATOR, World, eventually};
 

@@ -3,11 +3,9 @@
 use rekindle_sim::{Fault, FaultKind};
 use serde_json::json;
 
-use super::dashboard::{
-    BUILDERS, CONFIRM, WEB, assert_erases, assert_fits, assert_no_errors, can_confirm, is_in_view, signed_in,
-};
-use super::dashboard_changes::KEEP;
-use super::{WORKERS, list, rebuild, stuck_rebuild};
+use super::changes::KEEP;
+use super::{BUILDERS, CONFIRM, WEB, assert_erases, assert_fits, assert_no_errors, can_confirm, is_in_view, signed_in};
+use crate::daemon::{WORKERS, list, rebuild, stuck_rebuild};
 use crate::support::browser::{Browser, ENTER, ESCAPE, TAB};
 use crate::support::{Daemon, OPERATOR, World};
 

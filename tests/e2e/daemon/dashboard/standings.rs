@@ -6,8 +6,8 @@ use chrono::TimeDelta;
 use rekindle_sim::{Cloud, Fault, FaultKind};
 use serde_json::json;
 
-use super::dashboard::{assert_fits, assert_no_errors, signed_in};
-use super::{GATE, WORKERS, broken_rebuild, rebuild, text};
+use super::{assert_fits, assert_no_errors, signed_in};
+use crate::daemon::{GATE, WORKERS, broken_rebuild, rebuild, text};
 use crate::support::browser::Browser;
 use crate::support::{Daemon, OPERATOR, Run, World, eventually, window};
 use crate::triggers::{go_down, zone_at};

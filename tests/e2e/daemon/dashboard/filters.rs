@@ -3,8 +3,8 @@
 use rekindle_sim::{Cloud, Server};
 use serde_json::json;
 
-use super::dashboard::{assert_fits, assert_no_errors, signed_in};
-use super::{WORKERS, list, rebuild};
+use super::{assert_fits, assert_no_errors, signed_in};
+use crate::daemon::{WORKERS, list, rebuild};
 use crate::support::browser::{ARROW_DOWN, ARROW_UP, Browser, ENTER};
 use crate::support::{Daemon, VIEWER, World};
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 use rekindle_sim::{Cloud, Fault, FaultKind, Server};
 use serde_json::json;
 
-use super::dashboard::{assert_fits, assert_no_errors, signed_in};
-use super::{WORKERS, broken_rebuild, rebuild, text, wipes_take};
+use super::{assert_fits, assert_no_errors, signed_in};
+use crate::daemon::{WORKERS, broken_rebuild, rebuild, text, wipes_take};
 use crate::support::browser::Browser;
 use crate::support::{Daemon, OPERATOR, World, wait_for};
 

@@ -3,10 +3,8 @@
 use rekindle_sim::{Cloud, Server};
 use serde_json::json;
 
-use super::dashboard::{
-    BUILDERS, CONFIRM, WEB, assert_erases, assert_fits, assert_no_errors, assert_stale, is_red, signed_in,
-};
-use super::{GATE, WORKERS, broken_rebuild, rebuild};
+use super::{BUILDERS, CONFIRM, WEB, assert_erases, assert_fits, assert_no_errors, assert_stale, is_red, signed_in};
+use crate::daemon::{GATE, WORKERS, broken_rebuild, rebuild};
 use crate::support::{Daemon, OPERATOR, World, eventually};
 
 #[test]

@@ -1,7 +1,7 @@
 //! What the dashboard says while the daemon does not answer.
 
-use super::dashboard::{assert_no_errors, signed_in};
-use super::{WORKERS, rebuild};
+use super::{assert_no_errors, signed_in};
+use crate::daemon::{WORKERS, rebuild};
 use crate::support::{Daemon, OPERATOR, World};
 
 #[test]

@@ -1,5 +1,16 @@
 //! The dashboard in headless Chromium.
 
+mod changes;
+mod connection;
+mod decisions;
+mod filters;
+mod presses;
+mod progress;
+mod proxy;
+mod releases;
+mod standings;
+mod verdicts;
+
 use std::path::PathBuf;
 use std::time::Duration;
 

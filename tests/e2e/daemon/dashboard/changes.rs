@@ -3,10 +3,8 @@
 use rekindle_sim::{Cloud, Fault, FaultKind, Server};
 use serde_json::json;
 
-use super::dashboard::{
-    CONFIRM, WEB, assert_erases, assert_fits, assert_no_errors, can_confirm, is_in_view, signed_in,
-};
-use super::{WORKERS, rebuild, text};
+use super::{CONFIRM, WEB, assert_erases, assert_fits, assert_no_errors, can_confirm, is_in_view, signed_in};
+use crate::daemon::{WORKERS, rebuild, text};
 use crate::support::browser::{Browser, ENTER, ESCAPE};
 use crate::support::{Daemon, OPERATOR, VIEWER, World};
 

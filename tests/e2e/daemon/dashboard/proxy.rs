@@ -1,7 +1,7 @@
 //! The dashboard behind nginx, with TLS and a path prefix.
 
-use super::dashboard::{WEB, assert_fits, assert_no_errors, sign_in};
-use super::rebuild;
+use super::{WEB, assert_fits, assert_no_errors, sign_in};
+use crate::daemon::rebuild;
 use crate::support::browser::Browser;
 use crate::support::proxy::Proxy;
 use crate::support::{Daemon, OPERATOR, World};
