@@ -105,6 +105,12 @@ async fn a_halted_rollout_stays_in_sight_behind_newer_ones_until_it_is_dismissed
     let retry = daemon.control(&halted, Control::Retry, "on-call").await.unwrap();
     daemon.settled(&retry.id).await.is(State::Refused, "frozen");
     assert_eq!(halted_ids(&daemon).await, std::slice::from_ref(&halted));
+    let held = daemon.answer(&halted, Control::Retry, None, Trigger::new(TriggerKind::Http)).await.unwrap().id;
+    daemon.until(&held, |run| run.waits_for.is_some()).await;
+    assert!(halted_ids(&daemon).await.is_empty());
+    daemon.control(&held, Control::Cancel, "on-call").await.unwrap();
+    daemon.settled(&held).await.is(State::Cancelled, "");
+    assert_eq!(halted_ids(&daemon).await, std::slice::from_ref(&halted));
 
     daemon.control(&halted, Control::Dismiss, "on-call").await.unwrap();
     assert!(halted_ids(&rig.daemon()).await.is_empty());

@@ -47,8 +47,6 @@ impl HaltedRollouts {
         if !run.has_halted() || run.decisions().is_dismissed() {
             return Ok(Case::Closed);
         }
-        // A retry that did not get past its checks, or a freeze, has taken nothing over.
-        let took_over = |retry: &Run| retry.has_halted() || !matches!(retry.state(), State::Refused | State::Failed);
         let retry = self.later_runs.retries(&run.id).await?.into_iter().find(took_over);
         if let Some(later) = retry.or(self.later_runs.rollback(&run.id).await?.0) {
             return Ok(if later.has_ended() { Case::Closed } else { Case::InHand });
@@ -63,4 +61,9 @@ impl HaltedRollouts {
         }
         Ok(Case::Closed)
     }
+}
+
+/// A retry that was stopped before it touched a server, by its checks, a freeze or a person, has taken nothing over.
+fn took_over(retry: &Run) -> bool {
+    retry.has_halted() || retry.changed() || !matches!(retry.state(), State::Refused | State::Failed | State::Cancelled)
 }
