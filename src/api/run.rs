@@ -67,7 +67,8 @@ pub struct Run {
     pub progress: Option<Progress>,
     /// Whether the run changed, or may have changed, its server.
     pub changed: bool,
-    /// A run on one server has sent the call that erases the disk, or may have. Left out if false.
+    /// A run on one server has sent the call that erases the disk, or may have. It is false again while the run is
+    /// about to resend that call. Left out if false.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub wipe_sent: bool,
     /// It has deleted its server, or may have, and has seen none run in its place. Left out otherwise.

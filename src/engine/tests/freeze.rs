@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use rekindle_sim::{Fault, FaultKind, Loss};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::limits::{REBUILD, ROLLOUT, pool, wipes, workers};
 use super::rig::{Expect, Process};
-use crate::api::{Control, Run, Service, State, TriggerKind, WaitsFor};
+use crate::api::{Control, Resolution, Run, Service, State, TriggerKind, WaitsFor};
 
 async fn freeze_during_canary(process: &Process, trigger: TriggerKind, pace: Value) -> Run {
     let id = process.begin_by(trigger, ROLLOUT, workers(pace)).await.id;
@@ -79,5 +80,27 @@ async fn a_run_goes_on_awaiting_approval_under_a_freeze_and_then_waits_for_its_e
             daemon.set_freeze(false, "on-call").await.unwrap();
             daemon.settled(&id).await.is(State::Succeeded, "");
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resend_under_a_freeze_shows_that_its_wipe_is_still_to_come_and_can_be_cancelled() {
+    for (is_cancelled, end) in [(false, State::Succeeded), (true, State::Cancelled)] {
+        let rig = pool("");
+        let daemon = rig.daemon();
+        rig.sim.add_fault(Fault::new(FaultKind::RequestLost(Loss::Reset)).on("POST", "/rebuild"));
+        let id = daemon.begin_by(TriggerKind::Http, REBUILD, json!({"server_id": "47"})).await.id;
+        assert!(daemon.settled(&id).await.is(State::NeedsAttention, "").wipe_sent);
+        daemon.set_freeze(true, "on-call").await.unwrap();
+        daemon.control(&id, Control::Resolve(Resolution::Resend), "on-call").await.unwrap();
+        sleep(Duration::from_secs(60)).await;
+        assert_eq!((daemon.run(&id).await.unwrap().wipe_sent, wipes(&rig)), (false, [0; 3]));
+
+        if is_cancelled {
+            daemon.control(&id, Control::Cancel, "on-call").await.unwrap();
+        }
+        daemon.set_freeze(false, "on-call").await.unwrap();
+        assert!(daemon.settled(&id).await.is(end, "").wipe_sent);
+        assert_eq!(wipes(&rig), [usize::from(!is_cancelled), 0, 0]);
     }
 }

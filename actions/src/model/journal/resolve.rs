@@ -1,6 +1,7 @@
 //! What a person's answer to a run in doubt does to its journal.
 
 use super::{Journal, Kind, Status, Step};
+use crate::model::Effect;
 
 impl Journal {
     /// Whether the run stopped because its wait for a call that the cloud has accepted ran out of time.
@@ -39,6 +40,15 @@ impl Journal {
         }
         // Its job may be at work, or done by now. An earlier release does not know the flag, and only looks again.
         self.steps.last_mut().map(|wait| wait.resend_asked = true).is_some()
+    }
+
+    /// Whether a person has asked for the wipe once more, and that call has not gone out yet.
+    pub fn is_to_wipe_again(&self) -> bool {
+        let stands = |step: &Step| {
+            step.status != Status::Resend && step.intent.as_ref().is_some_and(|intent| intent.effect == Effect::Wipe)
+        };
+        let is_vouched = self.latest_call().is_some_and(|call| self.steps[call].status == Status::Vouched);
+        self.wiped() && !is_vouched && !self.steps.iter().any(stands)
     }
 
     /// The id of an accepted call that a person has asked for again, until the cloud has told what became of it.

@@ -107,7 +107,7 @@ impl Run {
             steps,
             output: journal.output.clone(),
             changed: self.changed_or_reset(),
-            wipe_sent: journal.wiped(),
+            wipe_sent: journal.wiped() && (is_settled || !journal.is_to_wipe_again()),
             busy: self.is_busy(),
             ask_again_at: self.ask_again_at(),
             window_closed: self.window_closed(),
