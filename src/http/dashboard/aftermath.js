@@ -1,13 +1,24 @@
 // The dialogs for a run that has ended: try again, go back, or leave it be.
 
 /** @import {Offer, Question} from "./confirm.js" */
-/** @import {Diff, Run, Session} from "./types.js" */
+/** @import {Diff, Run, ServerName, Session} from "./types.js" */
 
-import { get, send } from "./api.js";
-import { diffView, serverNames } from "./diff.js";
+import { ApiError, get, send } from "./api.js";
+import { diffView, wipedServers } from "./diff.js";
 import { h } from "./dom.js";
-import { isRollout, isUnfinished, plural, runLink, runPath, targetOf, wipes } from "./format.js";
-import { control, decide, erases, isLeft, named, namesOf, summary, wentWell } from "./stakes.js";
+import { isRollout, isUnfinished, plural, runLink, runPath, wipes } from "./format.js";
+import {
+  control,
+  decide,
+  erases,
+  isLeft,
+  named,
+  namesOf,
+  refuseUnseen,
+  serverOf,
+  summary,
+  wentWell,
+} from "./stakes.js";
 
 /** With any of these in its input, a run may find that it need not wipe. */
 const CONDITIONS = ["if_changed", "older_than", "if_matches"];
@@ -28,13 +39,21 @@ export function canRollBack(run, session) {
 }
 
 /**
+ * @param {string} id
+ * @param {string} what
+ */
+function byRun(id, what) {
+  return ["Run ", h("a", { href: runLink(id) }, id), ` ${what}.`];
+}
+
+/**
  * Names the run that has done what a retry would do, if there is one.
  * @param {Run} run
  */
 function doneAlready({ retried_by, repaired_by }) {
   const id = retried_by ?? repaired_by;
   const what = retried_by ? "has retried this one already" : "has given the server this input since";
-  return id ? ["Run ", h("a", { href: runLink(id) }, id), ` ${what}.`] : null;
+  return id ? byRun(id, what) : null;
 }
 
 /**
@@ -48,6 +67,15 @@ async function unpinnedServers({ account, input: { pool, selector, server_ids, s
   const preview = await send("POST", "preview", { action: "server_rollout", input });
   if (preview.members.length === 0) throw new Error(preview.message);
   return preview.members;
+}
+
+/**
+ * @param {Run} run
+ * @returns {Promise<ServerName[]>}
+ */
+async function retriedServers(run) {
+  if (!isRollout(run)) return [serverOf(run)];
+  return run.members.length > 0 ? run.members.filter(isLeft) : unpinnedServers(run);
 }
 
 /**
@@ -66,8 +94,8 @@ async function retryOffer(id, session) {
     return { body: [named("unfinished", words, namesOf(unfinished))] };
   }
 
-  let taken = [targetOf(run)];
-  if (isRollout(run)) taken = namesOf(run.members.length > 0 ? run.members.filter(isLeft) : await unpinnedServers(run));
+  const servers = await retriedServers(run);
+  const taken = namesOf(servers);
   const spared = namesOf(run.members.filter((member) => !isLeft(member)));
   const danger = wipes(run, session);
   // Input for each server implies `if_changed`.
@@ -90,6 +118,7 @@ async function retryOffer(id, session) {
       danger,
       done: "Started a new run.",
       act: async () => {
+        if (danger) await refuseUnseen(servers, async () => retriedServers(await read()));
         location.hash = runLink((await decide(run, "retry")).id);
       },
       whyStale: async () => {
@@ -112,12 +141,15 @@ export const retry = (run, session) => ({
  * @returns {Promise<Offer>}
  */
 async function rollbackOffer(run) {
-  /** @type {Diff} */
-  const diff = await send("POST", runPath(run.id, "rollback/preview"));
-  const names = serverNames(diff.groups.filter((group) => group.effect === "wipe"));
+  /** @type {() => Promise<Diff>} */
+  const preview = () => send("POST", runPath(run.id, "rollback/preview"));
+  const diff = await preview();
+  const servers = wipedServers(diff);
+  /** @type {() => Promise<string | undefined>} */
+  const otherRollback = async () => (await get(runPath(run.id))).rolled_back_by;
   return {
     body: [
-      erases(names, { lead: "This is another wipe. It erases" }),
+      erases(namesOf(servers), { lead: "This is another wipe. It erases" }),
       diffView(diff),
       h("label", {}, "Reason for the rollback (optional)", h("input", { name: "reason", autocomplete: "off" })),
     ],
@@ -126,8 +158,17 @@ async function rollbackOffer(run) {
       danger: true,
       done: "Started the rollback.",
       act: async (fields) => {
+        await refuseUnseen(servers, async () => {
+          // The daemon would answer with that rollback, as if this press had started it.
+          if (await otherRollback()) throw new ApiError(409, "it has been rolled back already");
+          return wipedServers(await preview());
+        });
         const reason = String(fields.get("reason")).trim();
         location.hash = runLink((await control(run, "rollback", reason ? { reason } : {})).id);
+      },
+      whyStale: async () => {
+        const id = await otherRollback();
+        return id && ["Nothing was started. ", ...byRun(id, "has rolled this back already")];
       },
     },
   };

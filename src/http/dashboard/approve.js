@@ -6,8 +6,8 @@
 import { get, getSlow } from "./api.js";
 import { diffView } from "./diff.js";
 import { h } from "./dom.js";
-import { isRollout, plural, runPath, targetOf, wipes } from "./format.js";
-import { decide, erases, named, namesOf, summary } from "./stakes.js";
+import { isRollout, plural, runPath, wipes } from "./format.js";
+import { decide, erases, named, namesOf, serverOf, summary } from "./stakes.js";
 
 /**
  * A server that the diff leaves out counts as erased.
@@ -17,7 +17,7 @@ import { decide, erases, named, namesOf, summary } from "./stakes.js";
 function stakes(run, diff) {
   const spared = diff.groups.flatMap((group) => (group.effect === "wipe" ? [] : group.servers));
   const sparedIds = new Set(spared.map((server) => server.server_id));
-  const servers = isRollout(run) ? run.members : [{ server_id: run.server_id ?? "", server_name: targetOf(run) }];
+  const servers = isRollout(run) ? run.members : [serverOf(run)];
   const erased = servers.filter((server) => !sparedIds.has(server.server_id));
   if (erased.length === 0)
     return [erases(namesOf(spared), { lead: "If they differ by then, this erases", atMost: true })];

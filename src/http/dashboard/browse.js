@@ -126,7 +126,8 @@ export function browse(app, tell) {
 
   function drawTop() {
     const errors = [me, frozen, page].map((poll) => poll?.failure);
-    if (errors.some((error) => error instanceof ApiError && error.status === 401)) return end(REJECTED);
+    if (errors.some((error) => error instanceof ApiError && error.fromDaemon && error.status === 401))
+      return end(REJECTED);
     // A trigger's token may not even ask whose it is.
     if (me.failure instanceof ApiError && me.failure.fromDaemon && me.failure.status === 403) {
       return end(me.failure.message);

@@ -1,11 +1,11 @@
 // The dialog that stops a run, and says what that does to its rollout.
 
 /** @import {Answer, Offer, Question} from "./confirm.js" */
-/** @import {Member, Run} from "./types.js" */
+/** @import {Member, Run, Session} from "./types.js" */
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { isRollout, plural, runLink, runPath } from "./format.js";
+import { isRollout, plural, runLink, runPath, wipes } from "./format.js";
 import { control, isToCome, named, namesOf, summary } from "./stakes.js";
 
 const STOPS = "It stops before its next call to the cloud. A call that was already sent cannot be recalled.";
@@ -31,13 +31,19 @@ function hasFailed({ state, busy, held_until, skipped_by, stopped_by_rollout }) 
 
 /**
  * @param {Run} rollout
+ * @param {Session} session
  * @returns {Offer}
  */
-function rolloutOffer(rollout) {
+function rolloutOffer(rollout, session) {
   const left = namesOf(rollout.members.filter(isToCome));
+  const working = namesOf(rollout.members.filter(({ state }) => state === "running"));
+  const ending = wipes(rollout, session)
+    ? ", wipe included. To spare one whose wipe is not sent yet, cancel its own run."
+    : ".";
   return {
     body: [
-      h("p", {}, "No further server is started. Those at work go on to their end."),
+      h("p", {}, "No further server is started."),
+      named("working", `Work on ${plural(working.length, "server")} goes on to its end${ending}`, working),
       named("left", `It has not reached ${plural(left.length, "server")}.`, left),
     ],
     answer: cancelling(rollout, "Cancel the rollout"),
@@ -93,12 +99,14 @@ function linkTo(rollout) {
 
 /**
  * @param {string} id
+ * @param {Session} session
  * @returns {Promise<Offer>}
  */
-async function runOffer(id) {
+async function offer(id, session) {
   /** @type {Run} */
   const run = await get(runPath(id));
   if (run.finished_at) return { body: [h("p", {}, "It has ended meanwhile.")] };
+  if (isRollout(run)) return rolloutOffer(run, session);
   /** @type {Run | null} */
   const parent = run.parent ? await get(runPath(run.parent)) : null;
   const rollout = parent && !parent.finished_at ? parent : null;
@@ -118,9 +126,9 @@ async function runOffer(id) {
   return rollout ? memberOffer(run, rollout) : { body: [h("p", {}, STOPS)], answer: cancelling(run, "Cancel the run") };
 }
 
-/** @type {(run: Run) => Question} */
-export const cancel = (run) => ({
+/** @type {(run: Run, session: Session) => Question} */
+export const cancel = (run, session) => ({
   title: isRollout(run) ? "Cancel this rollout?" : "Cancel this run?",
   about: summary(run),
-  offer: isRollout(run) ? rolloutOffer(run) : { read: () => runOffer(run.id), failed: "The run could not be read" },
+  offer: { read: () => offer(run.id, session), failed: "The run could not be read" },
 });

@@ -12,7 +12,6 @@ const RUN_BUTTONS = {
   resolve: "Resolve",
   retry: "Retry",
   rollback: "Roll back",
-  skip: "Skip",
 };
 
 /**

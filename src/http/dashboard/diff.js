@@ -4,7 +4,7 @@
 
 import { ApiError, cached, get, getSlow } from "./api.js";
 import { h } from "./dom.js";
-import { actionOf, actsIn, plural, runLink, runPath, targetOf, triggerText } from "./format.js";
+import { actionOf, actsIn, nameOf, plural, runLink, runPath, targetOf, triggerText } from "./format.js";
 import { badge, meta, nameList, prose, reasonLine, shortened, stateBadge, when } from "./parts.js";
 
 /** @type {Record<Effect, string>} Most serious first. */
@@ -14,13 +14,16 @@ const CHANGED_LINES = { "+": "ins", "-": "del" };
 const DIGEST = /^(sha256:[0-9a-f]{12})[0-9a-f]{52}$/;
 const FIRST_GROUPS = 10;
 const FIRST_LINES = 500;
+const ASK_AGAIN_MS = 10_000;
 
-/**
- * @param {DiffGroup[]} groups
- * @returns {string[]}
- */
-export function serverNames(groups) {
-  return groups.flatMap((group) => group.servers.map((server) => server.server_name || server.server_id));
+/** @param {DiffGroup[]} groups */
+function serversIn(groups) {
+  return groups.flatMap((group) => group.servers);
+}
+
+/** @param {Diff} diff */
+export function wipedServers({ groups }) {
+  return serversIn(groups.filter((group) => group.effect === "wipe"));
 }
 
 /** @param {string} line */
@@ -57,7 +60,7 @@ function groupItem(group) {
       h("h3", {}, plural(group.servers.length, "server")),
       badge(group.effect, EFFECTS[group.effect]),
     ),
-    nameList(serverNames([group])),
+    nameList(group.servers.map(nameOf)),
     h("dl", { class: "facts" }, group.fields.flatMap(fieldRow)),
     group.note && h("p", { class: "note" }, prose(group.note)),
     group.user_data?.map(userDataPart),
@@ -69,7 +72,7 @@ export function diffView({ groups, warnings }) {
   const byEffect = Object.entries(EFFECTS)
     .map(([effect, label]) => ({ label, groups: groups.filter((group) => group.effect === effect) }))
     .filter(({ groups }) => groups.length > 0);
-  const totals = byEffect.map(({ label, groups }) => `${label}: ${plural(serverNames(groups).length, "server")}`);
+  const totals = byEffect.map(({ label, groups }) => `${label}: ${plural(serversIn(groups).length, "server")}`);
   const sorted = byEffect.flatMap(({ groups }) => groups);
   return h(
     "div",
@@ -98,11 +101,13 @@ function asProblem(error) {
 export function diffPage(session, id) {
   /** @type {(maxAgeMs: number) => Promise<Diff | {problem: string}>} */
   const readDiff = cached(() => getSlow(runPath(id, "diff")).catch(asProblem));
+  let hasDiff = false;
   return async () => {
     /** @type {Run} */
     const run = await get(runPath(id));
-    // Once, so that the lines stay where they are while someone reads them.
-    const diff = await readDiff(Number.POSITIVE_INFINITY);
+    // A diff is kept, so that its lines stay where they are while someone reads them. A problem may pass.
+    const diff = await readDiff(hasDiff ? Number.POSITIVE_INFINITY : ASK_AGAIN_MS);
+    hasDiff = !("problem" in diff);
     const title = `Diff: ${targetOf(run)}`;
     const content = h(
       "div",

@@ -6,7 +6,7 @@
 import { resetControl } from "./controls.js";
 import { h } from "./dom.js";
 import { CLOUDS, HELD, isHeld, pageLink, plural, relative, runLink, shortTime } from "./format.js";
-import { badge, bar, card, empty, meta, prose, when } from "./parts.js";
+import { badge, bar, card, empty, factList, meta, prose, when } from "./parts.js";
 import { ageLine, STANDINGS } from "./standings.js";
 
 /** The standings that keep a pool from being healthy, the worst first. */
@@ -95,11 +95,7 @@ function poolItem(pool, open, fleet, session) {
       health(pool, open, fleet),
     ),
     standings(pool, fleet),
-    h(
-      "dl",
-      { class: "facts" },
-      limits.flatMap(([name, value]) => (value ? [h("dt", {}, name), h("dd", {}, value)] : [])),
-    ),
+    factList(limits),
     resetControl(pool, session),
   );
 }

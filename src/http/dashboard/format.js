@@ -1,6 +1,6 @@
 // Words for the API's values.
 
-/** @import {Run, Session, State, Trigger} from "./types.js" */
+/** @import {Run, ServerName, Session, State, Trigger} from "./types.js" */
 
 /** @type {Record<State, string>} */
 export const STATES = {
@@ -178,6 +178,11 @@ export function targetOf(run) {
   return run.members.length > 0 ? `${kind} of ${plural(run.members.length, "server")}` : kind;
 }
 
+/** @param {ServerName} server */
+export function nameOf({ server_id, server_name }) {
+  return server_name || server_id;
+}
+
 /**
  * What a run is doing, or how it ended.
  * @param {Run} run
@@ -185,7 +190,8 @@ export function targetOf(run) {
 export function statusLine(run) {
   if (run.finished_at) return run.message;
   const line = run.brief ?? run.message;
-  return run.cancel_requested ? `Cancelling. ${line}` : line;
+  if (!run.cancel_requested) return line;
+  return run.wipe_sent ? `Cancelled too late, so it goes on to its end. ${sentence(line)}` : `Cancelling. ${line}`;
 }
 
 /**

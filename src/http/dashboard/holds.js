@@ -1,13 +1,15 @@
 // The dialogs that hold runs back and release them: Freeze, Unfreeze and a pool's Reset.
 
 /** @import {Offer, Question} from "./confirm.js" */
-/** @import {Freeze, Pool, Run, RunPage, Session, Slot} from "./types.js" */
+/** @import {Freeze, Pool, Run, RunPage, ServerName, Session, Slot} from "./types.js" */
 
-import { ApiError, get, messageOf, send } from "./api.js";
+import { get, send } from "./api.js";
 import { h } from "./dom.js";
 import { actionOf, isRollout, plural, runLink, runPath, targetOf, triggerText, wipes } from "./format.js";
 import { meta, nameList, shortened, when } from "./parts.js";
-import { erases, isToCome, named, namesOf } from "./stakes.js";
+import { erases, isToCome, named, namesOf, refuseUnseen, serverOf } from "./stakes.js";
+
+/** @typedef {{run: Run, servers: ServerName[]}} Released With the servers that it has still to work on. */
 
 const FIRST_RUNS = 8;
 
@@ -26,15 +28,6 @@ async function unfinishedRuns() {
 }
 
 /**
- * The servers that a run has still to work on.
- * @param {Run} run
- */
-function serversOf(run) {
-  if (isRollout(run)) return run.members.filter(isToCome);
-  return [{ server_id: run.server_id ?? targetOf(run), server_name: targetOf(run) }];
-}
-
-/**
  * While its members are at work a rollout has met no hold yet, but its next member would.
  * @param {Run} run
  */
@@ -45,36 +38,43 @@ function isUnderWay(run) {
 /**
  * The runs that are held and those that queue behind them. A rollout stands for its members.
  * @param {(run: Run) => unknown} isHeld
+ * @returns {Promise<Released[]>}
  */
 async function released(isHeld) {
   const runs = await unfinishedRuns();
   const held = runs.filter(isHeld);
   const locked = new Set(held.map((run) => run.server_id));
   const going = [...held, ...runs.filter((run) => run.waits_for === "lock" && locked.has(run.server_id))];
+  const goingIds = new Set(going.map((run) => run.id));
   const open = new Set(runs.map((run) => run.id));
-  const ids = new Set(going.map((run) => (run.parent && open.has(run.parent) ? run.parent : run.id)));
-  return runs.filter((run) => ids.has(run.id) && serversOf(run).length > 0).reverse();
+  const listed = new Set(going.map((run) => (run.parent && open.has(run.parent) ? run.parent : run.id)));
+  const serversOf = (/** @type {Run} */ run) =>
+    isRollout(run)
+      ? run.members.filter((member) => isToCome(member) || goingIds.has(member.run_id ?? ""))
+      : [serverOf(run)];
+  const all = runs.filter((run) => listed.has(run.id)).map((run) => ({ run, servers: serversOf(run) }));
+  return all.filter(({ servers }) => servers.length > 0).reverse();
 }
 
-/** @param {Run} run */
-function releasedItem(run) {
+/** @param {Released} released */
+function releasedItem({ run, servers }) {
   return h(
     "div",
     {},
     h("a", { href: runLink(run.id) }, targetOf(run)),
     meta(h("code", {}, actionOf(run)), triggerText(run.trigger), when(run.created_at)),
-    isRollout(run) && nameList(namesOf(serversOf(run))),
+    isRollout(run) && nameList(namesOf(servers)),
   );
 }
 
 /**
- * The servers that these runs erase, each once, by id.
- * @param {Run[]} runs
+ * The servers that these runs erase, each once.
+ * @param {Released[]} runs
  * @param {Session} session
  */
 function erasedBy(runs, session) {
-  const servers = runs.filter((run) => wipes(run, session)).flatMap(serversOf);
-  return new Map(servers.map((server) => [server.server_id, server]));
+  const servers = runs.flatMap(({ run, servers }) => (wipes(run, session) ? servers : []));
+  return [...new Map(servers.map((server) => [server.server_id, server])).values()];
 }
 
 /**
@@ -88,20 +88,15 @@ function erasedBy(runs, session) {
 async function releaseOffer(isHeld, session, { verb, done, lift }) {
   const runs = await released(isHeld);
   const shown = erasedBy(runs, session);
-  const danger = shown.size > 0;
+  const danger = shown.length > 0;
   const list = [
-    danger && erases(namesOf([...shown.values()]), { lead: "This lets waiting runs erase" }),
+    danger && erases(namesOf(shown), { lead: "This lets waiting runs erase" }),
     h("p", {}, `It releases ${plural(runs.length, "run")}, within the pools' limits:`),
     h("div", { class: "released" }, shortened(runs, FIRST_RUNS, "run", releasedItem)),
   ];
   async function act() {
-    const now = await released(isHeld).catch((error) => {
-      throw new Error(`Nothing was sent: ${messageOf(error)}`);
-    });
-    const unseen = [...erasedBy(now, session).values()].filter((server) => !shown.has(server.server_id));
-    if (unseen.length === 0) return lift();
-    const more = plural(unseen.length, "more server");
-    throw new ApiError(409, `Nothing was sent, since this would now erase ${more}. Go back and look again.`);
+    await refuseUnseen(shown, async () => erasedBy(await released(isHeld), session));
+    return lift();
   }
   return {
     body: runs.length > 0 ? list : [h("p", {}, "No run is waiting for this.")],
@@ -135,10 +130,8 @@ async function unfreezeOffer(session) {
   /** @type {Freeze} */
   const { frozen, by, since, question } = await get("freeze");
   if (!frozen) return { body: [h("p", {}, "Wipes are no longer frozen.")] };
-  const isHeld = (/** @type {Run} */ run) =>
-    run.held_until ||
-    run.waits_for === "freeze" ||
-    (wipes(run, session) && (run.waits_for === "slot" || isUnderWay(run)));
+  // Whatever a wipe is doing or waiting for now, it meets the freeze before it is sent.
+  const isHeld = (/** @type {Run} */ run) => wipes(run, session) && !run.wipe_sent;
   const lift = () => send("DELETE", question ? `freeze?${new URLSearchParams({ question })}` : "freeze");
   const { body, answer } = await releaseOffer(isHeld, session, {
     verb: "Unfreeze",

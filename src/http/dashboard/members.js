@@ -4,7 +4,7 @@
 
 import { pieces } from "./commands.js";
 import { h } from "./dom.js";
-import { ABSENCES, HELD, isHeld, isUnfinished, runLink, STATES } from "./format.js";
+import { ABSENCES, HELD, isHeld, isUnfinished, nameOf, runLink, STATES } from "./format.js";
 import { meta } from "./parts.js";
 
 /** @typedef {{tone: string, label: string, countedAs?: string}} Look */
@@ -45,8 +45,9 @@ function lookOf({ state, changed, busy, absence, held_until, repaired_by, skippe
  * @param {Member} member
  * @param {Look} look
  */
-function tile({ server_id, server_name, run_id, repaired_by, message }, { tone, label }) {
-  const content = [h("strong", {}, server_name || server_id), h("span", {}, label)];
+function tile(member, { tone, label }) {
+  const { server_id, server_name, run_id, repaired_by, message } = member;
+  const content = [h("strong", {}, nameOf(member)), h("span", {}, label)];
   const words = pieces(message ?? "").map(({ text }) => text);
   const title = [server_name, words.join("")].filter(Boolean).join(": ");
   const attributes = { class: "tile", "data-state": tone, title };

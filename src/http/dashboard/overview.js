@@ -25,7 +25,7 @@ import {
 } from "./format.js";
 import { memberGrid } from "./members.js";
 import { alertLine, relatedRuns, statusLines } from "./notes.js";
-import { absenceBadge, bar, card, empty, meta, reasonLine, runTable, stateBadge, when } from "./parts.js";
+import { absenceBadge, card, empty, meta, progressBar, reasonLine, runTable, stateBadge, when } from "./parts.js";
 import { knownFleet } from "./standings.js";
 
 const LISTED = 12;
@@ -65,7 +65,6 @@ async function past() {
  * @param {Session} session
  */
 function runItem(run, session) {
-  const percent = run.state === "running" && !isHeld(run) ? run.progress?.percent : null;
   return h(
     "li",
     { "data-key": run.id, class: "run" },
@@ -92,7 +91,7 @@ function runItem(run, session) {
       reasonLine(run),
       alertLine(run),
       relatedRuns(run),
-      percent != null && bar([{ state: "running", from: 0, size: percent / 100 }]),
+      progressBar(run),
     ),
     runControls(run, session),
     memberGrid(run),

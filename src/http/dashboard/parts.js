@@ -150,6 +150,18 @@ export function meta(...facts) {
 }
 
 /**
+ * @param {[string, Child][]} facts One without a value is left out.
+ * @param {string} [style]
+ */
+export function factList(facts, style = "") {
+  return h(
+    "dl",
+    { class: `facts ${style}` },
+    facts.flatMap(([name, value]) => (value ? [h("dt", {}, name), h("dd", {}, value)] : [])),
+  );
+}
+
+/**
  * A bar of coloured spans. It is SVG, because the content security policy allows no style attribute.
  * @param {{state: string, from: number, size: number}[]} spans Fractions of the whole.
  */
@@ -161,6 +173,12 @@ export function bar(spans) {
       svg("rect", { "data-state": state, x: `${from * 100}%`, width: `${size * 100}%`, height: "100%" }),
     ),
   );
+}
+
+/** @param {Run} run */
+export function progressBar(run) {
+  const percent = run.state === "running" && !isHeld(run) ? run.progress?.percent : null;
+  return percent != null && bar([{ state: "running", from: 0, size: percent / 100 }]);
 }
 
 /**

@@ -47,6 +47,10 @@ export function guardPresses(dialog) {
   // It would take the focus, and select a word.
   dialog.addEventListener("mousedown", (event) => isSettling() && event.preventDefault());
   dialog.addEventListener("click", (event) => isRepeat(event) && ignore(event), { capture: true });
+  // These unfold a list or the input.
+  dialog.addEventListener("click", ({ target }) => {
+    if (target instanceof Element && target.closest("summary, button:not(footer *)")) moved();
+  });
   dialog.addEventListener("keydown", (event) => {
     // In a field or on a choice, Enter would confirm.
     const submits = event.key === "Enter" && event.target instanceof HTMLInputElement;

@@ -14,7 +14,6 @@ import {
   duration,
   fullTime,
   inWords,
-  isHeld,
   isRollout,
   pageLink,
   runLink,
@@ -31,7 +30,9 @@ import {
   bar,
   card,
   empty,
+  factList,
   meta,
+  progressBar,
   prose,
   reasonLine,
   stateBadge,
@@ -176,15 +177,6 @@ function hooks(run) {
   return card("hooks", { title: "Hooks" }, h("ul", { class: "items" }, items));
 }
 
-/** @param {[string, Child][]} facts */
-function factList(facts) {
-  return h(
-    "dl",
-    { class: "facts padded" },
-    facts.flatMap(([name, value]) => (value ? [h("dt", {}, name), h("dd", {}, value)] : [])),
-  );
-}
-
 /** @param {Run} run */
 function details(run) {
   const { alert } = run.trigger;
@@ -200,24 +192,27 @@ function details(run) {
   return card(
     "details",
     { title: "Details" },
-    factList([
-      ["Trigger", triggerText({ ...run.trigger, by: undefined })],
-      ["Alert", alert && `${alert.name ?? alert.fingerprint}, firing since ${fullTime(alert.started_at)}`],
-      ["Asked by", run.trigger.by],
-      ...decisions,
-      ["Server id", history("server", run.server_id)],
-      ["Pool", history("pool", run.pool)],
-      ["Account", `${run.account} (${CLOUDS[run.cloud] ?? run.cloud})`],
-      ["Wrote to the cloud", run.changed ? written : "No"],
-      ["Revision", run.revision && h("code", {}, run.revision)],
-      ["Created", fullTime(run.created_at)],
-      ["Must start by", ["queued", "awaiting_approval"].includes(run.state) && !run.busy && fullTime(run.start_by)],
-      ["Finished", run.finished_at && fullTime(run.finished_at)],
-      ["Rollout", other(run.parent)],
-      ["Retry of", other(run.retry_of)],
-      ["Rollback of", other(run.rollback_of)],
-      ["Run id", h("code", {}, run.id)],
-    ]),
+    factList(
+      [
+        ["Trigger", triggerText({ ...run.trigger, by: undefined })],
+        ["Alert", alert && `${alert.name ?? alert.fingerprint}, firing since ${fullTime(alert.started_at)}`],
+        ["Asked by", run.trigger.by],
+        ...decisions,
+        ["Server id", history("server", run.server_id)],
+        ["Pool", history("pool", run.pool)],
+        ["Account", `${run.account} (${CLOUDS[run.cloud] ?? run.cloud})`],
+        ["Wrote to the cloud", run.changed ? written : "No"],
+        ["Revision", run.revision && h("code", {}, run.revision)],
+        ["Created", fullTime(run.created_at)],
+        ["Must start by", ["queued", "awaiting_approval"].includes(run.state) && !run.busy && fullTime(run.start_by)],
+        ["Finished", run.finished_at && fullTime(run.finished_at)],
+        ["Rollout", other(run.parent)],
+        ["Retry of", other(run.retry_of)],
+        ["Rollback of", other(run.rollback_of)],
+        ["Run id", h("code", {}, run.id)],
+      ],
+      "padded",
+    ),
   );
 }
 
@@ -233,12 +228,11 @@ function fieldsCard(title, fields, note) {
     h("code", { class: "value" }, typeof value === "string" ? value : JSON.stringify(value)),
   ]);
   const aside = note && h("span", { class: "note" }, note);
-  return facts.length > 0 && card(title.toLowerCase(), { title, aside }, factList(facts));
+  return facts.length > 0 && card(title.toLowerCase(), { title, aside }, factList(facts, "padded"));
 }
 
 /** @param {Run} run */
 function verdict(run) {
-  const percent = run.state === "running" && !isHeld(run) ? run.progress?.percent : null;
   const skipped = decision(run, "skipped");
   return h(
     "div",
@@ -246,7 +240,7 @@ function verdict(run) {
     statusLines(run),
     skipped && h("p", { class: "note" }, `Skipped by ${skipped.by}. That does not halt its rollout.`),
     run.orphaned && h("p", { class: "note" }, "No live process drives this run, and this daemon lacks its account."),
-    percent != null && bar([{ state: "running", from: 0, size: percent / 100 }]),
+    progressBar(run),
   );
 }
 

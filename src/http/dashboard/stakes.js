@@ -1,11 +1,11 @@
 // What the dialogs have in common: which run is meant, and which servers are at stake.
 
-/** @import {Member, Run} from "./types.js" */
+/** @import {Member, Run, ServerName} from "./types.js" */
 
-import { send } from "./api.js";
+import { ApiError, messageOf, send } from "./api.js";
 import { h } from "./dom.js";
-import { actionOf, plural, runPath, targetOf, triggerText } from "./format.js";
-import { nameList } from "./parts.js";
+import { actionOf, nameOf, plural, runPath, targetOf, triggerText } from "./format.js";
+import { factList, nameList } from "./parts.js";
 
 /**
  * @param {Run} run
@@ -27,25 +27,45 @@ export function decide(run, verb, body) {
   return control(run, verb, { ...body, question: run.question });
 }
 
+/**
+ * For just before a request: what it erases may have grown while the dialog was open.
+ * @param {ServerName[]} shown
+ * @param {() => Promise<ServerName[]>} readErased
+ */
+export async function refuseUnseen(shown, readErased) {
+  const erased = await readErased().catch((error) => {
+    throw new ApiError(error instanceof ApiError ? error.status : 409, `Nothing was sent: ${messageOf(error)}`);
+  });
+  const seen = new Set(shown.map((server) => server.server_id));
+  const unseen = erased.filter((server) => !seen.has(server.server_id));
+  if (unseen.length === 0) return;
+  const more = plural(unseen.length, "more server");
+  throw new ApiError(409, `Nothing was sent, since this would now erase ${more}. Go back and look again.`);
+}
+
 /** @param {Run} run */
 export function summary(run) {
-  const facts = [
+  return factList([
     ["Target", `${targetOf(run)}${run.server_id ? ` (id ${run.server_id})` : ""}`],
     ["Action", actionOf(run)],
     ["Account", run.account],
     ["Trigger", triggerText(run.trigger)],
     ["Reason", run.reason],
-  ];
-  return h(
-    "dl",
-    { class: "facts" },
-    facts.flatMap(([name, value]) => (value ? [h("dt", {}, name), h("dd", {}, value)] : [])),
-  );
+  ]);
 }
 
-/** @param {Pick<Member, "server_id" | "server_name">[]} servers */
+/**
+ * The server of a run that is no rollout. One that is not pinned yet is known only by its name.
+ * @param {Run} run
+ * @returns {ServerName}
+ */
+export function serverOf(run) {
+  return { server_id: run.server_id ?? targetOf(run), server_name: targetOf(run) };
+}
+
+/** @param {ServerName[]} servers */
 export function namesOf(servers) {
-  return servers.map((server) => server.server_name || server.server_id);
+  return servers.map(nameOf);
 }
 
 /**
@@ -79,8 +99,8 @@ export function named(kind, words, names) {
  * Whether a rollout's member has yet to be worked on.
  * @param {Member} member
  */
-export function isToCome({ state, held_until }) {
-  return state === null || state === "queued" || (state === "running" && Boolean(held_until));
+export function isToCome({ state }) {
+  return state === null || state === "queued";
 }
 
 /** @param {{state: string | null, busy?: boolean}} runOrMember */

@@ -11,6 +11,7 @@
  * @typedef {{server_id: string, server_name: string, run_id: string | null, state: State | null,
  *   changed: boolean, message: string | null, busy?: boolean, absence?: Absence, held_until?: string,
  *   repaired_by?: string, skipped_by?: string, stopped_by_rollout?: boolean}} Member
+ * @typedef {{server_id: string, server_name: string}} ServerName
  * @typedef {"certain" | "possible"} Absence
  */
 
@@ -67,8 +68,8 @@
 
 /**
  * @typedef {{runs: Run[], next: string | null}} RunPage
- * @typedef {{server_id: string, run_id: string, broken: boolean, since: string}} Slot
- * @typedef {{name: string, account: string, max_unavailable: number, unavailable: Slot[], waiting: number,
+ * @typedef {{server_id: string, run_id: string, broken: boolean}} Slot
+ * @typedef {{name: string, max_unavailable: number, unavailable: Slot[], waiting: number,
  *   recent_failures: number, breaker_failures: number, breaker_tripped: boolean, approval: boolean,
  *   window_open: boolean, window_opens_at: string | null, question?: string}} Pool
  * @typedef {"current" | "behind" | "unknown" | "in_doubt" | "drifted" | "gone" | "no_pool"
@@ -90,7 +91,7 @@
 /**
  * @typedef {"wipe" | "change" | "none"} Effect
  * @typedef {{name: string, before: string | null, after: string | null, changed: boolean}} DiffField
- * @typedef {{servers: {server_id: string, server_name: string}[], effect: Effect, fields: DiffField[],
+ * @typedef {{servers: ServerName[], effect: Effect, fields: DiffField[],
  *   user_data: {name: string, diff: string}[] | null, note: string | null}} DiffGroup
  * @typedef {{groups: DiffGroup[], warnings: string[]}} Diff
  */

@@ -21,13 +21,16 @@ impl Proxy {
         world.write("proxy/tls.key", pem("PRIVATE KEY", &made.signing_key.serialize_der()));
         let (folder, address) = (world.path("proxy"), format!("127.0.0.1:{}", free_port()));
         let failing = folder.join("failing");
+        let faults = [401, 502].map(|status| {
+            format!("if (-f {}/{status}/$request_method$uri) {{ return {status}; }} ", failing.display())
+        });
 
         let mut server = std::fs::read_to_string(repository("deploy/nginx.conf")).expect("the example");
         for (theirs, ours) in [
             ("listen 443", format!("listen {address}")),
             ("/etc/rekindle", folder.display().to_string()),
             ("http://127.0.0.1:7420", daemon.url.clone()),
-            ("proxy_pass", format!("if (-f {}/$request_method$uri) {{ return 502; }} proxy_pass", failing.display())),
+            ("proxy_pass", format!("{}proxy_pass", faults.concat())),
         ] {
             assert!(server.contains(theirs), "the example has no {theirs:?}");
             server = server.replace(theirs, &ours);
@@ -47,9 +50,9 @@ impl Proxy {
         Self { url: format!("https://{address}/rekindle"), failing, _process: process }
     }
 
-    /// Answers such requests with nginx's own page for a 502, until [`Proxy::mend`].
-    pub fn fail(&self, method: &str, path: &str) {
-        let file = self.failing.join(format!("{method}/rekindle{path}"));
+    /// Answers such requests with nginx's own page for `status`, 401 or 502, until [`Proxy::mend`].
+    pub fn fail(&self, status: u16, method: &str, path: &str) {
+        let file = self.failing.join(format!("{status}/{method}/rekindle{path}"));
         std::fs::create_dir_all(file.parent().expect("a folder")).expect("a writable folder");
         std::fs::write(file, "").expect("a writable file");
     }

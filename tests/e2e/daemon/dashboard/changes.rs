@@ -3,7 +3,9 @@
 use rekindle_sim::{Cloud, Fault, FaultKind, Server};
 use serde_json::json;
 
-use super::{CONFIRM, WEB, assert_erases, assert_fits, assert_no_errors, can_confirm, is_in_view, signed_in};
+use super::{
+    CONFIRM, WEB, assert_erases, assert_fits, assert_no_errors, assert_stale, can_confirm, is_in_view, signed_in,
+};
 use crate::daemon::{WORKERS, rebuild, text};
 use crate::support::browser::{Browser, ENTER, ESCAPE};
 use crate::support::{Daemon, OPERATOR, VIEWER, World};
@@ -133,6 +135,25 @@ fn a_halted_rollout_is_rolled_back_to_each_servers_own_earlier_build() {
     browser.click("#details a", &halted);
     browser.sees("h1", "Rollout of workers");
     assert_fits(&browser, "halted");
+    assert_no_errors(&browser);
+}
+
+#[test]
+fn a_rollback_that_a_colleague_has_started_meanwhile_is_named_and_not_claimed() {
+    let world = World::new();
+    let daemon = Daemon::start(&world, &format!("{WORKERS}{KEEP}"));
+    daemon.wait_for_state(&build(&daemon, "47", "debian-12", "echo one"), "succeeded");
+    let id = build(&daemon, "47", "debian-12", "echo two");
+    daemon.wait_for_state(&id, "succeeded");
+    let browser = signed_in(&world, &daemon, OPERATOR);
+    browser.open(&format!("{}/#/runs/{id}", daemon.url));
+    browser.click(".heading button", "Roll back");
+    assert_erases(&browser, &["worker-1"]);
+
+    let rollback = daemon.post(&format!("/v1/runs/{id}/rollback"), json!({})).json()["id"].take();
+    assert_stale(&browser, &format!("Nothing was started. Run {} has rolled this back", text(&rollback)));
+    daemon.wait_for_state(text(&rollback), "succeeded");
+    assert_eq!(wipes(&world).len(), 3);
     assert_no_errors(&browser);
 }
 

@@ -182,6 +182,24 @@ fn retry_names_exactly_the_servers_that_it_erases_and_a_stale_one_names_the_run_
 }
 
 #[test]
+fn retry_sends_nothing_once_a_server_that_it_said_it_spares_has_broken_again() {
+    let world = World::new();
+    let daemon = Daemon::start(&world, &format!("{WORKERS}breaker = {{ failures = 9, within = '1h' }}"));
+    world.sim.add_fault(Fault::new(FaultKind::JobFails).on("POST", "/rebuild").server("47"));
+    let halted = roll_out(&daemon, json!({"pool": "workers"}));
+    daemon.wait_for_state(&halted, "failed");
+    daemon.wait_for_state(&rebuild(&daemon, "47"), "succeeded");
+    let browser = signed_in(&world, &daemon, OPERATOR);
+    ask(&browser, &daemon, &halted, "Retry");
+    assert_erases(&browser, &["worker-2", "worker-3"]);
+
+    broken_rebuild(&world, &daemon, "47");
+    assert_stale(&browser, "would now erase 1 more server");
+    assert_eq!(daemon.run(&halted)["retried_by"], Value::Null);
+    assert_no_errors(&browser);
+}
+
+#[test]
 fn cancel_says_what_it_does_to_the_rollout_and_can_skip_one_server_instead() {
     let world = World::new();
     let fourth = world.sim.add_server(Server::on(Cloud::Hetzner).named("worker-4").label("role", "worker"));
@@ -233,7 +251,10 @@ fn cancel_says_what_it_does_to_the_rollout_and_can_skip_one_server_instead() {
     browser.sees("dialog", "The run will end as it would have");
     assert_fits(&browser, "cancel-sent");
     confirm(&browser, "Cancel the run anyway");
+    browser.sees("#verdict", "Cancelled too late, so it goes on to its end");
     ask(&browser, &daemon, &tolerant, "Cancel");
+    browser.sees("dialog .working", "goes on to its end, wipe included");
+    assert_eq!(browser.texts("dialog .working bdi"), ["worker-3"]);
     assert_eq!(browser.texts("dialog .left bdi"), ["worker-4"]);
     assert_fits(&browser, "cancel-rollout");
     confirm(&browser, "Cancel the rollout");

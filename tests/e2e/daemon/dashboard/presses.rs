@@ -132,6 +132,11 @@ fn every_dialog_opens_at_its_top_and_outlasts_a_double_click_a_double_tap_and_a_
         browser.click_at(browser.centre_of(CONFIRM), 1);
         assert_still_asks(&browser, "a click as the diff arrives");
     });
+    browser.sees_none("dialog.settling");
+    browser.at_once(|| {
+        browser.click("dialog summary", "The whole input");
+        browser.sees("dialog.settling", "");
+    });
     escape(&browser);
 
     // The warning of a choice moves the button.

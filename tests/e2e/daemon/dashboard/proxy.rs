@@ -25,7 +25,7 @@ fn behind_a_tls_proxy_with_a_prefix_a_502_signs_nobody_out_and_an_approval_reach
 
     browser.open(&format!("{}#/runs/{id}", proxy.url));
     assert_eq!(browser.eval("location.href"), format!("{}/#/runs/{id}", proxy.url));
-    proxy.fail("GET", "/v1/me");
+    proxy.fail(502, "GET", "/v1/me");
     browser.click("label", "Stay signed in");
     browser.click("input[name=token]", "");
     sign_in(&browser, OPERATOR);
@@ -42,18 +42,22 @@ fn behind_a_tls_proxy_with_a_prefix_a_502_signs_nobody_out_and_an_approval_reach
         ("/assets/api.js", "#starting", "Trying again"),
         ("/assets/base.css", "#starting", "Trying again"),
     ] {
-        proxy.fail("GET", path);
+        proxy.fail(502, "GET", path);
         browser.reload();
         browser.sees(selector, shown);
         recovers();
     }
+    // It says nothing about the token.
+    proxy.fail(401, "GET", "/v1/me");
+    browser.sees("#lost", "A proxy answered in the daemon's place (HTTP 401).");
+    recovers();
     browser.switch_to(&first);
     daemon.kill();
     browser.sees("#lost", BAD_GATEWAY);
     daemon.restart(&world);
     browser.sees(".pulse", "Live");
 
-    proxy.fail("POST", &format!("/v1/runs/{id}/approve"));
+    proxy.fail(502, "POST", &format!("/v1/runs/{id}/approve"));
     browser.click(".heading button", "Approve");
     browser.click("dialog button", "Approve");
     browser.sees("dialog .problem", BAD_GATEWAY);

@@ -4,7 +4,7 @@ use rekindle_sim::{Cloud, Server};
 use serde_json::json;
 
 use super::{BUILDERS, CONFIRM, WEB, assert_erases, assert_fits, assert_no_errors, assert_stale, is_red, signed_in};
-use crate::daemon::{GATE, WORKERS, broken_rebuild, rebuild};
+use crate::daemon::{DRAIN_GATE, GATE, WORKERS, broken_rebuild, rebuild, stuck_rebuild};
 use crate::support::{Daemon, OPERATOR, World, eventually};
 
 #[test]
@@ -48,6 +48,32 @@ fn unfreeze_lists_the_held_runs_and_all_that_a_held_rollout_has_still_to_wipe() 
     daemon.wait_for_state(&rollout, "succeeded");
     daemon.wait_for_state(&held, "succeeded");
     assert_eq!(["47", "48", "49", "45", "42"].map(|id| world.sim.wipes_of(id)), [1, 1, 1, 1, 0]);
+    assert_no_errors(&browser);
+}
+
+#[test]
+fn unfreeze_also_lists_a_resend_and_the_servers_that_are_still_being_drained() {
+    let world = World::new();
+    let daemon = Daemon::start(&world, &format!("{WORKERS}max_unavailable = 3\n{DRAIN_GATE}{BUILDERS}"));
+    let stuck = stuck_rebuild(&world, &daemon, "45");
+    let alone = rebuild(&daemon, "47");
+    let input = json!({"action": "server_rebuild", "server_ids": ["48", "49"], "image": "debian-12"});
+    let rollout = daemon.submit("server_rollout", input);
+    daemon.wait_for_state(&alone, "running");
+    daemon.wait_for_run(&rollout, |run| run["members"][0]["state"] == "running");
+    daemon.request("PUT", "/v1/freeze").send().is(200);
+    daemon.post(&format!("/v1/runs/{stuck}/resolve"), json!({"as": "resend"})).is(200);
+
+    let browser = signed_in(&world, &daemon, OPERATOR);
+    browser.click("button", "Unfreeze");
+    assert_erases(&browser, &["arm-1", "worker-1", "worker-2", "worker-3"]);
+    assert!(world.sim.ledger().wipes().is_empty());
+    browser.click(CONFIRM, "Unfreeze");
+    ["47", "48", "49"].into_iter().for_each(|id| world.let_pass(id));
+    for id in [stuck, alone, rollout] {
+        daemon.wait_for_state(&id, "succeeded");
+    }
+    assert_eq!(["45", "47", "48", "49"].map(|id| world.sim.wipes_of(id)), [1; 4]);
     assert_no_errors(&browser);
 }
 
