@@ -114,6 +114,10 @@ impl Permit<'_> {
                 return self.find_or_ask(name, call, &intent, left, "its process stopped before the reply").await;
             }
             (Status::Vouched, _) => {
+                let accepted = self.with_step(name, Kind::Once, |step| step.was_accepted().then(|| step.value.clone()));
+                if let Some(accepted) = accepted {
+                    self.look_up_before_resend(name, call, &decode(name, &accepted)?).await?;
+                }
                 self.witness(format!("a person vouched that the call to {name} took effect"));
                 return Ok(Sent::Vouched);
             }

@@ -140,6 +140,7 @@ impl Once for Reinstall<'_> {
         Ok(match self.read_jobs(&accepted.jobs).await? {
             Jobs::AtWork(_) => true,
             Jobs::Failed(_) => false,
+            Jobs::Over if !accepted.jobs.is_empty() => true,
             // An idle server shows nothing, unless the install was seen to start.
             Jobs::Over => ctx.has_begun(&end_step()) && self.has_image(&now),
         })

@@ -1,7 +1,14 @@
 //! What a person's answer to a run in doubt does to its journal.
 
-use super::{Journal, Kind, Status, Step};
+use super::{Journal, Json, Kind, Status, Step};
 use crate::model::Effect;
+
+impl Step {
+    /// Whether the cloud is known to have taken this call. Vouching keeps what the cloud had answered.
+    pub(crate) fn was_accepted(&self) -> bool {
+        self.status == Status::Done || (self.status == Status::Vouched && !self.value.is_null())
+    }
+}
 
 impl Journal {
     /// Whether the run stopped because its wait for a call that the cloud has accepted ran out of time.
@@ -34,12 +41,19 @@ impl Journal {
 
     /// A person asks for the latest call to be sent once more. False if the run made none.
     pub fn ask_to_resend(&mut self) -> bool {
-        let is_accepted = self.latest_call().is_some_and(|call| self.steps[call].status == Status::Done);
-        if !is_accepted || self.unfinished_wait().is_none() {
-            return self.reopen_to_resend();
+        let Some(call) = self.latest_call() else { return false };
+        let (status, is_accepted) = (self.steps[call].status, self.steps[call].was_accepted());
+        // A run whose server is deleted has no disk to lose, and must be free to take another way to a new one.
+        let is_past = matches!(status, Status::Done | Status::Vouched) && self.absence().is_none();
+        let unfinished = |step: &&mut Step| matches!(step.status, Status::Running | Status::Intended);
+        match self.steps[call + 1..].last_mut().filter(unfinished) {
+            // Its job may be at work, or done by now. An earlier release does not know the flag, and only looks again.
+            Some(wait) if wait.kind == Kind::Wait && is_accepted => wait.resend_asked = true,
+            // What the person read about is this later step, such as a power-on. The call itself went well.
+            Some(step) if step.kind != Kind::Wait && is_past => step.trying_since = None,
+            _ => return self.reopen_to_resend(),
         }
-        // Its job may be at work, or done by now. An earlier release does not know the flag, and only looks again.
-        self.steps.last_mut().map(|wait| wait.resend_asked = true).is_some()
+        true
     }
 
     /// Whether a person has asked for the wipe once more, and that call has not gone out yet.
@@ -76,6 +90,9 @@ impl Journal {
             (step.status, step.intent) = (Status::Running, None);
         } else {
             step.status = status;
+        }
+        if status == Status::Resend {
+            step.value = Json::default();
         }
         step.finished_at = None;
         step.reopened = true;

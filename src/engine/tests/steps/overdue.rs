@@ -84,6 +84,17 @@ async fn on_vultr_a_server_that_its_failed_job_has_left_busy_ends_the_run_with_t
 }
 
 #[tokio::test(start_paused = true)]
+async fn on_vultr_a_job_that_has_succeeded_is_not_sent_again_even_if_the_old_image_still_shows() {
+    let node = Node::on(Cloud::Vultr, "");
+    let old_image = node.rig.sim.server(&node.id).unwrap().image;
+    let id = overdue(&node, 8, json!({"image": 2136})).await.id;
+    sleep(10 * MINUTE).await;
+    node.rig.sim.change_server(&node.id, |server| server.image = old_image);
+    node.rig.control(&id, RESEND).await.is(State::Failed, "it reports");
+    assert_eq!(node.wipes(), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_resend_that_has_followed_the_job_sends_nothing_when_that_fails_later() {
     for cloud in IN_PLACE {
         let node = Node::on(cloud, "");
@@ -107,6 +118,38 @@ async fn a_resend_sends_nothing_while_the_cloud_does_not_tell_of_the_job() {
         node.rig.sim.clear_faults();
         node.rig.control(&id, RESEND).await.is(State::Succeeded, "");
         assert_eq!(node.wipes(), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resend_follows_a_job_that_was_vouched_for_too_early_and_has_succeeded_since() {
+    for cloud in IN_PLACE {
+        let node = Node::on(cloud, "");
+        let id = overdue(&node, 14, json!({})).await.id;
+        node.rig.control(&id, Control::Resolve(Resolution::Applied)).await.is(State::NeedsAttention, "timed out");
+        sleep(10 * MINUTE).await;
+        assert!(was_not_resent(node.rig.control(&id, RESEND).await.is(State::Succeeded, "")));
+        assert_eq!(node.wipes(), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resend_after_a_step_that_follows_the_wipe_repeats_only_that_step() {
+    let locked = Fault::new(FaultKind::Locked).on("POST", "/poweron");
+    let unreadable = Fault::new(FaultKind::RequestLost(Loss::BadGateway)).on("GET", "/deploy_config");
+    for (cloud, fault) in [(Cloud::Hetzner, locked), (Cloud::Latitude, unreadable)] {
+        let node = Node::on(cloud, "");
+        node.rig.sim.change_server(&node.id, |server| server.running = cloud != Cloud::Hetzner);
+        let hinder = async {
+            until(|| node.wipes() == 1).await;
+            node.rig.sim.add_fault(fault.always());
+        };
+        let ((), run) = tokio::join!(hinder, node.wipe(json!({})));
+        run.is(State::NeedsAttention, "could not");
+        node.rig.sim.clear_faults();
+        node.rig.control(&run.id, RESEND).await.is(State::Succeeded, "");
+        assert_eq!(node.wipes(), 1);
+        assert!(node.rig.sim.server(&node.id).unwrap().running);
     }
 }
 
