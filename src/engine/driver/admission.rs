@@ -191,10 +191,18 @@ impl Admitter {
         let has_slot = lease.retry(|| self.slots.slot_of(&pool, &server)).await?.is_some();
         let mut my_turn = pin!(async { if has_slot { None } else { Some(self.slot_queues.lock(&pool.name).await) } });
         let mut turn = timeout(MOMENT / 4, my_turn.as_mut()).await.ok();
+        let applicant = Applicant { is_starting: false, ..*applicant };
         while turn.is_none() {
-            turn = lease.wait(&slot_in(&pool), my_turn.as_mut()).await?;
+            // Under a freeze the queue stands still, and the freeze is what a person needs to hear of.
+            let mut freeze = self.freeze.listen();
+            let obstacle = self.obstacle(&applicant, &ServerHistory::default()).await?;
+            let reason = obstacle.filter(|it| matches!(it, Reason::Freeze { .. })).unwrap_or_else(|| slot_in(&pool));
+            let news = async {
+                tokio::select! { biased; turn = my_turn.as_mut() => Some(turn), () = freeze.changed() => None }
+            };
+            turn = lease.wait(&reason, news).await?.flatten();
         }
-        self.poll_for_slot(&Applicant { is_starting: false, ..*applicant }, &server).await
+        self.poll_for_slot(&applicant, &server).await
     }
 
     /// For the run at the head of its pool's queue.

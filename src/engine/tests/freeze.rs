@@ -63,6 +63,37 @@ async fn a_freeze_that_outlasts_the_deadline_ends_the_rollout_with_no_server_cou
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_rollout_is_held_for_as_long_as_its_start_within_allows() {
+    let rig = pool("");
+    let daemon = rig.daemon();
+    let held = freeze_during_canary(&daemon, TriggerKind::Cli, json!({"start_within": "8h"})).await;
+    assert_eq!(held.held_until, Some(held.start_by));
+    sleep(Duration::from_secs(7 * 3600)).await;
+    daemon.set_freeze(false, "on-call").await.unwrap();
+    daemon.settled(&held.id).await.is(State::Succeeded, "3 of 3");
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_run_in_the_queue_for_a_slot_says_that_the_freeze_holds_it() {
+    let rig = pool("");
+    let daemon = rig.daemon();
+    let mut ids = Vec::new();
+    for server_id in ["47", "48", "49"] {
+        ids.push(daemon.begin_by(TriggerKind::Http, REBUILD, json!({"server_id": server_id})).await.id);
+        daemon.until(&ids[ids.len() - 1], |run| run.changed || run.waits_for == Some(WaitsFor::Slot)).await;
+    }
+    daemon.set_freeze(true, "on-call").await.unwrap();
+    sleep(Duration::from_secs(600)).await;
+    for id in &ids[1..] {
+        assert_eq!(daemon.run(id).await.unwrap().waits_for, Some(WaitsFor::Freeze));
+    }
+    daemon.set_freeze(false, "on-call").await.unwrap();
+    daemon.until(&ids[2], |run| run.waits_for == Some(WaitsFor::Slot)).await;
+    daemon.settled(&ids[2]).await.is(State::Succeeded, "");
+    assert_eq!(wipes(&rig), [1, 1, 1]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_run_goes_on_awaiting_approval_under_a_freeze_and_then_waits_for_its_end() {
     for (action, input) in [(REBUILD, json!({"server_id": "47"})), (ROLLOUT, workers(json!({})))] {
         for trigger in [TriggerKind::Cli, TriggerKind::Http] {

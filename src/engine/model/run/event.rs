@@ -239,6 +239,11 @@ impl Run {
                 reset.journal = *journal;
                 reset.stage = Stage::Done { at: now, proof };
             }
+            (Event::Wait(reason @ Reason::Freeze { .. }), _) => {
+                // A freeze holds the whole rollout, so its deadline counts, and not only the member's own.
+                self.wanted_until = self.wanted_until.max(self.request.rollout_start_by);
+                self.enter(Phase::Waiting(reason), now);
+            }
             (Event::Wait(reason), _) => self.enter(Phase::Waiting(reason), now),
             (Event::Work { doing }, _) => self.enter(Phase::Running { doing }, now),
             (Event::Intend { stoppable: true, .. }, _) if self.cancel_requested() => return Err(Rejection::Cancelled),

@@ -53,7 +53,7 @@ pub struct Run {
     since: Time,
     owner: Owner,
     start_by: Time,
-    /// The latest deadline among the requests that joined the run.
+    /// A later deadline than its own: that of a request that joined it, of its rollout under a freeze, or after a reset.
     wanted_until: Option<Time>,
     asked_again_at: Option<Time>,
     wanted_by: WantedBy,
