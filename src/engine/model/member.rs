@@ -60,8 +60,8 @@ pub fn held_until(members: &[Member]) -> Option<Time> {
     members.iter().filter(|member| Stage::of(member) == Stage::Held).filter_map(|member| member.held_until).min()
 }
 
-/// Brings the copy up to date with the member's run.
-pub fn mirror(member: &mut Member, run: &Run) {
+/// Brings the copy up to date with the member's run, which may be another rollout's that this one has joined.
+pub fn mirror(member: &mut Member, run: &Run, rollout: &RunId) {
     member.run_id = Some(run.id.to_string());
     // The next tick finds it as untouched as those that were never started.
     member.state = Some(run.state()).filter(|_| !run.window_closed());
@@ -70,7 +70,7 @@ pub fn mirror(member: &mut Member, run: &Run) {
     member.absence = run.journal.absence();
     let ran_out = member.held_until.filter(|until| run.state() == State::Refused && run.since() >= *until);
     member.held_until = run.held_until().or(ran_out);
-    let stopper = stopper(run).filter(|_| run.state() == State::Cancelled && !run.changed());
+    let stopper = stopper(run, rollout).filter(|_| run.state() == State::Cancelled && !run.changed());
     member.stopped_by_rollout = stopper == Some(Stopper::Rollout);
     member.skipped_by = match stopper {
         Some(Stopper::Skipped(by)) => Some(by.to_owned()),

@@ -7,6 +7,7 @@ use super::limits::{REBUILD, ROLLOUT, failing, pool, wipes, workers};
 use super::questions::assert_conflict;
 use super::retries::{halt_at_canary, same_input};
 use super::rig::{Expect, Process, Rig};
+use super::unreadable::spoil;
 use crate::api::{Control, Resolution, Run, RunQuery, Service, State, Trigger, TriggerKind};
 
 async fn halted_ids(daemon: &Process) -> Vec<String> {
@@ -46,6 +47,37 @@ async fn a_cancelled_member_halts_its_rollout_and_is_named_as_the_cause() {
     assert_eq!(halted.members.iter().map(|it| it.stopped_by_rollout).collect::<Vec<_>>(), [true, true, false]);
     assert_eq!(halted.steps.iter().map(|step| &*step.state).collect::<Vec<_>>(), ["done", "failed"]);
     assert_eq!(wipes(&rig), [0, 0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_another_rollout_cancels_is_one_failure_for_the_rollout_that_had_joined_it() {
+    let rig = pool("");
+    let daemon = rig.daemon();
+    rig.sim.add_fault(failing("47"));
+    daemon.perform(REBUILD, json!({"server_id": "47"})).await.is(State::Failed, "");
+    let mut rollouts = Vec::new();
+    for server_ids in [json!(["48"]), json!(["48", "49"])] {
+        let input = json!({"action": REBUILD, "server_ids": server_ids, "max_failures": 1});
+        let id = daemon.begin(ROLLOUT, input).await.id;
+        rollouts.push(daemon.until(&id, |run| run.members.first().is_some_and(|it| it.run_id.is_some())).await);
+        daemon.until(rollouts[0].members[0].run_id.as_ref().unwrap(), |run| run.waits_for.is_some()).await;
+    }
+    assert_eq!(rollouts[0].members[0].run_id, rollouts[1].members[0].run_id);
+    daemon.control(&rollouts[0].id, Control::Cancel, "on-call").await.unwrap();
+    daemon.settled(&rollouts[0].id).await.is(State::Cancelled, "");
+    daemon.reset_pool("workers", "on-call").await.unwrap();
+
+    daemon.settled(&rollouts[1].id).await.is(State::Succeeded, "1 of 2 servers done, 1 cancelled");
+    assert_eq!(wipes(&rig), [1, 0, 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_halted_rollout_stays_in_sight_when_a_servers_record_cannot_be_read() {
+    let rig = pool("");
+    let daemon = rig.daemon();
+    let halted = halt_at_canary(&rig, &daemon).await.id;
+    spoil(&rig, "server.hetzner.47").await;
+    assert_eq!(halted_ids(&rig.daemon()).await, [halted]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -17,7 +17,7 @@ async fn edit(rig: &Rig, key: &str, change: impl FnOnce(&mut Value)) {
     rig.store.put(key, stored.to_string().into(), entry.map(|entry| entry.revision)).await.unwrap();
 }
 
-async fn spoil(rig: &Rig, key: &str) {
+pub async fn spoil(rig: &Rig, key: &str) {
     edit(rig, key, |stored| stored["format"] = 99.into()).await;
 }
 

@@ -44,7 +44,7 @@ impl HaltedRollouts {
     }
 
     async fn case(&self, run: &Run) -> Result<Case, Error> {
-        if !run.has_halted() || run.decisions().is_dismissed() {
+        if !may_be_open(run) {
             return Ok(Case::Closed);
         }
         let retry = self.later_runs.retries(&run.id).await?.into_iter().find(took_over);
@@ -61,6 +61,11 @@ impl HaltedRollouts {
         }
         Ok(Case::Closed)
     }
+}
+
+/// As far as the rollout's own record tells.
+pub(super) fn may_be_open(rollout: &Run) -> bool {
+    rollout.has_halted() && !rollout.decisions().is_dismissed()
 }
 
 /// A retry that was stopped before it touched a server, by its checks, a freeze or a person, has taken nothing over.

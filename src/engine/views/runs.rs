@@ -6,6 +6,7 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use rekindle_actions::Request;
 
+use super::halted::may_be_open;
 use super::{HaltedRollouts, RunList};
 use crate::api::{self, Error, Member, RunPage, RunQuery, State};
 use crate::engine::fleet::{LaterRuns, Rebuild};
@@ -44,7 +45,8 @@ impl RunViews {
             return Ok(view);
         }
         let with_later_runs = async { self.with_later_runs(&run, view.clone()).await.map(Some) };
-        Ok(unless_unreadable(with_later_runs.await)?.unwrap_or(view))
+        // What cannot be read is not known to have dealt with a rollout.
+        Ok(unless_unreadable(with_later_runs.await)?.unwrap_or(api::Run { halted: may_be_open(&run), ..view }))
     }
 
     pub async fn page(&self, query: RunQuery) -> Result<RunPage, Error> {
@@ -93,7 +95,7 @@ impl RunViews {
         for member in progress.members.iter_mut().filter(|member| is_in_doubt(member)) {
             let Some(id) = member.run_id.as_deref().map(RunId::from) else { continue };
             if let Some(own) = unless_unreadable(self.runs.find(&id).await)? {
-                mirror(member, &own);
+                mirror(member, &own, &run.id);
             }
         }
         Ok(run)

@@ -40,7 +40,7 @@ impl MemberRuns {
         let rollout = lease.snapshot();
         for member in members.iter_mut().filter(|member| !member.state.is_some_and(State::is_final)) {
             if let Some(run) = self.find(lease, &rollout.id.member(&member.server_id)).await? {
-                mirror(member, &run);
+                mirror(member, &run, &rollout.id);
                 continue;
             }
             // Its own admission would refuse it too, but only after the members ahead of it had been wiped.

@@ -206,7 +206,7 @@ impl<'a> Waves<'a> {
         let before = member.clone();
         match report {
             Ok(run) => {
-                mirror(member, &run);
+                mirror(member, &run, self.lease.id());
                 self.has_window_closed |= run.window_closed();
                 self.progress.weakest_proof = weaker(self.progress.weakest_proof, run.proof());
                 take_warnings(journal, self.rollout, &run);

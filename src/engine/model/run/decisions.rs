@@ -102,13 +102,13 @@ pub fn as_decider(rollout: &RunId) -> String {
     format!("rollout {rollout}")
 }
 
-pub fn stopper(run: &Run) -> Option<Stopper<'_>> {
+/// As `rollout` sees it, of which the run is a member.
+pub fn stopper<'a>(run: &'a Run, rollout: &RunId) -> Option<Stopper<'a>> {
     if let Some(by) = run.decisions.by(DecisionKind::Skipped) {
         return Some(Stopper::Skipped(by));
     }
     let by = run.decisions.by(DecisionKind::Cancelled)?;
-    let is_own_rollout = run.request.parent.as_ref().is_some_and(|rollout| as_decider(rollout) == by);
-    Some(if is_own_rollout { Stopper::Rollout } else { Stopper::Cancelled(by) })
+    Some(if as_decider(rollout) == by { Stopper::Rollout } else { Stopper::Cancelled(by) })
 }
 
 /// A run is approved once and retried once, but can come into doubt again and again.
