@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::fuse::Fuse;
+use crate::api::TriggerKind;
 use crate::config::HookName;
 use crate::config::Pool;
 use crate::engine::hooks::{HookCall, HookEnd, HookResult, Hooks};
@@ -36,6 +37,7 @@ pub const BUSY_CODE: &str = "busy_exit_code = 75\n";
 pub struct Execution {
     pub name: HookName,
     pub run_id: String,
+    pub trigger: TriggerKind,
     pub server_name: String,
     pub started: Duration,
     pub ended: Option<Duration>,
@@ -79,6 +81,7 @@ impl HookLog {
         executions.push(Execution {
             name: call.name,
             run_id: call.run_id.clone(),
+            trigger: call.trigger,
             server_name: call.server_name.clone(),
             started: self.origin.elapsed(),
             ended: None,

@@ -72,7 +72,7 @@ async fn only_a_later_wipe_with_this_input_that_still_stands_is_a_repair() {
 
 #[tokio::test(start_paused = true)]
 async fn the_trigger_of_a_retry_and_of_its_members_is_whoever_retried() {
-    let rig = pool("");
+    let rig = pool("before = ['drain']").with_fake_hooks();
     let daemon = rig.daemon();
     rig.sim.add_fault(failing("47"));
     let tick = daemon.begin_by(TriggerKind::Schedule, ROLLOUT, workers(json!({}))).await;
@@ -81,6 +81,8 @@ async fn the_trigger_of_a_retry_and_of_its_members_is_whoever_retried() {
 
     let query = RunQuery { trigger: Some(TriggerKind::Http), by: Some("on-call".into()), ..RunQuery::default() };
     assert_eq!(daemon.runs(query).await.unwrap().runs.len(), 4);
+    // A hook may skip the drain of a server that an alert has found dead, and that holds for the retry too.
+    assert_eq!(Vec::from_iter(rig.hook_executions().iter().map(|hook| hook.trigger)), [TriggerKind::Schedule; 4]);
 }
 
 #[tokio::test(start_paused = true)]

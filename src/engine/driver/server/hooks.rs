@@ -214,7 +214,7 @@ impl PoolHooks {
                 name,
                 hook: hook.clone(),
                 pool: pool.clone(),
-                trigger: run.request.trigger.kind,
+                trigger: run.request.origin(),
                 run_id: run.id.to_string(),
                 server_id: run.server().map(|server| server.id).unwrap_or_default(),
                 server_name: target.name.unwrap_or_default(),
