@@ -120,6 +120,9 @@ async fn decide(session: &mut Session, id: &str, control: Control) -> Outcome {
         Control::Cancel if run.absence.is_some() => {
             format!("{}. Run {id} goes on until a server is back.", run.message)
         }
+        Control::Cancel if run.wipe_sent => {
+            format!("Run {id} has sent its wipe, which cannot be recalled. It will end as it would have.")
+        }
         Control::Cancel => format!("Run {id} will stop before its next call. A call that was sent cannot be recalled."),
         _ => format!("Run {id} is approved."),
     };

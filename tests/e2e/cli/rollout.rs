@@ -133,6 +133,8 @@ fn cancelling_lets_the_started_member_finish_and_starts_no_other() {
     let rollout = world.wait_for_run("--action server_rollout");
 
     world.run(&format!("runs cancel {}", id(&rollout))).exits(0);
+    let member = world.wait_for_run("--action server_rebuild");
+    world.run(&format!("runs cancel {}", id(&member))).exits(0).says("It will end as it would have");
     world.write("go", "");
 
     let run = process.wait().exits(1).json();

@@ -14,7 +14,7 @@ pub fn show_where_it_failed(run: &mut Run, now: Time) {
     let step = match (run.phase(), run.hooks.iter().find(|hook| !hook.passed)) {
         (Phase::Waiting(_), _) if overdue(run, None, now).is_some() => "wait for its turn".to_owned(),
         (_, Some(hook)) => hook_step(hook.name),
-        _ => "check".to_owned(),
+        _ => "see whether it may start".to_owned(),
     };
     run.journal.log_failure(&step, now);
 }

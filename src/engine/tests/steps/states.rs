@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{MINUTE, Node, not_done, until, wait_for_wipe};
-use crate::api::State;
+use crate::api::{Service, State};
 use crate::engine::tests::fake_hooks::{ALL_HOOKS, SECRETS_HOOK};
 use crate::engine::tests::guests::{FAILS, LOCKS};
 use crate::engine::tests::rig::{Expect, Rig};
@@ -81,7 +81,11 @@ async fn a_run_that_is_refused_has_a_failed_step_too() {
 
     node.rig.sim.change_server(&node.id, |server| server.running = false);
     let reboot = json!({"server_id": node.id, "operation": "reboot"});
-    assert_eq!(refused(&node, "server_power", reboot).await, ["check: failed"]);
+    assert_eq!(refused(&node, "server_power", reboot).await, ["see whether it may start: failed"]);
+
+    let node = Node::on(Cloud::Hetzner, "");
+    node.rig.command().set_freeze(true, "on-call").await.unwrap();
+    assert_eq!(refused(&node, node.action(), node.input(json!({}))).await, ["see whether it may start: failed"]);
 
     let node = Node::on(Cloud::Hetzner, "approval = true");
     let brief = node.input(json!({"start_within": "1m"}));
