@@ -101,7 +101,7 @@ async fn by_is_who_or_what_started_a_run_and_since_counts_from_its_creation() {
     let by = async |name: &str| listed(&daemon, json!({"by": name})).await;
     assert_eq!(by("monitoring").await, [&*failed]);
     assert_eq!(by("operator").await, [&*retry]);
-    assert_eq!(by("disk-full").await, [&*retry, &*failed]);
+    assert_eq!(by("disk-full").await, [&*failed]);
     assert_eq!(by("nightly").await, [&*waiting.id]);
     assert!(by("approver").await.is_empty() && by("night").await.is_empty() && by("").await.is_empty());
 
