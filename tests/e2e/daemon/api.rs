@@ -103,6 +103,20 @@ fn real_replies_of_every_route_fit_the_openapi_document() {
     call("GET", "/v1/pools", "", None, 200);
     call("POST", "/v1/runs/{id}/resume", &stuck, None, 200);
     call("POST", "/v1/resume", "", None, 200);
+    let behind_it = json!({"action": "server_rebuild", "server_ids": ["49"], "image": "debian-13"});
+    let queued_member = || {
+        let rollout = daemon.submit("server_rollout", behind_it.clone());
+        let run = daemon.wait_for_run(&rollout, |run| run["members"][0]["message"].is_string());
+        (rollout, text(&run["members"][0]["run_id"]).to_owned())
+    };
+    let (rollout, member) = queued_member();
+    call("POST", "/v1/runs/{id}/skip", &member, None, 200);
+    daemon.wait_for_state(&rollout, "skipped");
+    let (rollout, member) = queued_member();
+    call("POST", "/v1/runs/{id}/cancel", &member, None, 200);
+    daemon.wait_for_state(&rollout, "failed");
+    assert_eq!(call("GET", "/v1/halted", "", None, 200)["runs"][0]["id"], rollout);
+    call("POST", "/v1/runs/{id}/dismiss", &rollout, None, 200);
     call("POST", "/v1/runs/{id}/resolve", &stuck, Some(json!({"as": "abandon"})), 200);
     call("POST", "/v1/preview", "", Some(request_for("47")), 200);
     let waiting = call("POST", "/v1/runs", "", Some(request_for("42")), 201);
