@@ -4,8 +4,7 @@
 //! with other steps, and the new write may be an old one under another id.
 
 use super::Context;
-use crate::model::journal::Status;
-use crate::model::{Step, StepName, Stop};
+use crate::model::{StepName, Stop};
 
 impl Context {
     /// Asks for a person if the journal holds an intent that the handler has not come to.
@@ -16,9 +15,7 @@ impl Context {
         let journal = self.journal();
         let passed = self.passed.lock();
         let mut earlier = journal.steps.iter().take_while(|step| before.is_none_or(|name| step.id() != name.id));
-        // `Resend` is a person's word that the call had no effect.
-        let may_have_written = |step: &Step| step.intent.is_some() && step.status != Status::Resend;
-        match earlier.find(|step| may_have_written(step) && !passed.contains(step.id())) {
+        match earlier.find(|step| step.possible_effect().is_some() && !passed.contains(step.id())) {
             None => Ok(()),
             Some(step) => Err(Stop::Attention(format!(
                 "this run has made the call to {}, which this release does not come to when it replays the run, so \

@@ -4,6 +4,11 @@ use super::{Journal, Json, Kind, Status, Step};
 use crate::model::Effect;
 
 impl Step {
+    /// The most that its write may have done. `Resend` is a person's word that the call had no effect.
+    pub(crate) fn possible_effect(&self) -> Option<Effect> {
+        self.intent.as_ref().filter(|_| self.status != Status::Resend).map(|intent| intent.effect)
+    }
+
     /// Whether the cloud is known to have taken this call. Vouching keeps what the cloud had answered.
     pub(crate) fn was_accepted(&self) -> bool {
         self.status == Status::Done || (self.status == Status::Vouched && !self.value.is_null())
@@ -58,11 +63,9 @@ impl Journal {
 
     /// Whether a person has asked for the wipe once more, and that call has not gone out yet.
     pub fn is_to_wipe_again(&self) -> bool {
-        let stands = |step: &Step| {
-            step.status != Status::Resend && step.intent.as_ref().is_some_and(|intent| intent.effect == Effect::Wipe)
-        };
+        let may_have_wiped = self.steps.iter().any(|step| step.possible_effect() == Some(Effect::Wipe));
         let is_vouched = self.latest_call().is_some_and(|call| self.steps[call].status == Status::Vouched);
-        self.wiped() && !is_vouched && !self.steps.iter().any(stands)
+        self.wiped() && !is_vouched && !may_have_wiped
     }
 
     /// The id of an accepted call that a person has asked for again, until the cloud has told what became of it.
