@@ -88,6 +88,9 @@ pub struct Run {
     pub cancel_requested: bool,
     /// A rollout's servers, in the order it takes them.
     pub members: Vec<Member>,
+    /// How many of them count against `max_failures`. Left out unless it is a rollout that has not ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failures: Option<usize>,
     /// The rollout that started this run.
     pub parent: Option<String>,
     pub retry_of: Option<String>,

@@ -3,7 +3,7 @@
 /** @import {Offer, Question} from "./confirm.js" */
 /** @import {Diff, Run, ServerName, Session} from "./types.js" */
 
-import { ApiError, get, send } from "./api.js";
+import { ApiError, get, getPreview } from "./api.js";
 import { diffView, wipedServers } from "./diff.js";
 import { h } from "./dom.js";
 import { isRollout, isUnfinished, plural, runLink, runPath, wipes } from "./format.js";
@@ -64,7 +64,7 @@ async function unpinnedServers({ account, input: { pool, selector, server_ids, s
   const ids = Array.isArray(servers) ? servers.map((server) => server.server_id) : server_ids;
   const input = { action: "server_power", operation: "reboot", account, pool, selector, server_ids: ids };
   /** @type {Run} */
-  const preview = await send("POST", "preview", { action: "server_rollout", input });
+  const preview = await getPreview("preview", { action: "server_rollout", input });
   if (preview.members.length === 0) throw new Error(preview.message);
   return preview.members;
 }
@@ -142,7 +142,7 @@ export const retry = (run, session) => ({
  */
 async function rollbackOffer(run) {
   /** @type {() => Promise<Diff>} */
-  const preview = () => send("POST", runPath(run.id, "rollback/preview"));
+  const preview = () => getPreview(runPath(run.id, "rollback/preview"));
   const diff = await preview();
   const servers = wipedServers(diff);
   /** @type {() => Promise<string | undefined>} */

@@ -82,6 +82,15 @@ async function exchange(method, path, body, timeoutMs) {
 }
 
 /**
+ * Says of a check that failed before a write that the write did not go out.
+ * @param {unknown} error
+ * @param {number} status For an error that has none.
+ */
+export function notSent(error, status) {
+  return new ApiError(error instanceof ApiError ? error.status : status, `Nothing was sent: ${messageOf(error)}`);
+}
+
+/**
  * A write.
  * @template T
  * @param {string} method
@@ -93,7 +102,7 @@ export async function send(method, path, body) {
   try {
     await checkWrite();
   } catch (error) {
-    throw new ApiError(error instanceof ApiError ? error.status : 403, `Nothing was sent: ${messageOf(error)}`);
+    throw notSent(error, 403);
   }
   return exchange(method, path, body, SLOW_TIMEOUT_MS);
 }
@@ -118,6 +127,17 @@ export function get(path, query, timeoutMs = READ_TIMEOUT_MS) {
  */
 export function getSlow(path, query) {
   return get(path, query, SLOW_TIMEOUT_MS);
+}
+
+/**
+ * A preview. It is a POST that changes nothing, so the check before writes does not apply.
+ * @template T
+ * @param {string} path Below /v1.
+ * @param {object} [body]
+ * @returns {Promise<T>}
+ */
+export function getPreview(path, body) {
+  return exchange("POST", path, body, SLOW_TIMEOUT_MS);
 }
 
 /**

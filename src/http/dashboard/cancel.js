@@ -1,7 +1,7 @@
 // The dialog that stops a run, and says what that does to its rollout.
 
 /** @import {Answer, Offer, Question} from "./confirm.js" */
-/** @import {Member, Run, Session} from "./types.js" */
+/** @import {Run, Session} from "./types.js" */
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
@@ -18,15 +18,6 @@ const STOPS = "It stops before its next call to the cloud. A call that was alrea
  */
 function cancelling(run, verb, done = "Asked it to stop.") {
   return { verb, done, act: () => control(run, "cancel") };
-}
-
-/**
- * Whether it counts against its rollout's `max_failures`.
- * @param {Member} member
- */
-function hasFailed({ state, busy, held_until, skipped_by, stopped_by_rollout }) {
-  const isBad = ["failed", "refused", "cancelled", "needs_attention"].includes(state ?? "");
-  return isBad && !busy && !held_until && !skipped_by && !stopped_by_rollout;
 }
 
 /**
@@ -66,7 +57,7 @@ function memberOffer(run, rollout) {
   const others = rollout.members.filter((member) => member.run_id !== run.id && member.server_id !== run.server_id);
   const left = namesOf(others.filter(isToCome));
   const tolerated = Number(rollout.input.max_failures ?? 0);
-  const failures = others.filter(hasFailed).length + 1;
+  const failures = (rollout.failures ?? 0) + 1;
   const halts = failures > tolerated;
   const counts = halts
     ? "Cancelling counts as a failure, and halts the rollout."

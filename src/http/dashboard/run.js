@@ -181,7 +181,6 @@ function hooks(run) {
 function details(run) {
   const { alert } = run.trigger;
   const written = run.state === "succeeded" ? "Yes" : "Yes, or it may have";
-  const other = (/** @type {string | null | undefined} */ id) => id && h("a", { href: runLink(id) }, h("code", {}, id));
   const history = (/** @type {string} */ filter, /** @type {string | null} */ value) =>
     value && h("a", { href: pageLink("history", { [filter]: value }) }, value);
   /** @type {[string, Child][]} */
@@ -206,9 +205,6 @@ function details(run) {
         ["Created", fullTime(run.created_at)],
         ["Must start by", ["queued", "awaiting_approval"].includes(run.state) && !run.busy && fullTime(run.start_by)],
         ["Finished", run.finished_at && fullTime(run.finished_at)],
-        ["Rollout", other(run.parent)],
-        ["Retry of", other(run.retry_of)],
-        ["Rollback of", other(run.rollback_of)],
         ["Run id", h("code", {}, run.id)],
       ],
       "padded",

@@ -2,7 +2,7 @@
 
 /** @import {Member, Run, ServerName} from "./types.js" */
 
-import { ApiError, messageOf, send } from "./api.js";
+import { ApiError, notSent, send } from "./api.js";
 import { h } from "./dom.js";
 import { actionOf, nameOf, plural, runPath, targetOf, triggerText } from "./format.js";
 import { factList, nameList } from "./parts.js";
@@ -34,7 +34,7 @@ export function decide(run, verb, body) {
  */
 export async function refuseUnseen(shown, readErased) {
   const erased = await readErased().catch((error) => {
-    throw new ApiError(error instanceof ApiError ? error.status : 409, `Nothing was sent: ${messageOf(error)}`);
+    throw notSent(error, 409);
   });
   const seen = new Set(shown.map((server) => server.server_id));
   const unseen = erased.filter((server) => !seen.has(server.server_id));

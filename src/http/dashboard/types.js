@@ -53,6 +53,7 @@
  * @property {boolean} orphaned
  * @property {boolean} cancel_requested
  * @property {Member[]} members
+ * @property {number} [failures]
  * @property {string | null} parent
  * @property {string | null} retry_of
  * @property {string} [rollback_of]

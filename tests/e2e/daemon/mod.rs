@@ -66,10 +66,6 @@ fn waits_for(daemon: &Daemon, id: &str, word: &str) {
 const GATE: &str =
     "ready = ['sh', '-c', 'until test -e pass-$REKINDLE_SERVER_ID || ! test -e rekindle.toml; do sleep 0.1; done']\n";
 
-/// A pool's `before` hook that holds each wipe back until [`World::let_pass`] names its server.
-const DRAIN_GATE: &str =
-    "before = ['sh', '-c', 'until test -e pass-$REKINDLE_SERVER_ID || ! test -e rekindle.toml; do sleep 0.1; done']\n";
-
 fn wipes_take(world: &World, duration: Duration) {
     world.sim.configure(|options| options.durations.wipe = duration);
 }

@@ -5,6 +5,7 @@ use rekindle_actions::Absence;
 use super::{HookReport, Notice, Phase, Reason, Run, decisions};
 use crate::api::{self, Progress, State};
 use crate::config::HookName;
+use crate::engine::model::pace::Tally;
 
 impl Run {
     pub fn message(&self) -> String {
@@ -114,6 +115,7 @@ impl Run {
             orphaned,
             cancel_requested: self.cancel_requested(),
             members: self.members().to_vec(),
+            failures: (request.is_rollout() && !self.has_ended()).then(|| Tally::of(self.members()).failures()),
             parent: request.parent.as_ref().map(ToString::to_string),
             retry_of: request.retry_of.as_ref().map(ToString::to_string),
             rollback_of: rollback.map(|rollback| rollback.of.to_string()),

@@ -98,3 +98,28 @@ fn a_tab_acts_as_the_name_that_it_shows_whatever_other_tabs_do_and_after_a_reloa
     browser.sees("#caller", "bob operator");
     assert_no_errors(&browser);
 }
+
+#[test]
+fn a_rollback_that_was_opened_under_another_name_says_once_that_nothing_was_sent() {
+    let world = World::new();
+    let config = config(&world, "", "") + "[store]\nkeep_revisions = 2";
+    let mut daemon = Daemon::start(&world, &config);
+    let [_, latest] = ["debian-12", "debian-13"].map(|image| {
+        let id = daemon.submit("server_rebuild", json!({"server_id": "47", "image": image}));
+        daemon.wait_for_state(&id, "succeeded");
+        id
+    });
+    let browser = Browser::start(&world);
+    browser.open(&format!("{}/#/runs/{latest}", daemon.url));
+    sign_in(&browser, "ann");
+    browser.click(".heading button", "Roll back");
+    browser.sees("dialog button", "Wipe and roll back");
+
+    assert!(daemon.reload(&world, &config.replace("tokens.ann", "tokens.anna")));
+    browser.sees("#caller", "anna operator");
+    browser.click("dialog button", "Wipe and roll back");
+    browser.sees("dialog .problem", "name or rights have changed");
+    assert_eq!(browser.texts("dialog .problem").concat().matches("Nothing was sent").count(), 1);
+    assert_eq!(world.sim.wipes_of("47"), 2);
+    assert_no_errors(&browser);
+}

@@ -132,7 +132,7 @@ fn a_halted_rollout_is_rolled_back_to_each_servers_own_earlier_build() {
     browser.sees(".heading .reason", "does not boot");
     assert_eq!(wipes(&world)[5..], [wipe("48", "ubuntu-24.04", "echo two"), wipe("47", "debian-12", "echo one")]);
     assert_fits(&browser, "rolled-back");
-    browser.click("#details a", &halted);
+    browser.click(&format!(".related a[href$='{halted}']"), "an earlier run");
     browser.sees("h1", "Rollout of workers");
     assert_fits(&browser, "halted");
     assert_no_errors(&browser);

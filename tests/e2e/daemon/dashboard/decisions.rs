@@ -240,6 +240,7 @@ fn cancel_says_what_it_does_to_the_rollout_and_can_skip_one_server_instead() {
     choose(&browser, "Count it as a failure");
     confirm(&browser, "Cancel the run");
     cancel_queued(&tolerant, 1);
+    assert_eq!(daemon.get(&format!("/v1/runs/{tolerant}"))["failures"], 1);
     browser.sees("dialog", "halts the rollout");
     go_back(&browser);
     assert_eq!(world.sim.ledger().wipes().len(), 1);

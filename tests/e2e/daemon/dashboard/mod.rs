@@ -186,7 +186,7 @@ fn an_operator_cancels_retries_approves_and_resolves_after_confirming() {
     daemon.wait_for_state(&waiting, "cancelled");
     browser.click(".heading button", "Retry");
     browser.click("dialog button", "Retry");
-    browser.sees("#details", "Retry of");
+    browser.sees(".related", "Retries an earlier run");
 
     browser.click(".heading button", "Approve");
     assert_erases(&browser, &["web-1"]);

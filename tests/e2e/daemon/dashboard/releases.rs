@@ -4,7 +4,7 @@ use rekindle_sim::{Cloud, Server};
 use serde_json::json;
 
 use super::{BUILDERS, CONFIRM, WEB, assert_erases, assert_fits, assert_no_errors, assert_stale, is_red, signed_in};
-use crate::daemon::{DRAIN_GATE, GATE, WORKERS, broken_rebuild, rebuild, stuck_rebuild};
+use crate::daemon::{GATE, WORKERS, broken_rebuild, rebuild, stuck_rebuild};
 use crate::support::{Daemon, OPERATOR, World, eventually};
 
 #[test]
@@ -54,7 +54,9 @@ fn unfreeze_lists_the_held_runs_and_all_that_a_held_rollout_has_still_to_wipe() 
 #[test]
 fn unfreeze_also_lists_a_resend_and_the_servers_that_are_still_being_drained() {
     let world = World::new();
-    let daemon = Daemon::start(&world, &format!("{WORKERS}max_unavailable = 3\n{DRAIN_GATE}{BUILDERS}"));
+    // As a `before` hook, the gate holds back each wipe.
+    let drain = GATE.replacen("ready", "before", 1);
+    let daemon = Daemon::start(&world, &format!("{WORKERS}max_unavailable = 3\n{drain}{BUILDERS}"));
     let stuck = stuck_rebuild(&world, &daemon, "45");
     let alone = rebuild(&daemon, "47");
     let input = json!({"action": "server_rebuild", "server_ids": ["48", "49"], "image": "debian-12"});
