@@ -122,6 +122,21 @@ async fn a_rollout_shows_its_member_as_it_is_after_that_was_resolved() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_list_keeps_the_doubt_of_an_ended_rollouts_member_that_was_abandoned() {
+    let rig = pool("");
+    let daemon = rig.daemon();
+    rig.sim.add_fault(Fault::new(FaultKind::RequestLost(Loss::Reset)).on("POST", "/rebuild"));
+    let halted = daemon.perform(ROLLOUT, workers(json!({}))).await;
+    let canary = halted.members[0].run_id.as_ref().unwrap();
+    daemon.control(canary, Control::Resolve(Resolution::Abandon), "on-call").await.unwrap();
+    daemon.settled(canary).await.is(State::Failed, "");
+
+    let listed = daemon.runs(RunQuery { action: Some(ROLLOUT.into()), ..RunQuery::default() }).await.unwrap().runs;
+    assert_eq!(listed[0].members[0].state, Some(State::NeedsAttention));
+    assert_eq!(daemon.run(&halted.id).await.unwrap().members[0].state, Some(State::Failed));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_halted_rollout_stays_in_sight_behind_newer_ones_until_it_is_dismissed() {
     let rig = pool("max_unavailable = 3");
     let daemon = rig.daemon();

@@ -39,7 +39,7 @@ struct Later {
 
 impl RunViews {
     pub async fn whole(&self, id: &RunId) -> Result<api::Run, Error> {
-        let run = self.with_present_members(self.runs.get(id).await?).await?;
+        let run = self.with_present_members(self.runs.get(id).await?, |_| true).await?;
         let view = self.present(&run).await?;
         if !run.has_ended() || run.request.dry_run {
             return Ok(view);
@@ -73,10 +73,11 @@ impl RunViews {
         if listed.state != State::AwaitingApproval && !listed.members.iter().any(is_in_doubt) {
             return Ok(listed);
         }
-        match unless_unreadable(self.runs.find(&listed.id.as_str().into()).await)? {
-            Some(run) => self.present(&self.with_present_members(run).await?).await,
-            None => Ok(listed),
-        }
+        let Some(run) = unless_unreadable(self.runs.find(&listed.id.as_str().into()).await)? else { return Ok(listed) };
+        // The Terraform provider learns from lists how a rollout ended. It wipes a failed member again, and leaves alone
+        // one in doubt, so here a doubt must not turn into a failure.
+        let is_under_way = !run.state().is_settled();
+        self.present(&self.with_present_members(run, |member| is_under_way || member.is_done()).await?).await
     }
 
     async fn present(&self, run: &Run) -> Result<api::Run, Error> {
@@ -90,11 +91,11 @@ impl RunViews {
     }
 
     /// A rollout stops following a member that is in doubt, and a person may have resolved it since.
-    async fn with_present_members(&self, mut run: Run) -> Result<Run, Error> {
+    async fn with_present_members(&self, mut run: Run, may_show: impl Fn(&Run) -> bool) -> Result<Run, Error> {
         let Work::Rollout(progress) = &mut run.work else { return Ok(run) };
         for member in progress.members.iter_mut().filter(|member| is_in_doubt(member)) {
             let Some(id) = member.run_id.as_deref().map(RunId::from) else { continue };
-            if let Some(own) = unless_unreadable(self.runs.find(&id).await)? {
+            if let Some(own) = unless_unreadable(self.runs.find(&id).await)?.filter(&may_show) {
                 mirror(member, &own, &run.id);
             }
         }

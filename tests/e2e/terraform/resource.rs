@@ -174,6 +174,21 @@ fn a_doubt_that_is_resolved_in_the_store_is_cleared_without_another_wipe() {
     assert_eq!([second, third], [first.clone(), first]);
 }
 
+#[test]
+fn a_doubt_that_is_abandoned_before_terraform_hears_of_it_is_still_left_alone() {
+    let mut terraform = adopted();
+    terraform.world.sim.add_fault(Fault::new(FaultKind::JobFails).on("POST", "/rebuild"));
+    let halted = terraform.var("script", script("two")).var("timeout", "6s").apply().exits(1);
+    let rollout = halted.stderr.split_once("rekindle runs retry ").unwrap().1.split('`').next().unwrap();
+    terraform.world.sim.add_fault(Fault::new(FaultKind::RequestLost(Loss::Reset)).on("POST", "/rebuild").server("43"));
+    let retry = terraform.world.run(&format!("runs retry {rollout} --json")).json();
+    let stuck = retry["members"][1]["run_id"].as_str().unwrap();
+    terraform.world.run(&format!("runs resolve {stuck} --abandon")).exits(1);
+
+    terraform.apply().exits(0).says("Server 43 is in doubt");
+    assert_eq!(wipes(&terraform), [2, 0, 1]);
+}
+
 /// An apply that has finished the first server and cannot finish the second.
 fn start_and_hold(terraform: &mut Terraform) -> Process {
     set_healthy(terraform, "43", false);
