@@ -5,7 +5,7 @@ use super::output::{Exit, Failure, Outcome, note};
 use super::session::{Part, Session, trigger};
 use super::text::Line;
 use super::{confirm, diff, show};
-use crate::api::{Control, Error, Resolution, Run, State};
+use crate::api::{Control, Error, Resolution, Run, Service, State};
 
 pub async fn execute(session: &mut Session, command: Runs) -> Outcome {
     match command {
@@ -81,17 +81,26 @@ async fn retry(session: &mut Session, id: &str, yes: bool) -> Outcome {
     let mut run = read(session, id).await?;
     while let Some(later) = &run.retried_by {
         note(format!("Run {} has been retried already, by run {later}.", run.id));
-        run = read(session, later).await?;
-        if run.question.is_none() || !run.state.is_final() {
-            session.start(async |service| service.resume(Some(&run.id)).await).await?;
-            return session.see_through(run, Part::Joined).await;
+        let later = read(session, later).await?;
+        if later.question.is_none() || !later.state.is_final() {
+            session.start(async |service| join_retry(service, &run, &later).await).await?;
+            return session.see_through(later, Part::Joined).await;
         }
+        run = later;
     }
     if !yes && run.state.is_final() {
         confirm_wipe(session, &run).await?;
     }
     let retry = answer(session, &run, Control::Retry).await?;
     session.see_through(retry, Part::Started).await
+}
+
+/// Puts the person among those who asked for `retry`. With the question of `earlier`, asking can start no further try.
+async fn join_retry(service: &dyn Service, earlier: &Run, retry: &Run) -> Result<Vec<Run>, Error> {
+    match service.answer(&earlier.id, Control::Retry, earlier.question.as_deref(), trigger()).await {
+        Ok(_) | Err(Error::Conflict(_)) => service.resume(Some(&retry.id)).await,
+        Err(error) => Err(error),
+    }
 }
 
 async fn resolve(session: &mut Session, id: &str, resolution: Resolution, yes: bool) -> Outcome {

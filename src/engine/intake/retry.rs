@@ -34,13 +34,18 @@ impl Retries {
         from: Trigger,
         scope: &Scope,
     ) -> Result<Run, Error> {
-        for later in self.later_runs.retries(&run.id).await? {
-            if question.is_some() {
-                return Err(Error::Conflict(format!(
-                    "run {} has been retried already, by run {}, so nothing was started",
-                    run.id, later.id
-                )));
+        let retries = self.later_runs.retries(&run.id).await?;
+        if let (Some(first), Some(_)) = (retries.first(), question) {
+            // Whoever comes second has still asked for the retry, which `self_approval` goes by.
+            if let Some(unfinished) = retries.iter().find(|later| !later.has_ended()) {
+                self.intake.ask_again(unfinished.clone(), from.by.as_deref(), scope).await?;
             }
+            return Err(Error::Conflict(format!(
+                "run {} has been retried already, by run {}, so nothing was started",
+                run.id, first.id
+            )));
+        }
+        for later in retries {
             if !later.has_ended() || !later.has_work_left() {
                 return self.intake.ask_again(later, from.by.as_deref(), scope).await;
             }

@@ -67,6 +67,26 @@ fn nobody_who_asked_for_a_retry_or_a_rollback_may_approve_it() {
 }
 
 #[test]
+fn nobody_whose_retry_came_second_may_approve_it_whether_from_a_dialog_or_a_command() {
+    let world = World::new();
+    let daemon = Daemon::start(&world, &config(&world, TWO_PEOPLE, ""));
+    let ann = As(&daemon, "ann");
+    let first = id_of(ann.rebuild("47"), 201);
+    daemon.wait_for_state(&first, "awaiting_approval");
+    ann.decide(&first, "cancel").is(200);
+    let question = daemon.wait_for_state(&first, "cancelled")["question"].take();
+    let retry = id_of(ann.decide(&first, "retry"), 200);
+
+    As(&daemon, "bob").post(&format!("/v1/runs/{first}/retry"), json!({"question": question})).is(409);
+    let command = daemon.client(world.command(&format!("runs retry {first}"))).env("REKINDLE_TOKEN", "of-both").start();
+    daemon.wait_for_run(&retry, |run| run["may_not_approve"] == json!(["ann", "bob", "of-both"]));
+    cannot_approve(&daemon, &retry, &["ann", "bob", "of-both"]);
+    approve(&daemon, &retry, OPERATOR);
+    command.wait().exits(0);
+    assert_eq!((wiped(&world), daemon.runs().len()), (vec!["47".to_owned()], 2));
+}
+
+#[test]
 fn a_rollout_with_any_member_in_the_pool_needs_a_second_person() {
     let world = World::new();
     let mut daemon = Daemon::start(&world, &config(&world, TWO_PEOPLE, "approval = true"));
