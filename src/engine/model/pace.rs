@@ -92,30 +92,30 @@ mod tests {
     use crate::api::State;
 
     proptest! {
-            #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::default() })]
 
-            #[test]
-            fn the_pace_holds_in_whatever_order_members_end(
-                (canary, batch, max_failures) in (0usize..4, 1usize..6, 0usize..3),
-                endings in prop::collection::vec((0usize..100, 0u8..10), 1..30),
-            ) {
-                let input = json!({"action": "server_rebuild", "pool": "p", "canary": canary, "batch": batch, "max_failures": max_failures});
-                let request = rekindle_actions::find("server_rollout").unwrap().parse(input).unwrap();
-                let mut members = vec![Member::default(); endings.len()];
-                for (pick, luck) in endings {
-                    let before = Tally::of(&members);
-                    if let Next::Start { count, .. } = before.next(request.rollout().unwrap(), batch, before.count(&[Stage::Untouched]), false) {
-                        prop_assert!(before.failures() <= max_failures && before.started() + count <= batch);
-    let succeeded = before.count(&[Stage::Succeeded]);
-                        prop_assert!(succeeded >= canary || succeeded + before.started() + count <= canary);
-                        members.iter_mut().filter(|member| member.state.is_none()).take(count).for_each(|member| member.state = Some(State::Running));
-                    }
-                    let mut running: Vec<_> = members.iter_mut().filter(|member| member.state == Some(State::Running)).collect();
-                    let Some(index) = pick.checked_rem(running.len()) else { break };
-                    running[index].state = Some([State::Failed, State::Skipped].get(usize::from(luck)).copied().unwrap_or(State::Succeeded));
+        #[test]
+        fn the_pace_holds_in_whatever_order_members_end(
+            (canary, batch, max_failures) in (0usize..4, 1usize..6, 0usize..3),
+            endings in prop::collection::vec((0usize..100, 0u8..10), 1..30),
+        ) {
+            let input = json!({"action": "server_rebuild", "pool": "p", "canary": canary, "batch": batch, "max_failures": max_failures});
+            let request = rekindle_actions::find("server_rollout").unwrap().parse(input).unwrap();
+            let mut members = vec![Member::default(); endings.len()];
+            for (pick, luck) in endings {
+                let before = Tally::of(&members);
+                if let Next::Start { count, .. } = before.next(request.rollout().unwrap(), batch, before.count(&[Stage::Untouched]), false) {
+                    prop_assert!(before.failures() <= max_failures && before.started() + count <= batch);
+                    let succeeded = before.count(&[Stage::Succeeded]);
+                    prop_assert!(succeeded >= canary || succeeded + before.started() + count <= canary);
+                    members.iter_mut().filter(|member| member.state.is_none()).take(count).for_each(|member| member.state = Some(State::Running));
                 }
-                let end = Tally::of(&members);
-                prop_assert!(end.started() == 0 && (end.count(&[Stage::Untouched]) == 0 || end.failures() > max_failures));
+                let mut running: Vec<_> = members.iter_mut().filter(|member| member.state == Some(State::Running)).collect();
+                let Some(index) = pick.checked_rem(running.len()) else { break };
+                running[index].state = Some([State::Failed, State::Skipped].get(usize::from(luck)).copied().unwrap_or(State::Succeeded));
             }
+            let end = Tally::of(&members);
+            prop_assert!(end.started() == 0 && (end.count(&[Stage::Untouched]) == 0 || end.failures() > max_failures));
         }
+    }
 }

@@ -94,6 +94,16 @@ fn resolving_as_applied_verifies_and_sends_nothing() {
 }
 
 #[test]
+fn resolving_with_wait_follows_the_slow_job_to_its_end_and_sends_nothing() {
+    let world = World::new();
+    world.sim.configure(|options| options.durations.wipe = Duration::from_secs(7));
+    let run = world.run(BRIEF_REBUILD).exits(3).says("--wait").json();
+    let resolved = world.run(&format!("runs resolve {} --wait --json", id(&run))).exits(0).json();
+    assert_eq!((&resolved["state"], &resolved["decisions"][0]["what"]), (&"succeeded".into(), &"wait".into()));
+    assert_eq!(world.rebuild_requests(), 1);
+}
+
+#[test]
 fn abandoning_fails_the_run_and_only_then_frees_the_server() {
     let (world, run) = stuck();
     let next = world.start(&format!("{REBUILD} --image debian-12"));

@@ -146,6 +146,25 @@ fn cancelling_lets_the_started_member_finish_and_starts_no_other() {
 }
 
 #[test]
+fn skipping_a_queued_member_leaves_it_alone_and_lets_the_rollout_go_on() {
+    let (world, ids) = fleet(3);
+    world.config("[pools.nodes]\naccount = 'prod'\nselector = 'role=node'\nready = ['test', '-e', 'go']");
+    // It takes the pool's one slot, so the rollout's first member queues.
+    let blocker = world.start(&format!("run server_rebuild --server-id {} --yes", ids[0]));
+    world.wait_for_wipes(1);
+    let process = world.start(&format!("{ROLLOUT} --server-ids {} --server-ids {}", ids[1], ids[2]));
+    let member = world.wait_for_run(&format!("--server {} --action server_rebuild --state queued", ids[1]));
+
+    world.run(&format!("runs skip {}", id(&member))).exits(0).says("its rollout goes on");
+    world.wait_for_run(&format!("--server {} --action server_rebuild --state cancelled", ids[1]));
+    world.write("go", "");
+
+    blocker.wait().exits(0);
+    assert_eq!(member_states(&process.wait().exits(0).json()), ["cancelled", "succeeded"]);
+    assert_each_wiped_once(&world, &[ids[0].clone(), ids[2].clone()]);
+}
+
+#[test]
 fn the_pause_follows_the_canary_and_the_pool_limits_the_batch() {
     let (world, ids) = fleet(5);
     world.config("[pools.nodes]\naccount = 'prod'\nselector = 'role=node'\nmax_unavailable = 2");
